@@ -5,6 +5,8 @@ from importlib import resources
 
 import msgspec
 
+_DOUBLE_MEMORY_ID = 15
+
 
 class Profile(msgspec.Struct, frozen=True, array_like=True):
     name: str
@@ -17,6 +19,11 @@ class Profile(msgspec.Struct, frozen=True, array_like=True):
     @property
     def compute_units(self) -> int:
         return int(self.name.partition("g")[0])
+
+    @property
+    def has_double_memory(self) -> bool:
+        """1g.10gb on an A100, and its kin."""
+        return self.id == _DOUBLE_MEMORY_ID
 
 
 class VgpuType(msgspec.Struct, frozen=True, array_like=True):
@@ -35,6 +42,8 @@ class Product(msgspec.Struct, frozen=True):
     profiles: tuple[Profile, ...]
     types: tuple[VgpuType, ...]
     vendor_id: str = "10de"
+    sms: tuple[int, int] = (14, 14)
+    claimed_vfs: int = 0  # A T4 shows sriov_totalvfs, and never gets a VF.
 
 
 class _Catalogue(msgspec.Struct):

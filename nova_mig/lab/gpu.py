@@ -1,6 +1,6 @@
 """The one model of NVIDIA's driver that stands behind both /sys and NVML.
 
-Its rules come from NVIDIA's documents and from public reports, not from a card.
+Its rules come from the driver's source, NVIDIA's documents and public reports, not from a card.
 """
 
 from __future__ import annotations
@@ -31,7 +31,18 @@ class Instance:
     id: int
     profile: Profile
     start: int
-    has_compute: bool = False
+    sms: int = 0  # Those of its compute instance, if it has one.
+
+    @property
+    def possible_sms(self) -> tuple[int, ...]:
+        """A slice with double memory can take either of two compute instances of one unit."""
+        plain, double = self.card.product.sms
+        if self.profile.has_double_memory and double > plain:
+            return plain, double
+        return (plain * self.profile.compute_units,)
+
+    def fill(self) -> None:
+        self.sms = max(self.possible_sms)
 
     @property
     def uuid(self) -> str:
@@ -45,14 +56,20 @@ class Vgpu:
     uuid: str
     parent: PciAddress
     type: VgpuType
-    instance: Instance | None
+    instance_id: int | None  # It keeps the number, whatever becomes of the slice.
     open: bool = False
+
+    @property
+    def instance(self) -> Instance | None:
+        """None if that number is now on no slice, or on one of another profile."""
+        found = (piece for piece in self.card.instances if piece.id == self.instance_id)
+        return next((piece for piece in found if piece.profile.id == self.type.profile_id), None)
 
     @property
     def can_start(self) -> bool:
         if self.type.profile_id is None:
             return True
-        return self.instance is not None and self.instance.has_compute
+        return self.instance is not None and self.instance.sms > 0
 
 
 class Card:
@@ -67,6 +84,9 @@ class Card:
         self.needs_reset = self.mig_pending = False
         self.mdevs = True  # Or else vendor-specific VFIO, where a vGPU is named after its VF.
         self.mixed_sizes = False
+        self.quirks: list[str] = []
+        self.vf_driver = "vfio-pci"  # Under vendor-specific VFIO.
+        self.has_types = True  # VFs that were enabled too early have none.
         self.instances: list[Instance] = []
         self.vgpus: list[Vgpu] = []
         bus = address.rpartition(":")[0]
@@ -76,7 +96,16 @@ class Card:
 
     @property
     def parents(self) -> list[PciAddress]:
-        return [self.address] if self.driver == "nvidia" and not self.product.vf_count else self.vfs
+        if self.driver != "nvidia" or not self.has_types:
+            return []
+        return self.vfs if self.product.vf_count else [self.address]
+
+    def spend(self, quirk: str) -> bool:
+        """Whether the card has a quirk that shows once for each time that it is listed."""
+        if quirk not in self.quirks:
+            return False
+        self.quirks.remove(quirk)
+        return True
 
     @property
     def ampere(self) -> bool:
@@ -102,21 +131,20 @@ class Card:
     def destroy_compute(self, instance: Instance) -> None:
         if any(vgpu.open for vgpu in self.vgpus if vgpu.instance is instance):
             raise InUse
-        instance.has_compute = False
+        instance.sms = 0
 
     def destroy_instance(self, instance: Instance) -> None:
-        """An idle mdev does not stop this. It stays behind, with no slice."""
-        if instance.has_compute:
+        """An idle mdev does not stop this. It stays, and takes the next slice with that ID."""
+        if instance.sms:
             raise InUse
         self.instances.remove(instance)
-        for vgpu in self.vgpus:
-            if vgpu.instance is instance:
-                vgpu.instance = None
 
     def free_instance(self, kind: VgpuType) -> Instance | None:
         for instance in sorted(self.instances, key=lambda instance: instance.id):
             if instance.profile.id == kind.profile_id:
-                tenants = [vgpu for vgpu in self.vgpus if vgpu.instance is instance]
+                tenants = [vgpu for vgpu in self.vgpus if vgpu.instance_id == instance.id]
+                if any(vgpu.instance is None for vgpu in tenants):
+                    continue
                 if _room(kind, tenants, kind.max_instances // instance.profile.max_count):
                     return instance
         return None
@@ -168,7 +196,8 @@ class Machine:
             raise OSError(errno.EIO, f"{parent} already holds an mdev")
         if backed and (card.fault or not card.available(parent, kind)):
             raise OSError(errno.EIO, f"the card has no free slice for {type_id}")
-        vgpu = Vgpu(card, name, parent, kind, card.free_instance(kind) if backed else None)
+        instance = card.free_instance(kind) if backed else None
+        vgpu = Vgpu(card, name, parent, kind, instance.id if instance else None)
         card.vgpus.append(vgpu)
         self.on_change("add", vgpu)
         return vgpu
@@ -179,11 +208,12 @@ class Machine:
         vgpu.card.vgpus.remove(vgpu)
         self.on_change("remove", vgpu)
 
-    def set_vfs(self, card: Card, enabled: bool) -> None:
+    def set_vfs(self, card: Card, enabled: bool, *, types: bool = True) -> None:
         """Either way the driver is bound anew, which erases every slice."""
         for vgpu in list(card.vgpus):
             self.remove(vgpu)
         card.instances.clear()
+        card.has_types = types
         card.vfs = card.possible_vfs if enabled and card.driver == "nvidia" else []
         self.on_vfs(card)
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
 import socket
 import socketserver
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nova_mig.errors import BadInput
 from nova_mig.lab import paths
@@ -27,6 +28,15 @@ def request(*words: str) -> socket.socket:
         channel.close()
         raise BadInput(reply)
     return channel
+
+
+def open_vgpu(device: dict[str, Any]) -> socket.socket:
+    """Takes the properties of QEMU's vfio-pci device."""
+    name = device.get("host") or os.path.basename(device["sysfsdev"])
+    try:
+        return request("open", name)
+    except BadInput as error:
+        raise BadInput(f"vfio {name}: {error}") from None
 
 
 class Control(socketserver.StreamRequestHandler):
@@ -53,11 +63,23 @@ class Control(socketserver.StreamRequestHandler):
         with self.driver.lock:
             if card := self.card(address):
                 self.driver.enter(card)
-                if self.driver.clients or any(vgpu.open for vgpu in card.vgpus):
-                    self.wfile.write(b"Cannot obtain unbindLock\n")
-                else:
-                    self.driver.machine.set_vfs(card, state == "on")
-                    self.wfile.write(b"ok\n")
+                self.wfile.write(self._sriov_manage(card, state == "on").encode() + b"\n")
+
+    def _sriov_manage(self, card: Card, enable: bool) -> str:
+        machine = self.driver.machine
+        if card.driver != "nvidia" or not card.product.vf_count:
+            return "No such device"
+        if enable and card.vfs:
+            return "ok"
+        if self.driver.is_open(card) or any(vgpu.open for vgpu in card.vgpus):
+            return "Cannot obtain unbindLock"
+        if enable and card.spend("sriov-unbinds"):
+            card.driver = None
+            machine.set_vfs(card, False)
+            return "awk: warning: error writing standard output: File exists"
+        if not (enable and card.spend("sriov-does-nothing")):
+            machine.set_vfs(card, enable, types=not (enable and card.spend("sriov-too-early")))
+        return "ok"
 
     def reset(self) -> None:
         with self.driver.lock:
@@ -85,11 +107,8 @@ def serve() -> None:
     # Late, because QEMU's wrapper needs only request(), and libvirtd waits for it.
     from nova_mig.lab import driver, nvml_server, scenario
     from nova_mig.lab.sysfs import Sysfs
-    from nova_mig.systems import codec
 
-    paths.require_lab()
-    spec = codec.decode(paths.SCENARIO.read_bytes(), scenario.Scenario)
-    Control.driver = shared = driver.Driver(scenario.build_machine(spec))
+    Control.driver = shared = driver.Driver(scenario.build_machine(scenario.current()))
     control = socketserver.ThreadingUnixStreamServer(str(paths.CONTROL_SOCKET), Control)
     for server in (control, nvml_server.Server(shared)):
         threading.Thread(target=server.serve_forever, daemon=True).start()

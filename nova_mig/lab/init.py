@@ -5,48 +5,10 @@ import signal
 import sys
 
 from nova_mig.errors import Error
-from nova_mig.lab import cloud, hardware, install, keystone, mysql, paths, sandbox, services
+from nova_mig.lab import boot, install, paths, sandbox
 from nova_mig.lab.scenario import Scenario
+from nova_mig.lab.stack import programs
 from nova_mig.systems import codec
-
-
-def _boot(scenario: Scenario) -> None:
-    sandbox.replace_meminfo(scenario.memory.total_mib, scenario.memory.used_mib)
-    if scenario.database == "mysql":  # Only there do requests really run side by side.
-        install.placement(mysql.start(), workers=8)
-    else:
-        install.placement(f"sqlite:///{paths.ROOT}/placement.db", workers=1)
-    services.PLACEMENT.start()
-    services.HARDWARE.start()
-    install.sriov_manage()
-    install.libvirt()
-    if scenario.libvirt == "6.0":
-        install.old_libvirt()
-    install.nvml(scenario)
-    credentials = f"auth_type = admin_token\nendpoint = {paths.PLACEMENT_URL}\ntoken = admin\n"
-    admin = {
-        "auth_type": "admin_token",
-        "auth": {"endpoint": paths.PLACEMENT_URL, "token": "admin"},
-    }
-    if scenario.keystone:
-        credentials, admin = keystone.start(scenario.keystone), {"auth": keystone.ADMIN}
-    install.clouds(admin)
-    install.nova(scenario, cloud.provider_uuid(scenario.host), credentials)
-    cloud.write_definitions(scenario)
-    services.HARDWARE.wait()
-    sandbox.replace_sys()
-    services.LIBVIRT.start()
-    services.PLACEMENT.wait()
-    cloud.fill_placement(scenario)
-    for other in scenario.others:
-        cloud.fill_placement(other)
-    services.LIBVIRT.wait()
-    cloud.add_domains(scenario.servers)
-    if scenario.nova_compute:
-        services.NOVA_COMPUTE.start()
-    for gpu in scenario.gpus:
-        if gpu.fault:
-            hardware.request("fault", gpu.address, gpu.fault).close()
 
 
 def _reap_until(child: int) -> int:
@@ -67,18 +29,30 @@ def _run(command: tuple[str, ...]) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def main(descriptor: str, *command: str) -> int:
+def _boot(scenario: Scenario, further: bool) -> None:
+    if further:
+        boot.further_in_a_cloud(scenario)
+    elif scenario.cloud:
+        boot.first_of_a_cloud(scenario)
+    else:
+        boot.alone(scenario)
+
+
+def main(role: str, descriptor: str, *command: str) -> int:
     # The default action spares PID 1 and ends its children, without a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(int(descriptor), "rb") as stream:
         document = stream.read()
-    scenario = codec.decode(document, Scenario)
+    scenario, further = codec.decode(document, Scenario), role == "further"
     try:
-        install.environment()
-        sandbox.isolate(scenario.host)
+        if not further:  # A further host has the environment of the first.
+            install.environment()
+            if scenario.cloud:
+                programs.put_on_path()
+        sandbox.isolate(scenario.host, further=further)
         paths.SCENARIO.write_bytes(document)
         if not (booting := os.fork()):
-            _boot(scenario)
+            _boot(scenario, further)
             return 0
     except Error as error:
         print(f"nova-mig-lab: {error}", file=sys.stderr)

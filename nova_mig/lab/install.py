@@ -11,6 +11,7 @@ from pathlib import Path
 
 from nova_mig.lab import nvml_calls, paths, sandbox
 from nova_mig.lab.scenario import Scenario
+from nova_mig.lab.stack import compute
 
 
 def _write(path: Path, text: str, mode: int = 0o644) -> None:
@@ -47,6 +48,7 @@ def placement(database_url: str, workers: int) -> None:
         "worker_tmp_dir": str(paths.ROOT),
         "timeout": 0,
         "threads": workers,
+        "keepalive": 600,  # Or a request can meet a connection just as it is closed.
     }
     _write(paths.ROOT / "gunicorn.py", "".join(f"{k} = {v!r}\n" for k, v in settings.items()))
 
@@ -60,7 +62,7 @@ def sriov_manage() -> None:
     _write(paths.PROGRAMS / "sriov-manage", f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
 
 
-def libvirt() -> None:
+def libvirt(*, hot_plug: bool) -> None:
     _write(Path("/etc/libvirt/libvirtd.conf"), 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n')
     settings = {
         "security_driver": '"none"',
@@ -76,11 +78,14 @@ def libvirt() -> None:
     accounts = ("root", "libvirt-qemu", "qemu", "kvm")
     _write(paths.ROOT / "passwd", "".join(f"{name}:x:0:0::/:/bin/false\n" for name in accounts))
     _write(paths.ROOT / "group", "".join(f"{name}:x:0:\n" for name in accounts))
-    wrapper = [sys.executable, "-m", "nova_mig.lab.qemu", shutil.which(sandbox.QEMU) or ""]
+    qemu = shutil.which(sandbox.QEMU) or ""
+    wrapper = [sys.executable, "-m", "nova_mig.lab.qemu", "hot" if hot_plug else "cold", qemu]
     package = shlex.quote(str(Path(__file__).parents[2]))  # libvirtd clears the environment.
     _write(
         paths.EMULATOR, f'#!/bin/sh\nPYTHONPATH={package} exec {shlex.join(wrapper)} "$@"\n', 0o755
     )
+    if hot_plug:  # Nova names no emulator, and libvirtd takes the first on its PATH.
+        (paths.PROGRAMS / sandbox.QEMU).symlink_to(paths.EMULATOR)
     _compile("memlock.c", "memlock.so")
 
 
@@ -104,19 +109,23 @@ def _compile(source: str, library: str, *flags: str) -> None:
 
 
 def nova(scenario: Scenario, root_uuid: str, credentials: str) -> None:
-    """nova.conf, and enough of an installed Nova for its release and process to be found."""
+    """nova.conf. Without a cloud, also enough of a Nova for its release and process to be found."""
     _write(
         paths.NOVA_CONF,
         f"[DEFAULT]\nhost = {scenario.host}\nstate_path = {paths.NOVA_PREFIX}\n"
         "compute_driver = libvirt.LibvirtDriver\nreserved_host_memory_mb = 8192\n"
         "[libvirt]\nvirt_type = qemu\n\n"
+        f"{compute.CONF if scenario.cloud else ''}"
         f"[placement]\n{credentials}\n{scenario.nova_conf}",
     )
     if scenario.nova_mig_conf is not None:
         _write(Path("/etc/nova-mig/nova-mig.conf"), scenario.nova_mig_conf)
-    script = paths.NOVA_PREFIX / "bin/nova-compute"
-    _write(script, "#!/bin/sh\nwhile sleep 1; do :; done\n", 0o755)
+    script = compute.PROGRAM if scenario.cloud else paths.NOVA_PREFIX / "bin/nova-compute"
     _write(Path("/etc/systemd/system/nova-compute.service"), f"[Service]\nExecStart={script}\n")
+    if scenario.cloud:
+        _write(paths.NOVA_PREFIX / "compute_id", root_uuid)
+        return
+    _write(script, "#!/bin/sh\nwhile sleep 1; do :; done\n", 0o755)
     if release := scenario.nova_release:
         metadata = f"lib/python3/site-packages/nova-{release}.0.0.dist-info/METADATA"
         _write(paths.NOVA_PREFIX / metadata, f"Name: nova\nVersion: {release}.0.0\n")

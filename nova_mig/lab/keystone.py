@@ -8,6 +8,7 @@ from nova_mig.lab import paths, sandbox, services
 
 PASSWORD = "lab-secret-7f3a"
 _CONF = Path("/etc/keystone/keystone.conf")
+DATA = paths.ROOT / "keystone"
 _REGION = "RegionOne"
 _MANAGE = (paths.SERVICE_PYTHON, "-c", "from keystone.cmd.manage import main; main()")
 _URL = f"{paths.KEYSTONE_URL}/v3"
@@ -38,17 +39,26 @@ def session(**changes: str) -> Any:
     return keystoneauth1.session.Session(v3.Password(**options))
 
 
-def _lines(values: dict[str, str]) -> str:
+def lines(values: dict[str, str]) -> str:
     return "".join(f"{key} = {value}\n" for key, value in values.items())
 
 
-def _install() -> None:
+NOVA_CREDENTIALS = lines({"auth_type": "password", **ADMIN, "username": "nova"})
+
+
+def configure() -> None:
     _CONF.parent.mkdir()
     _CONF.write_text(
-        f"[database]\nconnection = sqlite:///{paths.ROOT}/keystone.db\n"
+        f"[database]\nconnection = sqlite:///{DATA}/keystone.db\n"
         "[identity]\npassword_hash_rounds = 4\n"
         "[cache]\nenabled = true\nbackend = dogpile.cache.memory\n"
+        f"[fernet_tokens]\nkey_repository = {DATA}/keys\n"
+        f"[fernet_receipts]\nkey_repository = {DATA}/keys\n"
     )
+
+
+def migrate() -> None:
+    DATA.mkdir()
     owner = ("--keystone-user=0", "--keystone-group=0")
     sandbox.call(*_MANAGE, "db_sync")
     sandbox.call(*_MANAGE, "fernet_setup", *owner)
@@ -57,35 +67,41 @@ def _install() -> None:
     sandbox.call(*_MANAGE, "bootstrap", f"--bootstrap-password={PASSWORD}", region, *urls)
 
 
-def start(auth_type: str) -> str:
+def _create(who: Any, path: str, kind: str, **fields: object) -> Any:
+    return who.post(f"{_URL}/{path}", json={kind: fields}).json()[kind]
+
+
+def register(kind: str, url: str) -> None:
+    admin = session()
+    service = _create(admin, "services", "service", type=kind, name=kind)
+    where = {"service_id": service["id"], "url": url, "region_id": _REGION}
+    _create(admin, "endpoints", "endpoint", interface="public", **where)
+
+
+def start(auth_type: str, *, caches_tokens: bool = False) -> str:
     """Returns the lines of nova.conf's [placement] section."""
-    _install()
     services.KEYSTONE.start()
     services.KEYSTONE.wait()
+    register("placement", paths.GUARDED_PLACEMENT_URL)
+    register("compute", paths.COMPUTE_URL)
     admin = session()
-
-    def create(who: Any, path: str, kind: str, **fields: object) -> Any:
-        return who.post(f"{_URL}/{path}", json={kind: fields}).json()[kind]
-
-    for kind, url in (("placement", paths.GUARDED_PLACEMENT_URL), ("compute", paths.COMPUTE_URL)):
-        service = create(admin, "services", "service", type=kind, name=kind)
-        where = {"service_id": service["id"], "url": url, "region_id": _REGION}
-        create(admin, "endpoints", "endpoint", interface="public", **where)
-    user = create(admin, "users", "user", name="nova", password=PASSWORD, domain_id="default")
+    user = _create(admin, "users", "user", name="nova", password=PASSWORD, domain_id="default")
     (role,) = admin.get(f"{_URL}/roles?name=service").json()["roles"]
     admin.put(f"{_URL}/projects/{admin.get_project_id()}/users/{user['id']}/roles/{role['id']}")
 
+    section = {"www_authenticate_uri": _URL, "auth_type": "password", **ADMIN}
+    if not caches_tokens:
+        section["token_cache_time"] = "-1"
     with open("/etc/placement/placement.conf", "a") as stream:
-        section = {"auth_type": "password", **ADMIN, "token_cache_time": "-1"}
-        stream.write(f"[keystone_authtoken]\nwww_authenticate_uri = {_URL}\n{_lines(section)}")
+        stream.write(f"[keystone_authtoken]\n{lines(section)}")
     services.PLACEMENT.wait()  # It makes the tables.
     services.GUARDED_PLACEMENT.start()
     services.GUARDED_PLACEMENT.wait()
     if auth_type == "password":
-        return _lines({"auth_type": "password", **ADMIN, "username": "nova"})
+        return NOVA_CREDENTIALS
     path, kind = f"users/{user['id']}/application_credentials", "application_credential"
-    made = create(session(username="nova"), path, kind, name="nova-compute", secret=PASSWORD)
-    return _lines(
+    made = _create(session(username="nova"), path, kind, name="nova-compute", secret=PASSWORD)
+    return lines(
         {
             "auth_type": "v3applicationcredential",
             "auth_url": _URL,

@@ -10,24 +10,39 @@ import sys
 from pathlib import Path
 
 from nova_mig.errors import BadInput, Error, Unavailable
-from nova_mig.lab import hardware, paths, sandbox, services
+from nova_mig.lab import hardware, paths, sandbox, scenario, services
+from nova_mig.lab.stack import compute, hosts, programs
 from nova_mig.model.address import PciAddress
 from nova_mig.systems import codec, runtime
+
+_SERVICES = {s.name: s for s in (services.LIBVIRT, services.PLACEMENT, services.KEYSTONE)}
 
 
 def _run(args: argparse.Namespace) -> int:
     if not args.command:
         raise BadInput("no command. Use nova-mig-lab run SCENARIO -- COMMAND.")
     sandbox.check_requirements()
-    from nova_mig.lab import scenario  # Needs the lab extra, which has just been checked for.
-
+    loaded = scenario.load(args.scenario)
+    if loaded.cloud:
+        programs.install()
     with open(os.memfd_create("scenario"), "w+b") as stream:
-        stream.write(codec.encode(scenario.load(args.scenario)))
+        stream.write(codec.encode(loaded))
         stream.seek(0)
-        init = [sys.executable, "-m", "nova_mig.lab.init", str(stream.fileno()), *args.command]
-        lab = subprocess.Popen([*sandbox.unshare(), *init], pass_fds=[stream.fileno()])
+        init = [sys.executable, "-m", "nova_mig.lab.init", "first", str(stream.fileno())]
+        command = [*sandbox.unshare(), *init, *args.command]
+        lab = subprocess.Popen(command, pass_fds=[stream.fileno()])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     return lab.wait()
+
+
+def _on(args: argparse.Namespace) -> int:
+    if not args.command:
+        raise BadInput("no command. Use nova-mig-lab on HOST -- COMMAND.")
+    hosts.run_on(scenario.current(), args.host, args.command)
+
+
+def _nova_compute() -> services.Service:
+    return compute.SERVICE if scenario.current().cloud else services.STAND_IN
 
 
 def _nova_update(args: argparse.Namespace) -> int:
@@ -47,7 +62,7 @@ def _nova_update(args: argparse.Namespace) -> int:
 
 
 def _service(args: argparse.Namespace) -> int:
-    service = services.BY_NAME[args.service]
+    service = _SERVICES.get(args.service) or _nova_compute()
     if args.verb != "start":
         service.stop()
     if args.verb != "stop":
@@ -66,7 +81,7 @@ def _reboot(args: argparse.Namespace) -> int:
     paths.require_lab()
     from nova_mig.lab import cloud
 
-    services.NOVA_COMPUTE.stop()
+    _nova_compute().stop()
     services.LIBVIRT.start()
     services.LIBVIRT.wait()
     cloud.power_off()
@@ -86,16 +101,20 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("scenario")
     run.add_argument("command", nargs=argparse.REMAINDER, help="after --")
     run.set_defaults(call=_run)
+    on = verbs.add_parser("on", help="inside: run a command on another host of the cloud")
+    on.add_argument("host")
+    on.add_argument("command", nargs=argparse.REMAINDER, help="after --")
+    on.set_defaults(call=_on)
     update = verbs.add_parser("nova-update", help="inside: one update by Nova's own driver")
     update.add_argument("--python", help="an interpreter that has another release of Nova")
     update.set_defaults(call=_nova_update)
     for verb in ("start", "stop", "restart"):
         service = verbs.add_parser(verb, help=f"inside: {verb} a service")
-        service.add_argument("service", choices=list(services.BY_NAME))
+        service.add_argument("service", choices=[*_SERVICES, "nova-compute"])
         service.set_defaults(call=_service)
     fault = verbs.add_parser("fault", help="inside: make a card hang, get lost or recover")
     fault.add_argument("gpu", type=PciAddress)
-    fault.add_argument("kind", choices=["hang", "lost", "none"])
+    fault.add_argument("kind", choices=["hang", "jam", "lost", "none"])
     fault.set_defaults(call=_fault)
     reboot = verbs.add_parser("reboot", help="inside: stop everything, and wipe the cards")
     reboot.set_defaults(call=_reboot)

@@ -1,13 +1,14 @@
 /* The lab's libnvidia-ml. Each call goes to the GPU model, which reads and writes the
  * caller's buffers through this stub and then names the result. See nvml_server.py.
  * The build defines SOCKET_PATH, and FUNCTIONS as a list of FORWARD(name). */
+#include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { RETURN, READ, WRITE, READ_STRING };
+enum { RETURN, READ, WRITE, READ_STRING, WAIT };
 enum { DRIVER_NOT_LOADED = 9 };
 
 struct call { char name[96]; uint64_t args[5]; };
@@ -31,6 +32,19 @@ static int connected(void)
     return 0;
 }
 
+/* The real call hangs in the kernel, where no signal ends it. So does a read from FUSE. */
+static void wait_on(size_t length)
+{
+    char path[256] = "";
+    int file;
+
+    recv(model, path, length, MSG_WAITALL);
+    file = open(path, O_RDONLY | O_CLOEXEC);
+    read(file, path, 1);
+    close(file);
+    send(model, "", 1, MSG_NOSIGNAL);
+}
+
 static int forward(const struct call *call)
 {
     struct order order;
@@ -43,7 +57,9 @@ static int forward(const struct call *call)
 
         if (order.kind == RETURN)
             return order.value;
-        if (order.kind == WRITE)
+        if (order.kind == WAIT)
+            wait_on(order.size);
+        else if (order.kind == WRITE)
             recv(model, memory, order.size, MSG_WAITALL);
         else
             send(model, memory, order.kind == READ ? order.size : strlen(memory) + 1, MSG_NOSIGNAL);

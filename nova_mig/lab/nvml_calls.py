@@ -19,7 +19,8 @@ _VARIANT_INDEX = {
     (1, "+me"): 7, (2, "+me"): 8, (1, "+gfx"): 10, (2, "+gfx"): 11, (4, "+gfx"): 12,
     (1, "-me"): 13, (2, "-me"): 14, (1, "+me.all"): 15, (2, "+me.all"): 16,
 }  # fmt: skip
-_DOUBLE_MEMORY_ID, _DOUBLE_MEMORY_INDEX = 15, 9
+_DOUBLE_MEMORY_INDEX, _LARGER_COMPUTE_INDEX = 9, 7
+_STOPPED_GUEST = 0xDEAD
 
 ALL: dict[str, Callable[..., None]] = {}
 
@@ -32,6 +33,7 @@ class Memory(Protocol):
     def read(self, pointer: int) -> int: ...
     def read_string(self, pointer: int) -> str: ...
     def write(self, pointer: int, value: int | str | bytes | ctypes.Structure) -> None: ...
+    def hang(self, card: Card) -> None: ...
 
 
 class Caller:
@@ -63,11 +65,15 @@ class Caller:
 
     def get(self, handle: int, kind: type[T] | tuple[type[T], ...]) -> T:
         handle &= _UINT
+        if handle == _STOPPED_GUEST:
+            raise nv.NVMLError(nv.NVML_ERROR_NOT_FOUND)
         thing = self._handles[handle] if handle < len(self._handles) else None
         if thing is None or not isinstance(thing, kind):
             raise nv.NVMLError(nv.NVML_ERROR_INVALID_ARGUMENT)
         card = _card_of(thing)
-        self.driver.enter(card)
+        self.driver.clients.setdefault(self, set()).add(card)
+        if self.driver.is_stuck(card):
+            self.memory.hang(card)
         if card.fault:
             raise nv.NVMLError(nv.NVML_ERROR_GPU_IS_LOST)
         if isinstance(thing, Instance) and thing not in card.instances:
@@ -91,7 +97,7 @@ def _first(found: Sequence[T], status: int = nv.NVML_ERROR_INVALID_ARGUMENT) -> 
 
 def _index(profile: Profile) -> int:
     """The enum value under which the driver lists a profile, which is not its ID."""
-    if profile.id == _DOUBLE_MEMORY_ID:
+    if profile.has_double_memory:
         return _DOUBLE_MEMORY_INDEX
     variant = profile.name.partition("gb")[2]
     units = profile.compute_units
@@ -104,14 +110,15 @@ def _export(call: Callable[..., None]) -> Callable[..., None]:
 
 
 @_export
-def nvmlInitWithFlags(c: Caller) -> None:
+def nvmlInitWithFlags(c: Caller, flags: int) -> None:
+    """It opens every card, unless it is told to wait until one is used."""
     _first(c.cards, nv.NVML_ERROR_DRIVER_NOT_LOADED)
-    c.driver.clients.add(c)
+    c.driver.clients[c] = set() if flags & nv.NVML_INIT_FLAG_NO_ATTACH else set(c.cards)
 
 
 @_export
 def nvmlShutdown(c: Caller) -> None:
-    c.driver.clients.discard(c)
+    c.driver.clients.pop(c, None)
 
 
 @_export
@@ -162,13 +169,16 @@ def nvmlDeviceGetMigMode(c: Caller, device: int, current: int, pending: int) -> 
 def nvmlDeviceSetMigMode(c: Caller, device: int, mode: int, status: int) -> None:
     card = c.get(device, Card)
     _first(card.product.profiles, nv.NVML_ERROR_NOT_SUPPORTED)
-    if card.mig != bool(mode & _UINT) and (card.instances or card.vgpus):
+    wanted = bool(mode & _UINT)
+    if card.mig != wanted and (card.instances or card.vgpus or (card.mig and card.vfs)):
         raise InUse
-    if card.needs_reset:
-        card.mig_pending = bool(mode & _UINT)
+    if c.driver.is_open(card, but_for=c):
+        card.mig_pending, activation = wanted, nv.NVML_ERROR_IN_USE
+    elif card.needs_reset:
+        card.mig_pending, activation = wanted, nv.NVML_ERROR_RESET_REQUIRED
     else:
-        card.mig = bool(mode & _UINT)
-    c.write(status, nv.NVML_ERROR_IN_USE if card.needs_reset else nv.NVML_SUCCESS)
+        card.mig, card.mig_pending, activation = wanted, False, nv.NVML_SUCCESS
+    c.write(status, activation)
 
 
 def _profile_info(c: Caller, device: int, index: int) -> tuple[Profile, dict[str, int]]:
@@ -188,6 +198,8 @@ def nvmlDeviceGetGpuInstanceProfileInfo(c: Caller, device: int, index: int, out:
 
 @_export
 def nvmlDeviceGetGpuInstanceProfileInfoV(c: Caller, device: int, index: int, out: int) -> None:
+    if "r470" in c.get(device, Card).quirks:  # It has only the call above, which gives no name.
+        raise nv.NVMLError(nv.NVML_ERROR_FUNCTION_NOT_FOUND)
     profile, fields = _profile_info(c, device, index)
     info = nv.c_nvmlGpuInstanceProfileInfo_v2_t()
     for name, value in {**fields, "name": f"MIG {profile.name}".encode()}.items():
@@ -239,10 +251,13 @@ def nvmlGpuInstanceGetInfo(c: Caller, handle: int, out: int) -> None:
     c.write(out, info)
 
 
-def _filling(instance: Instance, index: int) -> None:
-    """The model knows one kind of compute instance: the one that fills its slice."""
-    if index & _UINT != _COMPUTE_INDEX[instance.profile.compute_units]:
+def _sms(instance: Instance, index: int) -> int:
+    """The model knows only the compute instances that span all units of their slice."""
+    indexes = (_COMPUTE_INDEX[instance.profile.compute_units], _LARGER_COMPUTE_INDEX)
+    offered = dict(zip(indexes, instance.possible_sms, strict=False))
+    if index & _UINT not in offered:
         raise nv.NVMLError(nv.NVML_ERROR_NOT_SUPPORTED)
+    return offered[index & _UINT]
 
 
 @_export
@@ -250,8 +265,8 @@ def nvmlGpuInstanceGetComputeInstanceProfileInfo(
     c: Caller, handle: int, index: int, engine: int, out: int
 ) -> None:
     instance = c.get(handle, Instance)
-    _filling(instance, index)
-    c.write(out, nv.c_nvmlComputeInstanceProfileInfo_t(index, instance.profile.compute_units, 1))
+    units, sms = instance.profile.compute_units, _sms(instance, index)
+    c.write(out, nv.c_nvmlComputeInstanceProfileInfo_t(index & _UINT, units, 1, sms))
 
 
 @_export
@@ -259,18 +274,18 @@ def nvmlGpuInstanceGetComputeInstances(
     c: Caller, handle: int, profile_id: int, out: int, count: int
 ) -> None:
     instance = c.get(handle, Instance)
-    _filling(instance, profile_id)
-    c.give(out, [instance] if instance.has_compute else [])
-    c.write(count, instance.has_compute)
+    found = [instance] if instance.sms == _sms(instance, profile_id) else []
+    c.give(out, found)
+    c.write(count, len(found))
 
 
 @_export
 def nvmlGpuInstanceCreateComputeInstance(c: Caller, handle: int, profile_id: int, out: int) -> None:
     instance = c.get(handle, Instance)
-    _filling(instance, profile_id)
-    if instance.has_compute:
+    sms = _sms(instance, profile_id)
+    if instance.sms or (sms > min(instance.possible_sms) and instance.card.spend("refuses-sms")):
         raise NoRoom
-    instance.has_compute = True
+    instance.sms = sms
     c.give(out, [instance])
 
 
@@ -287,7 +302,7 @@ def nvmlDeviceGetMaxMigDeviceCount(c: Caller, device: int, out: int) -> None:
 
 @_export
 def nvmlDeviceGetMigDeviceHandleByIndex(c: Caller, device: int, index: int, out: int) -> None:
-    devices = [instance for instance in c.get(device, Card).instances if instance.has_compute]
+    devices = [instance for instance in c.get(device, Card).instances if instance.sms]
     c.give(out, [_first(devices[index & _UINT :], nv.NVML_ERROR_NOT_FOUND)])
 
 
@@ -321,7 +336,13 @@ def nvmlVgpuTypeGetMaxInstances(c: Caller, device: int, number: int, out: int) -
 
 @_export
 def nvmlDeviceGetActiveVgpus(c: Caller, device: int, count: int, out: int) -> None:
-    c.give_list(count, out, [c.handle(vgpu) for vgpu in c.get(device, Card).vgpus if vgpu.open])
+    card = c.get(device, Card)
+    handles = [c.handle(vgpu) for vgpu in card.vgpus if vgpu.open]
+    if "guest-stops" in card.quirks:
+        handles.insert(0, _STOPPED_GUEST)
+    if not out and card.spend("guest-starts"):  # Between asking for the count and for the list.
+        handles.pop()
+    c.give_list(count, out, handles)
 
 
 @_export
@@ -339,8 +360,7 @@ def nvmlDeviceGetVgpuHeterogeneousMode(c: Caller, device: int, out: int) -> None
 
 @_export
 def nvmlVgpuInstanceGetGpuInstanceId(c: Caller, handle: int, out: int) -> None:
-    instance = c.get(handle, Vgpu).instance
-    c.write(out, instance.id if instance else _UINT)
+    c.write(out, c.get(handle, Vgpu).instance_id or _UINT)
 
 
 @_export

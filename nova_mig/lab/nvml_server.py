@@ -1,5 +1,6 @@
 """The far end of nvml.c: runs each NVML call against the GPU model."""
 
+import contextlib
 import ctypes
 import inspect
 import socketserver
@@ -9,11 +10,11 @@ import pynvml
 
 from nova_mig.lab import nvml_calls, paths
 from nova_mig.lab.driver import Driver
-from nova_mig.lab.gpu import InUse, NoRoom
+from nova_mig.lab.gpu import Card, InUse, NoRoom
 
 _CALL = struct.Struct("=96s5Q")
 _ORDER = struct.Struct("=3Q")
-_RETURN, _READ, _WRITE, _READ_STRING = range(4)
+_RETURN, _READ, _WRITE, _READ_STRING, _WAIT = range(5)
 _ARITY = {
     name: len(inspect.signature(call).parameters) - 1 for name, call in nvml_calls.ALL.items()
 }
@@ -39,12 +40,19 @@ class _Client(socketserver.StreamRequestHandler):
         if data:
             self._pending += _ORDER.pack(_WRITE, pointer, len(data)) + data
 
+    def hang(self, card: Card) -> None:
+        path = f"/sys/bus/pci/devices/{card.address}/lab_wait".encode()
+        self.wfile.write(_ORDER.pack(_WAIT, 0, len(path)) + path)
+        self.server.driver.enter(card)
+        self.rfile.read(1)
+
     def handle(self) -> None:
         caller = nvml_calls.Caller(self.server.driver, self)
         try:
-            self._serve(caller)
+            with contextlib.suppress(ConnectionError):  # It was killed while it hung.
+                self._serve(caller)
         finally:
-            self.server.driver.clients.discard(caller)
+            self.server.driver.clients.pop(caller, None)
 
     def _serve(self, caller: nvml_calls.Caller) -> None:
         while len(message := self.rfile.read(_CALL.size)) == _CALL.size:

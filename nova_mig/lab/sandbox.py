@@ -15,6 +15,7 @@ from nova_mig.lab import paths
 
 SEARCH_PATH = os.environ.get("PATH", os.defpath) + ":/usr/sbin:/sbin"
 QEMU = "qemu-system-x86_64"
+NAMESPACES = ("--mount", "--net", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child")
 _PROGRAMS = {
     "unshare": "util-linux",
     "setpriv": "util-linux",
@@ -27,7 +28,7 @@ _PROGRAMS = {
 }
 _MODULES = ("libvirt", "mfusepy")
 _SERVICE_MODULES = ("gunicorn", "placement")
-_DEVICES = ("full", "fuse", "null", "ptmx", "random", "tty", "urandom", "zero")
+_DEVICES = ("full", "fuse", "null", "random", "tty", "urandom", "zero")
 # NVIDIA's scripts would act on the machine's own driver, and a snap may hold its own Nova.
 _HIDDEN = ("/usr/lib/nvidia", "/snap/openstack-hypervisor", "/var/snap/openstack-hypervisor")
 _OWN_VAR_LIB = {"config-data", "libvirt", "mysql", "nova", "nova-mig", "openstack"}
@@ -41,8 +42,7 @@ _OWN_ETC = {
 def unshare() -> list[str]:
     """The command prefix whose child is PID 1 of a new lab, and dies with its caller."""
     user = ["--map-root-user"] if os.geteuid() else []
-    spaces = ["--mount", "--net", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
-    return ["setpriv", "--pdeathsig", "KILL", "unshare", *user, *spaces]
+    return ["setpriv", "--pdeathsig", "KILL", "unshare", *user, *NAMESPACES]
 
 
 def _missing() -> Iterator[str]:
@@ -82,23 +82,32 @@ def call(*command: str | Path) -> None:
         raise Unavailable(f"{' '.join(map(str, command))[:200]}: {done.stderr.strip()}")
 
 
-def _mount(*arguments: str | Path) -> None:
+def mount(*arguments: str | Path) -> None:
     call("mount", "--no-mtab", *arguments)
 
 
-def isolate(host: str) -> None:
-    """Gives the lab its own name, loopback, /run, /etc, /var/lib and /dev."""
+def isolate(host: str, *, further: bool = False) -> None:
+    """Gives the lab its own name, loopback, /run, /etc, /var/lib and /dev.
+
+    A further host starts inside the first. It leaves that one's mounts, but for paths.COMMON.
+    """
     if os.getpid() != 1:
         raise Unavailable("the lab's mounts need a new namespace. Use nova-mig-lab run.")
     socket.sethostname(host)
     call("ip", "link", "set", "lo", "up")
-    _mount("-t", "tmpfs", "-o", "mode=755", "lab", "/run")
+    if further:
+        common = os.open(paths.COMMON, os.O_PATH)
+        call("umount", "--no-mtab", "--lazy", "/etc", "/var/lib", "/dev", "/sys")
+    mount("-t", "tmpfs", "-o", "mode=755", "lab", "/run")
     paths.SYSFS.mkdir(parents=True)
+    if further:
+        paths.COMMON.mkdir()
+        mount("--no-canonicalize", "--rbind", f"/proc/1/fd/{common}", paths.COMMON)
     _replace_etc(host)
     _replace_var_lib()
     _replace_dev()
     for folder in filter(os.path.isdir, _HIDDEN):
-        _mount("-t", "tmpfs", "lab", folder)
+        mount("-t", "tmpfs", "lab", folder)
     Path("/run/udev").mkdir()
     Path("/run/udev/control").touch()  # libudev listens only if udevd seems to run.
 
@@ -106,7 +115,7 @@ def isolate(host: str) -> None:
 def _replace_etc(host: str) -> None:
     real, own = paths.ROOT / "host-etc", paths.ROOT / "etc"
     real.mkdir()
-    _mount("--rbind", "-o", "ro", "/etc", real)
+    mount("--rbind", "-o", "ro", "/etc", real)
     for name in ("libvirt", "nova", "nova-mig", "systemd/system"):
         (own / name).mkdir(parents=True)
     for name in ("callouts", "notifiers"):
@@ -116,18 +125,18 @@ def _replace_etc(host: str) -> None:
             (own / entry.name).symlink_to(entry.readlink() if entry.is_symlink() else entry)
     (own / "hostname").write_text(f"{host}\n")
     (own / "hosts").write_text(f"127.0.1.1 {host}\n127.0.0.1 localhost\n")
-    _mount("--bind", own, "/etc")
+    mount("--bind", own, "/etc")
 
 
 def _replace_var_lib() -> None:
     real, own = paths.ROOT / "host-var-lib", paths.ROOT / "var-lib"
     real.mkdir()
     own.mkdir()
-    _mount("--rbind", "/var/lib", real)
+    mount("--rbind", "/var/lib", real)
     for entry in real.iterdir():
         if entry.name not in _OWN_VAR_LIB:
             (own / entry.name).symlink_to(entry)
-    _mount("--bind", own, "/var/lib")
+    mount("--bind", own, "/var/lib")
 
 
 def replace_meminfo(total_mib: int, used_mib: int) -> None:
@@ -137,7 +146,7 @@ def replace_meminfo(total_mib: int, used_mib: int) -> None:
     lines = [line.split(":") for line in Path("/proc/meminfo").read_text().splitlines()]
     own = paths.ROOT / "meminfo"
     own.write_text("".join(f"{name}: {figures.get(name, 0) << 10} kB\n" for name, _ in lines))
-    _mount("--bind", own, "/proc/meminfo")
+    mount("--bind", own, "/proc/meminfo")
 
 
 def _replace_dev() -> None:
@@ -147,17 +156,19 @@ def _replace_dev() -> None:
     (own / "vfio/vfio").touch()
     for name in ("pts", "shm"):
         (own / name).mkdir()
-    _mount("--rbind", "/dev/pts", own / "pts")
+    mount("-t", "devpts", "-o", "newinstance,ptmxmode=666", "lab", own / "pts")
+    # Bound alone, ptmx would open no terminal, and Nova gives each guest one.
+    (own / "ptmx").symlink_to("pts/ptmx")
     for name in _DEVICES:
         (own / name).touch()
-        _mount("--bind", f"/dev/{name}", own / name)
+        mount("--bind", f"/dev/{name}", own / name)
     (own / "fd").symlink_to("/proc/self/fd")
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         (own / name).symlink_to(f"/proc/self/fd/{number}")
-    _mount("--rbind", own, "/dev")
+    mount("--rbind", own, "/dev")
 
 
 def replace_sys() -> None:
     """libvirtd needs a CPU topology, so that part stays real."""
-    _mount("--rbind", "-o", "ro", "/sys/devices/system", paths.SYSFS / "devices/system")
-    _mount("--rbind", paths.SYSFS, "/sys")
+    mount("--rbind", "-o", "ro", "/sys/devices/system", paths.SYSFS / "devices/system")
+    mount("--rbind", paths.SYSFS, "/sys")

@@ -9,6 +9,7 @@ from uuid import UUID
 import msgspec
 
 from nova_mig.errors import BadInput
+from nova_mig.lab import paths
 from nova_mig.lab.cards import products
 from nova_mig.lab.gpu import Card, Machine, NoRoom
 from nova_mig.model.address import PciAddress
@@ -19,6 +20,16 @@ PROJECT = UUID("1ab00000-0000-4000-8000-000000000000")
 
 _Class = Annotated[str, msgspec.Meta(pattern=r"^[A-Z0-9_]{1,255}$")]
 _Trait = Annotated[str, msgspec.Meta(pattern=r"^CUSTOM_[A-Z0-9_]{1,248}$")]
+_Quirk = Literal[
+    "guest-starts",
+    "guest-stops",
+    "libvirt-misses",
+    "r470",
+    "refuses-sms",
+    "sriov-does-nothing",
+    "sriov-too-early",
+    "sriov-unbinds",
+]
 
 
 class _Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,7 +43,10 @@ class GpuSpec(_Strict, frozen=True):
     vfs: bool = True
     mig: bool = True
     driver: Literal["nvidia", "vfio", "none"] = "nvidia"
-    fault: Literal["hang", "lost"] | None = None
+    fault: Literal["hang", "jam", "lost"] | None = None
+    quirks: tuple[_Quirk, ...] = ()
+    undersized: tuple[int, ...] = ()
+    vf_driver: Literal["vfio-pci", "nvidia"] = "vfio-pci"
     refuses: tuple[str, ...] = ()
     needs_reset: bool = False
     mixed_sizes: bool = False
@@ -47,6 +61,7 @@ class MdevSpec(_Strict, frozen=True):
     defined: bool = False
     active: bool = True
     backed: bool = True
+    holds: int | None = None
 
 
 class ProviderSpec(_Strict, frozen=True):
@@ -79,9 +94,13 @@ _HostName = Annotated[str, msgspec.Meta(min_length=1, max_length=160)]
 
 
 class OtherHost(_Strict, frozen=True):
-    """It exists only in Placement."""
+    """It exists only in Placement, unless it has cards in a cloud."""
 
     host: _HostName
+    gpus: tuple[GpuSpec, ...] = ()
+    nova_conf: str = ""
+    nova_mig_conf: str | None = None
+    mdevs: tuple[MdevSpec, ...] = ()
     providers: tuple[ProviderSpec, ...] = ()
     servers: tuple[ServerSpec, ...] = ()
 
@@ -107,6 +126,23 @@ class Scenario(_Strict, frozen=True):
     mdevs: tuple[MdevSpec, ...] = ()
     providers: tuple[ProviderSpec, ...] = ()
     servers: tuple[ServerSpec, ...] = ()
+    cloud: bool = False
+
+    @property
+    def further_hosts(self) -> list[Scenario]:
+        """The other real compute hosts, each as a scenario of its own."""
+        own = ("host", "gpus", "nova_conf", "nova_mig_conf", "mdevs")
+        return [
+            codec.convert({"cloud": True, **{key: plain[key] for key in own}}, Scenario)
+            for plain in map(codec.to_plain, self.others)
+            if plain["gpus"]
+        ]
+
+
+def current() -> Scenario:
+    """That of the host on which this runs."""
+    paths.require_lab()
+    return codec.decode(paths.SCENARIO.read_bytes(), Scenario)
 
 
 def load(path: str) -> Scenario:
@@ -134,7 +170,24 @@ def from_document(document: Any) -> Scenario:
     _check_running(scenario, machine)
     if scenario.libvirt == "6.0" and any(mdev.defined for mdev in scenario.mdevs):
         raise ValueError("libvirt 6.0 knows no definitions")
+    _check_cloud(scenario)
     return scenario
+
+
+def _check_cloud(scenario: Scenario) -> None:
+    real = [other for other in scenario.others if other.gpus]
+    if any(o.nova_conf or o.nova_mig_conf or o.mdevs for o in scenario.others if not o.gpus):
+        raise ValueError("another host has files or mdevs only if it has gpus")
+    if real and not scenario.cloud:
+        raise ValueError("another host can have gpus only with cloud: true")
+    if not scenario.cloud:
+        return
+    if scenario.servers or any(other.servers for other in real):
+        raise ValueError("a real Nova knows only the servers that it built, so leave out servers")
+    if scenario.libvirt != "installed" or scenario.keystone == "application_credential":
+        raise ValueError("a cloud has the installed libvirt, and Keystone with passwords")
+    for host in scenario.further_hosts:
+        build_machine(host)
 
 
 def build_machine(scenario: Scenario) -> Machine:
@@ -146,7 +199,14 @@ def build_machine(scenario: Scenario) -> Machine:
         if not (mdev.active or mdev.defined):
             raise ValueError(f"mdev {mdev.uuid} is neither active nor defined")
         if mdev.active:
-            _add_vgpu(machine, mdev.vf, mdev.type, str(mdev.uuid), mdev.backed)
+            backed = mdev.backed and mdev.holds is None
+            _add_vgpu(machine, mdev.vf, mdev.type, str(mdev.uuid), backed)
+        if mdev.active and mdev.holds is not None:
+            vgpu = machine.vgpus[str(mdev.uuid)]
+            ids = {instance.start: instance.id for instance in vgpu.card.instances}
+            if mdev.holds not in ids:
+                raise ValueError(f"mdev {mdev.uuid}: no slice starts at {mdev.holds}")
+            vgpu.instance_id = ids[mdev.holds]
     for spec in scenario.gpus:
         for vf, kind in spec.vgpus.items():
             _add_vgpu(machine, vf, kind, vf, True)
@@ -177,9 +237,12 @@ def _build_card(spec: GpuSpec) -> Card:
         if not match or match[1] not in profiles:
             raise ValueError(f"{text!r} is not PROFILE@START with one of {list(profiles)}")
         try:
-            card.add_instance(profiles[match[1]], int(match[2])).has_compute = True
+            instance = card.add_instance(profiles[match[1]], int(match[2]))
         except NoRoom:
             raise ValueError(f"slice {text} does not fit on {spec.address}") from None
+        choose = min if instance.start in spec.undersized else max
+        instance.sms = choose(instance.possible_sms)
+    card.quirks, card.vf_driver = list(spec.quirks), spec.vf_driver
     card.refuses, card.needs_reset = spec.refuses, spec.needs_reset
     card.mdevs, card.mixed_sizes = spec.mdevs or not product.vf_count, spec.mixed_sizes
     return card

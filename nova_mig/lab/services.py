@@ -3,17 +3,20 @@
 import contextlib
 import functools
 import os
+import socket
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 from nova_mig.errors import Unavailable
 from nova_mig.lab import paths
 
-_START_SECONDS = 90
+_START_SECONDS = 240
+_STARTED = "-- started by the lab\n"
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,11 @@ class Service:
     command: tuple[str, ...]
     answers: Callable[[], object]
 
-    def _process(self) -> psutil.Process | None:
+    @property
+    def log(self) -> Path:
+        return paths.ROOT / f"{self.name}.log"
+
+    def process(self) -> psutil.Process | None:
         with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
             process = psutil.Process(int((paths.ROOT / f"{self.name}.pid").read_text()))
             return None if process.status() == psutil.STATUS_ZOMBIE else process
@@ -30,12 +37,13 @@ class Service:
 
     def start(self) -> None:
         paths.require_lab()
-        if self._process():
+        if self.process():
             return
-        log = str(paths.ROOT / f"{self.name}.log")
+        with self.log.open("a") as stream:
+            stream.write(_STARTED)
         streams = [
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644),
+            (os.POSIX_SPAWN_OPEN, 1, str(self.log), os.O_WRONLY | os.O_APPEND, 0),
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
         program = self.command[0]
@@ -45,18 +53,22 @@ class Service:
     def wait(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not self.answers():
-            if not self._process() or time.monotonic() > deadline:
+            if not self.process() or time.monotonic() > deadline:
                 raise Unavailable(f"the lab's {self.name} did not start: {self.last_words()}")
             time.sleep(0.05)
 
+    def said(self) -> str:
+        """Its log since it was last started."""
+        return self.log.read_text(errors="replace").rpartition(_STARTED)[2]
+
     def last_words(self) -> str:
-        return " | ".join((paths.ROOT / f"{self.name}.log").read_text().splitlines()[-3:])
+        return " | ".join(self.said().splitlines()[-3:])
 
     def stop(self) -> None:
         paths.require_lab()
-        if process := self._process():
+        if process := self.process():
             process.terminate()
-            while self._process():
+            while self.process():
                 time.sleep(0.05)
         (paths.ROOT / f"{self.name}.pid").unlink(missing_ok=True)
 
@@ -68,6 +80,11 @@ def _answers(url: str) -> bool:
         return requests.get(url, timeout=30).ok
     except requests.RequestException:
         return False
+
+
+def listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def _libvirt_answers() -> bool:
@@ -96,23 +113,23 @@ HARDWARE = Service(
 LIBVIRT = Service("libvirt", ("unshare", "--mount", "sh", "-ec", _LIBVIRTD), _libvirt_answers)
 
 
-def _wsgi(name: str, application: str, url: str, *more: str) -> Service:
-    gunicorn = (paths.SERVICE_PYTHON, "-m", "gunicorn", f"--config={paths.ROOT}/gunicorn.py")
+def wsgi(
+    name: str, application: str, url: str, *more: str, python: str = paths.SERVICE_PYTHON
+) -> Service:
+    gunicorn = (python, "-m", "gunicorn", f"--config={paths.ROOT}/gunicorn.py")
     command = (*gunicorn, f"--bind={url.removeprefix('http://')}", *more, application)
     return Service(name, command, functools.partial(_answers, url))
 
 
 _PLACEMENT_API = "placement.wsgi.api:application"
-PLACEMENT = _wsgi(
+PLACEMENT = wsgi(
     "placement", _PLACEMENT_API, paths.PLACEMENT_URL, f"--access-logfile={paths.PLACEMENT_LOG}"
 )
-GUARDED_PLACEMENT = _wsgi(
+GUARDED_PLACEMENT = wsgi(
     "guarded-placement",
     _PLACEMENT_API,
     paths.GUARDED_PLACEMENT_URL,
     "--env=OS_API__AUTH_STRATEGY=keystone",
 )
-KEYSTONE = _wsgi("keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL)
-NOVA_COMPUTE = Service("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)
-
-BY_NAME = {service.name: service for service in (LIBVIRT, PLACEMENT, KEYSTONE, NOVA_COMPUTE)}
+KEYSTONE = wsgi("keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL)
+STAND_IN = Service("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)

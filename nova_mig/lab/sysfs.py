@@ -35,6 +35,7 @@ class Sysfs:
         self._mdev_entries: dict[str, list[Entry]] = {}
         self._vf_entries: dict[PciAddress, list[Entry]] = {}
         self.tree = Tree(["/bus/mdev/devices", "/bus/pci/devices", "/devices/system", "/class/net"])
+        self.tree.add([("/bus/pci/drivers/nvidia/bind", Attribute(store=self._bind))])
         for card in driver.machine.cards:
             self.tree.add(self._card(card))
             self._show_vfs(card)
@@ -44,10 +45,10 @@ class Sysfs:
         driver.machine.on_change = self._changed
         driver.machine.on_vfs = self._vfs_changed
 
-    def _device(self, home: str, bus: str, uevent: str) -> Iterator[Entry]:
+    def _device(self, home: str, bus: str, uevent: Attribute) -> Iterator[Entry]:
         name, group = posixpath.basename(home), f"/kernel/iommu_groups/{next(self._groups)}"
         Path("/dev/vfio", posixpath.basename(group)).touch()  # libvirtd looks for it.
-        yield f"{home}/uevent", _constant(uevent)
+        yield f"{home}/uevent", uevent
         yield f"{home}/subsystem", Symlink(f"/bus/{bus}")
         yield f"{home}/iommu_group", Symlink(group)
         yield f"{group}/devices/{name}", Symlink(home)
@@ -56,29 +57,44 @@ class Sysfs:
     def _function(self, card: Card, address: PciAddress) -> Iterator[Entry]:
         home, device = _home(address), int(card.product.device_id, 16)
         vendor = int(card.product.vendor_id, 16)
-        yield from self._device(home, "pci", f"PCI_CLASS={_CLASS:X}\nPCI_SLOT_NAME={address}")
+        uevent = _constant(f"PCI_CLASS={_CLASS:X}\nPCI_SLOT_NAME={address}")
+        yield from self._device(home, "pci", uevent)
         yield f"{home}/vendor", _constant(f"{vendor:#06x}")
         yield f"{home}/device", _constant(f"{device:#06x}")
         yield f"{home}/class", _constant(f"{_CLASS:#08x}")
         yield f"{home}/numa_node", _constant(0)
         header = struct.pack("<HHII", vendor, device, 0, _CLASS << 8)
         yield f"{home}/config", _constant(header.ljust(256, b"\0"))
-        # Such a VF really has NVIDIA's driver, which libvirt 9.0 does not take for a VFIO one.
-        if driver := card.driver if card.mdevs or address == card.address else "vfio-pci":
-            yield f"{home}/driver", Symlink(f"/bus/pci/drivers/{driver}")
-            yield f"/bus/pci/drivers/{driver}/{address}", Symlink(home)
+
+    def _binding(self, address: PciAddress, driver: str | None) -> Iterator[Entry]:
+        if driver:
+            yield f"{_home(address)}/driver", Symlink(f"/bus/pci/drivers/{driver}")
+            yield f"/bus/pci/drivers/{driver}/{address}", Symlink(_home(address))
+
+    def _bind(self, address: str) -> None:
+        with self._driver.lock:
+            cards = self._driver.machine.cards
+            card = next((card for card in cards if card.address == address), None)
+            if card is None or card.driver:
+                raise OSError(errno.EBUSY if card else errno.ENODEV, "it cannot be bound")
+            card.driver = "nvidia"
+            self._vfs_changed(card)
 
     def _card(self, card: Card) -> Iterator[Entry]:
         home = _home(card.address)
         yield from self._function(card, card.address)
-        if card.product.vf_count:
-            yield f"{home}/sriov_totalvfs", _constant(card.product.vf_count)
+        # The lab's NVML reads this to hang. No signal ends a read that FUSE has taken up.
+        yield f"{home}/lab_wait", Attribute(show=functools.partial(self._wait, card))
+        if total := card.product.vf_count or card.product.claimed_vfs:
+            yield f"{home}/sriov_totalvfs", _constant(total)
             yield f"{home}/sriov_numvfs", Attribute(show=lambda: b"%d\n" % len(card.vfs))
 
     def _vfs(self, card: Card) -> Iterator[Entry]:
         home = _home(card.address)
+        yield from self._binding(card.address, card.driver)
         for number, vf in enumerate(card.vfs):
             yield from self._function(card, vf)
+            yield from self._binding(vf, card.driver if card.mdevs else card.vf_driver)
             yield f"{home}/virtfn{number}", Symlink(_home(vf))
             yield f"{_home(vf)}/physfn", Symlink(home)
         for parent in card.parents:
@@ -96,11 +112,11 @@ class Sysfs:
     def _vfs_changed(self, card: Card) -> None:
         if not card.possible_vfs:
             return
-        if former := self._vf_entries[card.address]:
-            homes = [_home(vf) for vf in card.possible_vfs]
-            self.tree.remove([*(path for path, _ in former), *homes])
-            for home in homes:
-                udev.announce("remove", "pci", home)
+        former = [path for path, _ in self._vf_entries[card.address]]
+        homes = [_home(vf) for vf in card.possible_vfs if f"{_home(vf)}/physfn" in former]
+        self.tree.remove([*former, *homes])
+        for home in homes:
+            udev.announce("remove", "pci", home)
         self._show_vfs(card)
         for vf in card.vfs:
             udev.announce("add", "pci", _home(vf), PCI_CLASS=f"{_CLASS:X}", PCI_SLOT_NAME=vf)
@@ -123,12 +139,14 @@ class Sysfs:
     def _show_mdev(self, vgpu: Vgpu) -> None:
         home = f"{_home(vgpu.parent)}/{vgpu.uuid}"
         kind = f"{_home(vgpu.parent)}/mdev_supported_types/{vgpu.type.id}"
+        announce = functools.partial(self._announce, vgpu)
+        uevent = Attribute(show=lambda: b"DRIVER=nvidia-vgpu-vfio\n", store=announce)
         self._mdev_entries[vgpu.uuid] = entries = [
             (home, None),
             (f"{home}/mdev_type", Symlink(kind)),
             (f"{home}/remove", Attribute(store=functools.partial(self._remove, vgpu))),
             (f"{kind}/devices/{vgpu.uuid}", Symlink(home)),
-            *self._device(home, "mdev", "DRIVER=nvidia-vgpu-vfio"),
+            *self._device(home, "mdev", uevent),
         ]
         self.tree.add(entries)
 
@@ -139,7 +157,17 @@ class Sysfs:
             self._show_mdev(vgpu)
         else:
             self.tree.remove(path for path, _ in reversed(self._mdev_entries.pop(vgpu.uuid)))
-        udev.announce(action, "mdev", f"{_home(vgpu.parent)}/{vgpu.uuid}")
+        self._announce(vgpu, action)
+
+    def _announce(self, vgpu: Vgpu, action: str) -> None:
+        """Before about 8.7, libvirt can miss a new mdev. Here it is then not told."""
+        if action != "add" or not vgpu.card.spend("libvirt-misses"):
+            udev.announce(action, "mdev", f"{_home(vgpu.parent)}/{vgpu.uuid}")
+
+    def _wait(self, card: Card) -> bytes:
+        with self._driver.lock:
+            self._driver.enter(card)
+        return b""
 
     def _available(self, card: Card, parent: PciAddress, kind: VgpuType) -> bytes:
         with self._driver.lock:
@@ -158,6 +186,6 @@ class Sysfs:
     def _remove(self, vgpu: Vgpu, text: str) -> None:
         with self._driver.lock:
             # The kernel makes the writer wait until the guest lets go.
-            self._driver.lock.wait_for(lambda: not vgpu.open and vgpu.card.fault != "hang")
+            self._driver.lock.wait_for(lambda: not (vgpu.open or self._driver.is_stuck(vgpu.card)))
             if text != "0" and vgpu in vgpu.card.vgpus:
                 self._driver.machine.remove(vgpu)

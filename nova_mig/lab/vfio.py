@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from nova_mig.lab.driver import Driver
 from nova_mig.lab.filesystem import Attribute, Entry
-from nova_mig.lab.gpu import Card, InUse, Vgpu
+from nova_mig.lab.gpu import Card, Vgpu
 from nova_mig.model.address import PciAddress
 
 
@@ -27,13 +27,13 @@ def files(driver: Driver, card: Card, vf: PciAddress, home: str) -> Iterator[Ent
             raise OSError(errno.EINVAL, "not a number")
         with driver.lock:
             driver.enter(card)
-            if int(text):
+            vgpu = driver.machine.vgpus.get(vf)
+            if bool(int(text)) == bool(vgpu) or (vgpu and vgpu.open):
+                raise OSError(errno.EPERM, "nothing is replaced, and a guest keeps its vGPU")
+            if vgpu:
+                driver.machine.remove(vgpu)
+            else:
                 driver.machine.create(vf, f"nvidia-{int(text)}", vf)
-            elif vgpu := driver.machine.vgpus.get(vf):
-                try:
-                    driver.machine.remove(vgpu)
-                except InUse:
-                    raise OSError(errno.EPERM, "a guest runs on it") from None
 
     yield f"{home}/nvidia/creatable_vgpu_types", Attribute(shown(creatable))
     yield f"{home}/nvidia/current_vgpu_type", Attribute(shown(_type_number), store)
@@ -45,6 +45,8 @@ def _type_number(vgpu: Vgpu | None) -> str:
 
 
 def _slice_id(vgpu: Vgpu | None) -> int:
-    if vgpu is None or vgpu.instance is None:
+    if vgpu and vgpu.type.profile_id is None:  # The source does not say which error it is.
+        raise OSError(errno.EINVAL, "a time-sliced vGPU has no valid one")
+    if vgpu is None or vgpu.instance_id is None:
         raise OSError(errno.ENXIO, "no vGPU on a slice")
-    return vgpu.instance.id
+    return vgpu.instance_id

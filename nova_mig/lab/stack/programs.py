@@ -1,0 +1,73 @@
+"""RabbitMQ, qemu-img and Glance. Only a cloud needs them, so the first one downloads them."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from nova_mig.errors import Unavailable
+from nova_mig.lab import cache, paths, sandbox
+
+_PACKAGES = ("rabbitmq-server", "qemu-utils")
+_GLANCE = ("glance>=28.0.0", "gunicorn", "PyMySQL", "SQLAlchemy<2.1")
+
+
+def unpacked() -> Path:
+    return cache.place("packages", _PACKAGES, platform.freedesktop_os_release())
+
+
+def glance() -> Path:
+    """An environment of its own, so that a lab without a cloud installs no faster or slower."""
+    return cache.place("glance", _GLANCE, os.path.realpath(paths.SERVICE_PYTHON))
+
+
+def install() -> None:
+    """Called outside the lab, which has no network."""
+    if not os.path.exists(paths.SOCKET_PROXY):
+        raise Unavailable(f"a cloud needs {paths.SOCKET_PROXY} (Debian package systemd).")
+    sandbox.mysql_server()
+    cache.fill(unpacked(), _unpack)
+    cache.fill(glance(), _install_glance)
+
+
+def _unpack() -> None:
+    """The packages are not installed, since that would start a RabbitMQ on the machine."""
+    folder = unpacked()
+    print(f"nova-mig-lab: unpacking {' and '.join(_PACKAGES)} into {folder}", file=sys.stderr)
+    if not shutil.which("apt-get"):
+        raise Unavailable("a cloud needs Debian or Ubuntu, from which it takes RabbitMQ.")
+    try:
+        _download(folder)
+    except Unavailable:
+        if os.geteuid():
+            raise Unavailable("apt-get cannot download RabbitMQ. Run apt-get update.") from None
+        sandbox.call("apt-get", "update")
+        _download(folder)
+    for package in folder.glob("*.deb"):
+        sandbox.call("dpkg-deb", "--extract", package, folder)
+        package.unlink()
+    for script in folder.glob("usr/lib/erlang/bin/erl"):
+        script.write_text(script.read_text().replace("=/usr/lib/erlang", f"={script.parents[1]}"))
+
+
+def _download(folder: Path) -> None:
+    simulate = ["apt-get", "install", "--simulate", "--no-install-recommends", *_PACKAGES]
+    planned = subprocess.run(simulate, capture_output=True, text=True, check=False).stdout
+    needed = re.findall(r"^Inst (\S+)", planned, re.MULTILINE)
+    sandbox.call("env", f"--chdir={folder}", "apt-get", "download", *{*_PACKAGES, *needed})
+
+
+def _install_glance() -> None:
+    folder, uv = glance(), (sys.executable, "-m", "uv", "--quiet")
+    print(f"nova-mig-lab: installing Glance into {folder}", file=sys.stderr)
+    sandbox.call(*uv, "venv", "--allow-existing", "--python", paths.SERVICE_PYTHON, folder)
+    sandbox.call(*uv, "pip", "install", "--compile-bytecode", "--python", folder, *_GLANCE)
+
+
+def put_on_path() -> None:
+    os.environ["PATH"] += f":{unpacked()}/usr/bin"
+    for libraries in unpacked().glob("usr/lib/*-linux-gnu"):
+        os.environ["LD_LIBRARY_PATH"] += f":{libraries}"
