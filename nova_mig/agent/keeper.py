@@ -9,7 +9,7 @@ from nova_mig.agent.clocks import Backoff, Lasting, jittered
 from nova_mig.agent.journal import Journal
 from nova_mig.agent.slicer import Slicer
 from nova_mig.conf.options import Options
-from nova_mig.host.apply import Applier, Outcome, card_of
+from nova_mig.host.apply import Applier, Outcome, card_of, start_seconds
 from nova_mig.host.builds import Deferring
 from nova_mig.host.observe import Observer
 from nova_mig.model.address import PciAddress
@@ -30,7 +30,7 @@ class Keeper:
         self._stop, self._journal = stop, journal
         self._unreadable: Lasting[PciAddress] = Lasting()
         self._unpublished: Lasting[PciAddress] = Lasting()
-        self._patience = Deferring(0)
+        self._patience, self._start_patience = Deferring(0), Deferring(0)
         self._slicer = Slicer()
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
         self._holds: defaultdict[_Lane, Backoff] = defaultdict(Backoff)
@@ -38,6 +38,7 @@ class Keeper:
     def configure(self, options: Options) -> None:
         self._slicer.configure(options)
         self._patience.seconds = options.agent_build_wait
+        self._start_patience.seconds = start_seconds(options)
         self._holds.clear()
 
     def run(self, observer: Observer, seen: Callable[[Assessment], None]) -> Outcome:
@@ -67,7 +68,13 @@ class Keeper:
             new != plain.host.intents for new in (self._slicer.intend(plain), advance(plain, ()))
         )
         if result.steps or (repairs and intends):
-            applier = Applier(observer, self._stop, amend=amend, patience=self._patience)
+            applier = Applier(
+                observer,
+                self._stop,
+                amend=amend,
+                patience=self._patience,
+                start_patience=self._start_patience,
+            )
             outcome = applier.run(self._slicer.intend)
             self._slicer.learn(outcome)
         self._learn(outcome, wanted)
@@ -101,6 +108,7 @@ class Keeper:
         stuck = {_lane(host, step) for step, _ in outcome.failures}
         if not outcome.put_off:
             self._patience.reset()
+            self._start_patience.reset()
             stuck.update(_lane(host, step) for step in outcome.after.steps)
         for lane in stuck:
             self._holds[lane].fail(_LONGEST_HOLD_SECONDS)

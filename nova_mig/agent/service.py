@@ -107,6 +107,7 @@ class Agent:
             options = self._options
             aggregates = any(labels.aggregates for labels in options.type_labels.values())
             self._observer = Observer(options, self._quarantine.read, aggregates=aggregates)
+            self._observer.opens_cards_without_vfs = False
             uri = self._observer.libvirt_uri
             self._events = Events(uri, options.libvirt_timeout, self._wake.set)
         self._listening = False

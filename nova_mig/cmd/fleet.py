@@ -109,7 +109,7 @@ def _flavor(observer: FleetObserver, name: str) -> Flavor:
 
 def _quota(name: str | None, api: CloudApi, observer: FleetObserver) -> dict[str, tuple[int, int]]:
     from nova_mig.conf import shares
-    from nova_mig.systems.identity import Identity
+    from nova_mig.systems.identity import FILTERED, Identity
 
     identity, own = Identity(api), getattr(api.access(), "project_id", None)
     project = shares.project_id(identity.projects(), name, "--project") if name else own
@@ -117,9 +117,7 @@ def _quota(name: str | None, api: CloudApi, observer: FleetObserver) -> dict[str
         raise Unavailable("the token has no project. Name one with --project.")
     limits, used = identity.limits(), observer.placement.usages(project)
     if not limits.complete and project != own:
-        raise Unavailable(
-            "Keystone may hide other projects' limits from this token. Use system scope."
-        )
+        raise Unavailable(FILTERED)
     absolute = observer.compute.limits(project)
     found = {
         name: (absolute[f"maxTotal{word}{'Size' * (word == 'RAM')}"], absolute[f"total{word}Used"])

@@ -77,7 +77,7 @@ def _apply(args: argparse.Namespace) -> int:
         return 1
     if report_unchecked(after.unchecked) or outcome.failures:
         return 1
-    if after.steps:
+    if after.steps and not outcome.put_off:
         LOG.error("nova-mig: the host keeps changing, or undoes these steps. Try again.")
     return 3 if after.errors or after.doubt or waiting else int(bool(after.steps))
 
@@ -106,6 +106,12 @@ def print_outcome(args: argparse.Namespace, outcome: Outcome) -> None:
         print(json.dumps(report, indent=2))
     else:
         text.applied(terminal.console(), before, after, len(outcome.taken))
+    if outcome.put_off and after.steps:
+        sys.stdout.flush()
+        LOG.error(
+            "nova-mig: nova-compute keeps starting anew, so the mdevs were left alone. Read its "
+            "log, and run nova-mig apply once it has started, or while it is stopped."
+        )
 
 
 def _warn_of_next_boot(observer: Observer, result: Assessment) -> None:

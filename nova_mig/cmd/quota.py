@@ -17,10 +17,9 @@ from nova_mig.rules.case import count
 from nova_mig.rules.fleet import quota, specs
 from nova_mig.rules.fleet.quota import Write
 from nova_mig.systems.cloud_api import CloudApi
-from nova_mig.systems.identity import Identity
+from nova_mig.systems.identity import FILTERED, Identity
 
 LOG = logging.getLogger(__name__)
-_FILTERED = "Keystone may hide other projects' limits from this token. Give the user system scope."
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -65,7 +64,7 @@ def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
     ]
     unchecked = [
         *observer.unchecked,
-        *([] if limits.complete else [Unchecked("limits", _FILTERED)]),
+        *([] if limits.complete else [Unchecked("limits", FILTERED)]),
     ]
     if args.format == "json":
         report = {"version": document.VERSION, "classes": entries}
@@ -102,7 +101,7 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
     identity = Identity(api)
     limits, projects = identity.limits(), identity.projects()
     if not limits.complete:
-        raise Unavailable(_FILTERED)
+        raise Unavailable(FILTERED)
     resolved = shares.resolve(wanted, projects)
     for name in sorted({share.resource_class for share in resolved}):
         if name not in have.possible:

@@ -43,8 +43,10 @@ class Options:
     # The rest are the options of the same name.
     nova_release: int | None
     libvirt_uri: str | None = field(repr=False)
+    placement_cafile: str | None
     settle_time: float
     build_wait: float
+    nova_start_wait: float
     gpu_timeout: float
     libvirt_timeout: float
     placement_timeout: float

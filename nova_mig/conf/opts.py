@@ -33,6 +33,13 @@ OPTIONS: list[cfg.Opt] = [
         help="In place of nova-compute's own. It may name an authfile for SASL, or a pkipath for "
         "TLS.",
     ),
+    cfg.StrOpt(
+        "placement_cafile",
+        regex="^/",
+        help="The certificates of the CAs to trust for Placement and Keystone, in place of those "
+        "that nova-compute trusts. Set it where those are inside a container, since the boot unit "
+        "runs before that.",
+    ),
     cfg.ListOpt(
         "exclude_addresses",
         default=[],
@@ -45,6 +52,13 @@ OPTIONS: list[cfg.Opt] = [
         0,
         "Seconds for which mdev changes are put off while a server is being built on the host "
         "or moved to it.",
+    ),
+    _seconds(
+        "nova_start_wait",
+        30,
+        0,
+        "Seconds for which nova-compute counts as starting. It lists the mdevs then, so only "
+        "servers' own are changed. Raise it if nova-compute takes longer to its first update.",
     ),
     _seconds("gpu_timeout", 10, 0.1, "Seconds after which a silent card counts as unreadable."),
     _seconds("libvirt_timeout", 10, 0.1, "Seconds to wait for one answer from libvirt."),
@@ -118,7 +132,8 @@ OPTIONS: list[cfg.Opt] = [
         "boot_wait",
         60,
         0,
-        "Seconds for which the boot unit waits for libvirt, the driver and the host's own units.",
+        "Seconds for which the boot unit waits for libvirt, the driver and the host's own units. "
+        "The time begins anew with each card that gets its VFs.",
     ),
     _seconds("boot_timeout", 300, 1, "Seconds after which the boot unit starts no further step."),
     cfg.ListOpt(

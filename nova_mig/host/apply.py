@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
+from nova_mig.conf.options import Options
 from nova_mig.errors import Moved, Unavailable
-from nova_mig.host import mdevs, providers
+from nova_mig.host import mdevs, nova, providers
 from nova_mig.host.builds import Patience, PutOff, Waiting
 from nova_mig.host.observe import Observer
 from nova_mig.model.address import PciAddress
@@ -16,7 +17,7 @@ from nova_mig.model.host import Host
 from nova_mig.model.layout import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Action, SliceOn, Step
-from nova_mig.rules import cards, intents, movement, names, planner
+from nova_mig.rules import cards, intents, missing, movement, names, planner
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.systems import gpu_calls, runtime, systemd
 
@@ -27,6 +28,11 @@ Intend = Callable[[Assessment], Intents | None]
 _BLIND = (Action.FENCE, Action.DELETE, Action.LABEL)
 
 
+def start_seconds(options: Options) -> float:
+    """How long to wait for nova-compute. One that is still starting then has started anew."""
+    return 2 * options.nova_start_wait
+
+
 @dataclass
 class Outcome:
     before: Assessment
@@ -34,7 +40,7 @@ class Outcome:
     taken: list[Step] = field(default_factory=list)
     failures: list[tuple[Step, str]] = field(default_factory=list)
     refused: dict[PciAddress, str] = field(default_factory=dict)  # Layouts that a card refused.
-    put_off: bool = False  # Some steps wait for a build.
+    put_off: bool = False  # Some steps wait for a build, or for nova-compute's start.
 
 
 class Applier:
@@ -51,10 +57,12 @@ class Applier:
         force: bool = False,
         amend: Callable[[Assessment], Assessment] = lambda result: result,
         patience: Patience | None = None,
+        start_patience: Patience | None = None,
     ) -> None:
         self._observer, self._options = observer, observer.options
         self._stop, self._force, self._amend = stop, force, amend
         self._patience = patience or Waiting(self._options.build_wait, stop)
+        self._start_patience = start_patience or Waiting(start_seconds(self._options), stop)
         self._fenced_at = 0.0
         self._failed: set[PciAddress | None] = set()  # Cards.
         self._refused: set[PciAddress | None] = set()  # They go back to their former layout.
@@ -116,7 +124,7 @@ class Applier:
         card, target = card_of(host, step), step.target
         if step.action is Action.PIN and isinstance(target, Mdev) and target.type in self._crowded:
             self._failed.add(card)
-        if step.waits_for_builds and self._waiting:
+        if (step.waits_for_builds or step.waits_for_nova) and self._waiting:
             self._waiting.add(card)
         urgent = step.urgent or step.action in _BLIND or planner.needs_no_mapping(step)
         return card not in self._failed and (urgent or card not in self._waiting)
@@ -174,6 +182,8 @@ class Applier:
         if step.action in _BLIND or allocated:
             return
         seen = self._observer.observe(reuse=expected.gpus)
+        if step.waits_for_nova and seen.nova.starting:
+            seen = self._let_nova_start(expected, step)
         needed = () if isinstance(step.target, SliceOn) else ("libvirt",)
         for entry in seen.unchecked:
             if not step.local or entry.subject in needed:
@@ -182,13 +192,28 @@ class Applier:
             raise Moved(f"{what} has changed")
 
     def _let_builds_pass(self, host: Host, step: Step) -> None:
-        def arrivals() -> set[str]:
+        def arrivals() -> str | None:
             assert host.tree
             claimed = set(self._observer.placement.consumers(host.tree.root_uuid))
-            return claimed - {d.uuid for d in self._observer.libvirt.domains() if not d.arriving}
+            claimed -= {d.uuid for d in self._observer.libvirt.domains() if not d.arriving}
+            return f"{', '.join(sorted(claimed))} to arrive" if claimed else None
 
         if step.waits_for_builds:
             self._patience.let_pass(arrivals)
+
+    def _let_nova_start(self, host: Host, step: Step) -> Host:
+        """Returns a new look. If it starts over and over, only what may be the cause is mended."""
+
+        def starting() -> str | None:
+            systemd.feed_watchdog()
+            return "nova-compute to start" if nova.find(self._options).nova.starting else None
+
+        self._start_patience.let_pass(starting)
+        self._let_builds_pass(host, step)
+        seen = self._observer.observe(reuse=host.gpus)
+        if seen.nova.starting and not missing.may_stop_nova(seen):
+            raise PutOff
+        return seen
 
     def _take(self, host: Host, step: Step) -> None:
         placement, target = self._observer.placement, step.target
@@ -219,12 +244,15 @@ class Applier:
                 mdevs.undefine(libvirt, mdev)
         elif step.action is Action.DEFINE:
             mdevs.define(libvirt, mdev)
+        elif step.action is Action.ANNOUNCE:
+            mdevs.announce(libvirt, mdev)
         else:
             gpu = next(gpu for gpu in host.gpus if gpu.address == card_of(host, step))
             if step.action is Action.REMOVE:
-                mdevs.remove(libvirt, gpu, mdev, seconds)
+                mdevs.remove(libvirt, gpu, mdev, seconds, listed=mdev.uuid not in host.unlisted)
             else:
-                mdevs.create(libvirt, gpu, mdev, any(m.vf == mdev.vf for m in known), seconds)
+                was_defined, is_pin = any(m.vf == mdev.vf for m in known), step.action is Action.PIN
+                mdevs.create(libvirt, gpu, mdev, seconds, was_defined=was_defined, is_pin=is_pin)
 
 
 def card_of(host: Host, step: Step) -> PciAddress | None:

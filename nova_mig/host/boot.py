@@ -20,6 +20,7 @@ from nova_mig.systems import runtime
 
 LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 1
+_WAITING_SHARE = 0.85  # Of boot_timeout. The rest is for the cards that have come up.
 _RUNS = 8  # One more for each step that fails.
 
 
@@ -36,9 +37,15 @@ def restore(observer: Observer, stop: threading.Event) -> Outcome:
     return replace(outcome, after=boot.with_outages(outcome.after))
 
 
+def _cards_with_vfs(result: Assessment) -> int:
+    return sum(bool(gpu.vfs) for gpu in result.host.gpus)
+
+
 class _Boot:
     def __init__(self, observer: Observer, stop: threading.Event) -> None:
         self._observer, self._options, self._stop = observer, observer.options, stop
+        self._wait_until = time.monotonic() + self._options.boot_wait
+        self._last_wait = time.monotonic() + self._options.boot_timeout * _WAITING_SHARE
 
     def give_up(self) -> None:
         LOG.error("boot_timeout has passed. Run nova-mig boot again to finish.")
@@ -56,21 +63,29 @@ class _Boot:
 
     def _wait(self, result: Assessment, *, cards: bool) -> Assessment:
         """For libvirt and the driver, and perhaps for the host's own units, which may be late."""
-        give_up, announced = time.monotonic() + self._options.boot_wait, None
-        while (what := boot.awaited(result, slices=cards)) and time.monotonic() < give_up:
+        announced, most = None, _cards_with_vfs(result)
+        while (what := boot.awaited(result, slices=cards)) and time.monotonic() < self._wait_until:
             if what != announced:
                 LOG.info("Waiting for %s.", announced := what)
             if self._stop.wait(_POLL_SECONDS):
                 break
             result = self._look()
+            if _cards_with_vfs(result) > most:  # Some units take 30 s a card, one after another.
+                most = _cards_with_vfs(result)
+                longer = min(time.monotonic() + self._options.boot_wait, self._last_wait)
+                self._wait_until = max(self._wait_until, longer)
         return result
 
     def run(self) -> Outcome:
+        self._observer.opens_cards_without_vfs = False
         first = self._look()
         if not self._options.repairs:
             LOG.warning("mode is observe, so nothing is restored.")
             return Outcome(first, first)
         result = self._wait(first, cards=not self._options.restore_hardware)
+        if self._options.restore_hardware:  # Then it is we who enable the VFs.
+            self._observer.opens_cards_without_vfs = True
+            result = self._wait(self._look(), cards=False)
         outcome = Outcome(first, result)
         for card, seen in boot.wanted_cards(result) if self._options.restore_hardware else ():
             if card.hardware and not self._stop.is_set():

@@ -1,4 +1,4 @@
-"""Safety rule 3: mdev changes make way for servers that are arriving, for a bounded time."""
+"""Safety rule 3: mdev changes make way for arriving servers and for nova-compute's start."""
 
 import logging
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 LOG = logging.getLogger(__name__)
-Arrivals = Callable[[], set[str]]
+Awaited = Callable[[], str | None]  # What is still in the way, in words that follow "for".
 _POLL_SECONDS = 0.5
 
 
@@ -16,26 +16,26 @@ class PutOff(Exception):
 
 
 class Patience(Protocol):
-    def let_pass(self, arrivals: Arrivals) -> None:
-        """Returns when an mdev may change, or raises PutOff."""
+    def let_pass(self, awaited: Awaited) -> None:
+        """Returns when nothing is awaited or the time is up. Or else it raises PutOff."""
 
 
-def _announce(seconds: float, servers: set[str]) -> None:
-    LOG.info("Waiting up to %.0f s for %s to arrive.", seconds, ", ".join(sorted(servers)))
+def _announce(seconds: float, what: str) -> None:
+    LOG.info("Waiting up to %.0f s for %s.", seconds, what)
 
 
 class Waiting:
-    """The command's way: it stays until they have arrived."""
+    """The command's way: it stays until that has passed."""
 
     def __init__(self, seconds: float, stop: threading.Event) -> None:
         self._left, self._stop = seconds, stop
 
-    def let_pass(self, arrivals: Arrivals) -> None:
-        if self._left <= 0 or not (servers := arrivals()):
+    def let_pass(self, awaited: Awaited) -> None:
+        if self._left <= 0 or not (what := awaited()):
             return
-        _announce(self._left, servers)
+        _announce(self._left, what)
         give_up = time.monotonic() + self._left
-        while time.monotonic() < give_up and arrivals():
+        while time.monotonic() < give_up and awaited():
             if self._stop.wait(min(_POLL_SECONDS, give_up - time.monotonic())):
                 break
         self._left = give_up - time.monotonic()
@@ -48,12 +48,12 @@ class Deferring:
         self.seconds = seconds
         self._since: float | None = None
 
-    def let_pass(self, arrivals: Arrivals) -> None:
+    def let_pass(self, awaited: Awaited) -> None:
         waited = 0 if self._since is None else time.monotonic() - self._since
-        if waited < self.seconds and (servers := arrivals()):
+        if waited < self.seconds and (what := awaited()):
             if self._since is None:
                 self._since = time.monotonic()
-                _announce(self.seconds, servers)
+                _announce(self.seconds, what)
             raise PutOff
 
     def reset(self) -> None:

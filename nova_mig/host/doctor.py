@@ -15,14 +15,14 @@ from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
 from nova_mig.model.gpu import Gpu
 from nova_mig.rules import mapping
-from nova_mig.rules.cards import DRIVER
+from nova_mig.rules.cards import DRIVER, TYPELESS, typeless_fix
 from nova_mig.rules.case import count
+from nova_mig.rules.checks.libvirt import spell, too_old_for
 from nova_mig.rules.checks.managers import others
 from nova_mig.systems import deployments, gpu_calls, libvirt_link, mdevctl, runtime, sysfs, systemd
 from nova_mig.systems.libvirtd import Libvirt
 from nova_mig.systems.placement import Placement
 from nova_mig.systems.placement_api import PlacementApi
-from nova_mig.systems.root import Root
 
 
 def examine(options: Options) -> Iterator[Check]:
@@ -58,10 +58,9 @@ def _nova(found: nova.Found) -> Iterator[Check]:
     else:
         unseen = "Not running, or not to be seen from here. So its files are taken as they are."
         yield Check("nova-compute", Result.WARNING, unseen)
-    detail = f"{', '.join(seen.files)}, from {name}"
-    sources = [p for p in deployments.known(Root.of_host()) if p.copies]
-    if sources and found.place.root != Root.of_host() and process:
-        detail += f". {sources[0].name} copies that from {sources[0].arguments[-1][1]}"
+    detail = f"{', '.join(found.conf.files)}, from {name}"
+    if origin := deployments.source_of(found.place):
+        detail += f". {origin.name} copies that from {origin.arguments[-1][1]}"
     rejected = (
         isinstance(r, mapping.Rejection) for r in mapping.readings(seen.config, seen.release)
     )
@@ -77,9 +76,10 @@ def _nova(found: nova.Found) -> Iterator[Check]:
 
 
 def _services(found: nova.Found, options: Options) -> Iterator[Check]:
+    requests = PlacementApi(found.conf, found.authorities, options.placement_timeout)
     with (
         contextlib.closing(Libvirt(found.libvirt_uri, options.libvirt_timeout)) as libvirt,
-        contextlib.closing(Placement(PlacementApi(found.conf, options.placement_timeout))) as api,
+        contextlib.closing(Placement(requests)) as api,
     ):
         names = [socket.gethostname()]
 
@@ -88,8 +88,9 @@ def _services(found: nova.Found, options: Options) -> Iterator[Check]:
             source = "libvirt_uri" if options.libvirt_uri else "nova.conf"
             if not libvirt.may_write():
                 raise Unavailable(f"The connection is read-only. Check {source}.")
+            version = spell(libvirt.daemon_version())
             return (
-                f"{libvirt.version()} at {libvirt_link.shown(found.libvirt_uri)}, from {source}"
+                f"{version} at {libvirt_link.shown(found.libvirt_uri)}, from {source}"
                 f"{''.join(f', {k} {v}' for k, v in deployments.libvirt_files(found.libvirt_uri))}"
                 f"; {count(len(libvirt.domains()), 'domain')}"
             )
@@ -105,14 +106,45 @@ def _services(found: nova.Found, options: Options) -> Iterator[Check]:
         yield (check := _attempt("libvirt", domains))
         if check.result is Result.OK:
             yield _attempt("mdevctl", lambda: _mdevctl(libvirt))
+            with contextlib.suppress(Unavailable):  # The check above or that of the cards says so.
+                yield from _definitions(libvirt)
+                yield from _vf_drivers(libvirt, options)
         yield (check := _attempt("Placement", tree))
         if check.result is Result.OK:
             yield _attempt("permissions", writes)
 
 
-def _mdevctl(libvirt: Libvirt) -> str:
+def _vf_drivers(libvirt: Libvirt, options: Options) -> Iterator[Check]:
+    ours = (gpu for gpu in sysfs.gpus()[0] if gpu.address not in options.exclude_addresses)
+    for found in filter(None, (too_old_for(gpu, libvirt.daemon_version()) for gpu in ours)):
+        yield Check("VFIO", Result.FAILED, f"{found.message} {found.fix}")
+
+
+def _has_no_mdevs() -> bool:
     parents = [gpu for gpu in sysfs.gpus()[0] if gpu.vfs]
-    if parents and all(gpu.vfio for gpu in parents):
+    return bool(parents) and all(gpu.vfio for gpu in parents)
+
+
+def _definitions(libvirt: Libvirt) -> Iterator[Check]:
+    found = mdevctl.beside_libvirt()
+    if (
+        found
+        and found.can_store
+        and not found.lasts
+        and libvirt.can_define()
+        and not _has_no_mdevs()
+    ):
+        yield Check(
+            "definitions",
+            Result.WARNING,
+            f"{found.daemon} keeps {mdevctl.FOLDER} inside its container, so replacing that "
+            "loses every mdev's definition, and Nova then restores no server's mdev after a "
+            f"reboot. Mount the host's {mdevctl.FOLDER} there, and enable {systemd.BOOT_UNIT}.",
+        )
+
+
+def _mdevctl(libvirt: Libvirt) -> str:
+    if _has_no_mdevs():
         return "Not needed, since the driver has no mdevs"
     if not libvirt.can_destroy():
         return "Not needed: this libvirt does not use it, so mdevs change through sysfs"
@@ -150,6 +182,8 @@ def _card(gpu: Gpu) -> Check:
     hardware = gpu.hardware
     mode = f"MIG with {count(len(hardware.slices), 'slice')}" if hardware.mig else "MIG off"
     facts = f"{hardware.name}, {mode}, {count(len(hardware.types), 'type')}"
+    if gpu.has_typeless_vfs:
+        return Check(gpu.address, Result.FAILED, f"It {TYPELESS}. {typeless_fix(gpu.address)}")
     if not gpu.vfs:
         return Check(gpu.address, Result.WARNING, f"{facts}. It has no VFs: run sriov-manage -e.")
     facts += (

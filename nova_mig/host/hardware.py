@@ -11,13 +11,13 @@ from nova_mig.conf.options import Options
 from nova_mig.errors import Unavailable
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.last_seen import SeenCard
-from nova_mig.rules import boot
+from nova_mig.rules import boot, cards
 from nova_mig.rules.cards import Card
 from nova_mig.systems import gpu_calls, runtime
 from nova_mig.systems.gpu_child import NEEDS_RESET
 
 LOG = logging.getLogger(__name__)
-_RETRY_SECONDS, _PAUSE_SECONDS = 20, 2
+_RETRY_SECONDS, _PAUSE_SECONDS = 40, 2
 _SLOW_SECONDS = 120  # sriov-manage rebinds the card, and must not be cut off while it is unbound.
 _NVIDIA_FOLDER = "/usr/lib/nvidia"
 
@@ -26,6 +26,8 @@ def restore(card: Card, seen: SeenCard, options: Options, stop: threading.Event)
     assert card.gpu and card.hardware
     if card.hardware.name != seen.name:
         raise Unavailable(f"it is a {card.hardware.name}, and a {seen.name} was last seen there")
+    if not seen.needs_vfs:
+        return
     turn_on(card, options, stop, mig=seen.mig)
     _restore_slices(_reread(card.gpu, options), seen, options, stop)
 
@@ -34,8 +36,8 @@ def turn_on(card: Card, options: Options, stop: threading.Event, *, mig: bool = 
     """MIG mode and VFs. Each call first looks at the card again, so it can come second."""
     assert card.gpu and card.hardware
     gpu = card.gpu
-    if mig and card.hardware.mig_pending:
-        raise Unavailable(f"{NEEDS_RESET} (nvidia-smi -i {gpu.address} -r)")
+    if gpu.has_typeless_vfs:
+        raise Unavailable(f"it {cards.TYPELESS}. {cards.typeless_fix(gpu.address)}".rstrip("."))
     if mig and not card.hardware.mig:
         LOG.info("Turning on MIG mode on %s.", gpu.address)
         _retried(lambda: gpu_calls.enable_mig(gpu, _SLOW_SECONDS), stop)

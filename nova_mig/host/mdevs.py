@@ -6,7 +6,7 @@ from dataclasses import replace
 from nova_mig.errors import Moved, Unavailable
 from nova_mig.model.gpu import Gpu, Mdev
 from nova_mig.systems import gpu_calls, sysfs
-from nova_mig.systems.libvirtd import Libvirt
+from nova_mig.systems.libvirtd import Libvirt, NotShown
 
 LOG = logging.getLogger(__name__)
 
@@ -17,34 +17,47 @@ def _log_before(mdev: Mdev) -> None:
     LOG.info("    before: mdev %s, type %s, %s", mdev.uuid, mdev.type, state)
 
 
-def create(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, was_defined: bool, seconds: float) -> None:
+def create(
+    libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, was_defined: bool, is_pin: bool
+) -> None:
     """It is defined only once it exists: a definition that cannot start stops nova-compute."""
     try:
         gpu_calls.create(gpu, mdev, seconds)
     except Unavailable as error:
         if mdev.vf != gpu.address and any(other.vf == mdev.vf for other in sysfs.mdevs()):
             raise Moved("another mdev has just appeared on the VF") from None
-        if _shares_are_full(gpu, mdev, seconds):
-            raise Moved(
-                "vGPUs of another size are spread over more slices than they need"
-            ) from None
+        if _has_no_room(gpu, mdev, seconds):
+            raise Moved("other vGPUs hold more slices than they seemed to") from None
         raise Unavailable(f"the driver did not create it: {error}") from None
     if mdev.vfio:  # The child has confirmed it, and libvirt knows only the VF.
         return
     if sysfs.mdev(mdev.uuid) is None:
         raise Unavailable("the driver accepted the mdev, but sysfs does not show it")
-    libvirt.wait_until_shown(mdev if was_defined else replace(mdev, defined=False, autostart=False))
+    try:
+        if libvirt.still_missed({mdev.uuid}):
+            sysfs.announce(mdev.uuid)
+        shown = mdev if was_defined else replace(mdev, defined=False, autostart=False)
+        libvirt.wait_until_shown(shown)
+    except NotShown:
+        # It would keep its slice from Nova. A server's own works all the same.
+        if is_pin and libvirt.still_missed({mdev.uuid}):
+            gpu_calls.remove(gpu, mdev, seconds)
+        raise
     if mdev.defined and not was_defined:
         define(libvirt, mdev)
 
 
-def _shares_are_full(gpu: Gpu, mdev: Mdev, seconds: float) -> bool:
+def _has_no_room(gpu: Gpu, mdev: Mdev, seconds: float) -> bool:
     """The driver does not say which slices the idle ones are on, so a plan can be too hopeful."""
-    kind = gpu.hardware.type(mdev.type) if gpu.hardware else None
-    if not (gpu.hardware and gpu.hardware.mig and kind and gpu.hardware.size(kind)):
+    if not (gpu.hardware and gpu.hardware.mig):
         return False
     (now,) = gpu_calls.read([gpu], [mdev.type], seconds)
     return not now.fault and not any((mdev.type, 1) in vf.available for vf in now.vfs)
+
+
+def announce(libvirt: Libvirt, mdev: Mdev) -> None:
+    sysfs.announce(mdev.uuid)
+    libvirt.wait_until_shown(mdev)
 
 
 def define(libvirt: Libvirt, mdev: Mdev) -> None:
@@ -58,12 +71,12 @@ def undefine(libvirt: Libvirt, mdev: Mdev) -> None:
     libvirt.wait_until_shown(replace(mdev, defined=False, autostart=False))
 
 
-def remove(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float) -> None:
+def remove(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, listed: bool) -> None:
     if mdev.vfio:
         gpu_calls.remove(gpu, mdev, seconds)
         return
     _log_before(mdev)
-    if libvirt.can_destroy():
+    if listed and libvirt.can_destroy():
         libvirt.destroy(mdev)
     else:
         gpu_calls.remove(gpu, mdev, seconds)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
-from nova_mig.model.host import Host
-from nova_mig.model.nova import DEFAULT_REFRESH, Nova, NovaConfig
-from nova_mig.rules import trust
-from nova_mig.systems import deployments, nova_compute, nova_conf, start_record
+from nova_mig.host import nova_start
+from nova_mig.model.nova import Nova, NovaConfig
+from nova_mig.systems import authorities, clock, deployments, nova_compute, nova_conf, start_record
+from nova_mig.systems.authorities import Authorities
 from nova_mig.systems.deployments import Place
 from nova_mig.systems.nova_compute import Process
 from nova_mig.systems.nova_conf import NovaConf
@@ -25,6 +25,7 @@ class Found:
     nova: Nova
     conf: NovaConf
     place: Place
+    authorities: Authorities
     libvirt_uri: str = field(repr=False)
 
 
@@ -42,16 +43,37 @@ def find(options: Options) -> Found:
             "/etc/nova/nova.conf: not found, nor any other file that nova-compute looks for. "
             f"Name its configuration with {_FLAGS}."
         )
+    upcoming = conf  # What it would read at its next start.
+    if source := _read_source(place):
+        upcoming = source if source.changed_at > conf.changed_at else conf
+        changed_at = max(conf.changed_at, source.changed_at)
+        conf = replace(conf, watched=conf.watched + source.watched, changed_at=changed_at)
+    wall = clock.read()
     nova = Nova(
-        files=conf.files,
-        config=conf.config,
+        files=upcoming.files,
+        config=upcoming.config,
         detected_release=own.release,
         configured_release=options.nova_release,
-        started_at=own.process.started_at if own.process else None,
-        started_with=_started_with(own, None if named else conf),
+        started_at=None,
+        started_with=None,
+        clock_advanced_at=wall.advanced_at,
     )
+    if own.process:
+        started_at = wall.earliest(own.process.since_boot)
+        nova = replace(
+            nova,
+            started_at=started_at,
+            started_with=_started_with(own, started_at),
+            starting=nova_start.is_starting(own.process, options.nova_start_wait),
+        )
     uri = options.libvirt_uri or deployments.libvirt_uri(conf.libvirt_uri, own, conf.files)
-    return Found(nova, conf, place, uri)
+    trusted = authorities.find(options.placement_cafile, conf.cafile, own)
+    return Found(nova, conf, place, trusted, uri)
+
+
+def _read_source(place: Place) -> NovaConf | None:
+    source = deployments.source_of(place)
+    return _read(source) if source else None
 
 
 def _read(place: Place) -> NovaConf:
@@ -100,8 +122,7 @@ def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
     real = [(place, conf) for place, conf in read if conf.files] or read[-1:]
 
     def gist(conf: NovaConf) -> object:
-        cloud = getattr(conf.auth, "auth_url", None)
-        return conf.config.groups, conf.config.pci, conf.config.refresh, conf.libvirt_uri, cloud
+        return conf.mapping, conf.libvirt_uri, getattr(conf.auth, "auth_url", None)
 
     if any(gist(conf) != gist(real[0][1]) for _, conf in real):
         each = " and ".join(f"{', '.join(conf.files)} ({place.name})" for place, conf in real)
@@ -109,27 +130,16 @@ def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
     return real[0]
 
 
-def _started_with(own: Place, conf: NovaConf | None) -> NovaConfig | None:
-    """Takes no conf where files were named, since those need not be the ones that it read."""
-    if own.process is None:
-        return None
+def _started_with(own: Place, started_at: float) -> NovaConfig | None:
+    """From its own files, since any that were named need not be the ones that it read."""
+    assert own.process
     if known := start_record.recall(own.process.identity):
         return known
     try:
-        conf = conf or _read(own)
+        conf, source = _read(own), _read_source(own)
     except BadInput:
         return None
-    if not conf.files or conf.changed_at > own.process.started_at:
+    if not (conf.files and nova_start.has_read(own, started_at, conf, source)):
         return None
     start_record.remember(own.process.identity, conf.config)
     return conf.config
-
-
-def remember_if_confirmed(found: Found, host: Host) -> None:
-    """Our own fences and pins will change the evidence, so the conclusion is kept."""
-    process = found.place.process
-    if process and found.nova.started_with is None and not trust.weigh(host).doubt:
-        config = found.nova.config
-        # Placement shows nothing of the refresh interval that Nova started with.
-        refresh = config.refresh and max(config.refresh, DEFAULT_REFRESH)
-        start_record.remember(process.identity, replace(config, refresh=refresh))

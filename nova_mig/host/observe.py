@@ -5,12 +5,12 @@ import socket
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput, Unavailable
-from nova_mig.host import nova
+from nova_mig.host import nova, nova_start
 from nova_mig.host.memento import Memento
 from nova_mig.model import managers
 from nova_mig.model.gpu import Gpu, Mdev
@@ -29,6 +29,16 @@ from nova_mig.systems.placement_api import PlacementApi
 ReadCards = Callable[[Sequence[Gpu], Sequence[str], float], list[Gpu]]
 
 
+@dataclass(frozen=True)
+class _Guests:
+    """What libvirt says."""
+
+    domains: tuple[Domain, ...] | None = None
+    definitions: tuple[Mdev, ...] = ()
+    can_define: bool = False
+    version: int | None = None
+
+
 def require_root() -> None:
     if os.geteuid() != 0:
         raise Unavailable(
@@ -45,13 +55,20 @@ class Observer:
         require_root()
         self.options, self._read_cards, self._aggregates = options, read_cards, aggregates
         self._first: nova.Found | None = nova.find(options)
-        self.conf = conf = self._first.conf  # The one that the connections were made from.
+        self.conf = self._first.conf  # The one that the connections were made from.
         self.libvirt_uri = self._first.libvirt_uri
         self.libvirt = Libvirt(self.libvirt_uri, options.libvirt_timeout)
-        self.placement = Placement(PlacementApi(conf, options.placement_timeout))
+        self._connect_to_placement(self._first)
         self.memento = Memento(options.state_dir)
         self.without_placement: Unchecked | None = None  # Set, it is not asked.
+        # Whoever looks again and again must not: sriov-manage fails on a card that is open.
+        self.opens_cards_without_vfs = True
         self._root: str | None = None
+        self._unlisted: set[str] = set()
+
+    def _connect_to_placement(self, found: nova.Found) -> None:
+        self._authorities, seconds = found.authorities, self.options.placement_timeout
+        self.placement = Placement(PlacementApi(found.conf, found.authorities, seconds))
 
     def close(self) -> None:
         self.libvirt.close()
@@ -64,6 +81,9 @@ class Observer:
         read shows as in use, no earlier one makes it look idle.
         """
         found, self._first = self._first or nova.find(self.options), None
+        if found.authorities != self._authorities:  # nova-compute has started, or stopped.
+            self.placement.close()
+            self._connect_to_placement(found)
         unchecked: list[Unchecked] = []
         types = [group.type for group in found.nova.config.groups]
         earlier, (gpus, other_parents) = sysfs.mdevs(), sysfs.gpus()
@@ -71,7 +91,7 @@ class Observer:
             asking = pool.submit(self._cards, gpus, types, reuse)
             name = self._hostname(unchecked)
             tree = self._tree(name, found.conf, earlier, gpus, unchecked)
-            domains, definitions, can_define = self._guests(unchecked)
+            guests = self._guests(earlier, unchecked)
         intents = self._intents(unchecked)
         cards, active = asking.result(), sysfs.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
@@ -82,21 +102,23 @@ class Observer:
             nova=found.nova,
             gpus=cards,
             other_parents=tuple(other_parents),
-            mdevs=_merge(active, definitions),
-            domains=domains,
-            can_define=can_define,
+            mdevs=_merge(active, guests.definitions),
+            domains=guests.domains,
+            can_define=guests.can_define,
             tree=tree,
             excluded=self.options.exclude_addresses,
             unchecked=tuple(unchecked),
-            memory=_memory(found.conf, tree, domains),
+            memory=_memory(found.conf, tree, guests.domains),
             last_seen=self.memento.recall(),
             intents=intents,
             vf_types=self.options.vf_types,
             managers=systemd.enabled(*managers.UNITS),
             slicing=self.options.slicing,
+            unlisted=tuple(mdev.uuid for mdev in active if mdev.uuid in self._unlisted),
+            libvirt_version=guests.version,
         )
         host = vfio.as_mdevs(host)
-        nova.remember_if_confirmed(found, host)
+        nova_start.remember_if_confirmed(found.place.process, host)
         return host
 
     def _intents(self, unchecked: list[Unchecked]) -> Intents | None:
@@ -147,15 +169,19 @@ class Observer:
             unchecked.append(Unchecked("Placement", str(error)))
             return None
 
-    def _guests(
-        self, unchecked: list[Unchecked]
-    ) -> tuple[tuple[Domain, ...] | None, list[Mdev], bool]:
+    def _guests(self, active: list[Mdev], unchecked: list[Unchecked]) -> _Guests:
+        libvirt, known, self._unlisted = self.libvirt, self._unlisted, set()
         if all(entry.subject != "libvirt" for entry in unchecked):
             try:
-                return self.libvirt.domains(), self.libvirt.definitions(), self.libvirt.can_define()
+                domains, listed = libvirt.domains(), libvirt.mdevs()
+                missed = {mdev.uuid for mdev in active} - {m.uuid for m in listed if m.active}
+                # It follows sysfs with a delay, so one that is new to us gets time to appear.
+                self._unlisted = missed if missed <= known else libvirt.still_missed(missed)
+                definitions = tuple(mdev for mdev in listed if mdev.defined)
+                return _Guests(domains, definitions, libvirt.can_define(), libvirt.daemon_version())
             except Unavailable as error:
                 unchecked.append(Unchecked("libvirt", str(error)))
-        return None, [], False
+        return _Guests()
 
     def _cards(self, gpus: list[Gpu], types: list[str], reuse: Iterable[Gpu]) -> tuple[Gpu, ...]:
         def shape(gpu: Gpu) -> object:
@@ -167,6 +193,7 @@ class Observer:
             for gpu in gpus
             if gpu.driver == DRIVER
             and gpu.address not in self.options.exclude_addresses
+            and (self.opens_cards_without_vfs or not gpu.awaits_vfs)
             and shape(gpu) not in known
         ]
         known.update((shape(g), g) for g in self._read_cards(due, types, self.options.gpu_timeout))
@@ -200,7 +227,7 @@ def _memory(conf: NovaConf, tree: Tree | None, domains: tuple[Domain, ...] | Non
     return Memory(total, own, conf.reserved_mib, ratio)
 
 
-def _merge(active: list[Mdev], definitions: list[Mdev]) -> tuple[Mdev, ...]:
+def _merge(active: list[Mdev], definitions: Iterable[Mdev]) -> tuple[Mdev, ...]:
     """sysfs says what is active, since libvirt follows it with a delay."""
     merged = {(mdev.uuid, mdev.vf): replace(mdev, active=False) for mdev in definitions}
     for mdev in active:

@@ -19,13 +19,24 @@ class Slice:
     profile: str
     start: int
     size: int
-    complete: bool  # One compute instance fills it.
+    complete: bool  # One compute instance fills it, and has all of its multiprocessors.
     uuid: str | None  # Of its MIG device.
     mdev: str | None  # The driver tells only while a guest runs on it.
     sharers: tuple[str, ...] = ()  # The further ones, where it carries several.
+    sms: int | None = None  # The multiprocessors of the compute instance that spans it, if any.
+    most_sms: int | None = None
 
     def __post_init__(self) -> None:
         _ = self.place  # It checks the position.
+
+    @property
+    def undersized(self) -> bool:
+        """A server starts on it, but gets only some of its multiprocessors."""
+        return not self.complete and self.sms is not None
+
+    @property
+    def can_start(self) -> bool:
+        return self.complete or self.undersized
 
     @property
     def guests(self) -> tuple[str, ...]:
@@ -55,7 +66,7 @@ class MdevType:
 
 
 def profile_in(type_name: str) -> str | None:
-    """3g.20gb for A100-3-20C. On RTX PRO 6000 the second number is the vGPU's own size."""
+    """3g.20gb for A100-3-20C. Only the 3g is sure: GB200-1-24C is on 1g.23gb."""
     match = re.search(r"-(\d+)-(\d+)[A-Z](ME)?$", type_name)
     return f"{match[1]}g.{match[2]}gb{'+me' if match[3] else ''}" if match else None
 
@@ -83,7 +94,7 @@ class Hardware:
     open_mdevs: tuple[str, ...]  # In use by a guest, whether or not libvirt runs it.
     usage: tuple[Usage, ...] = ()  # Read only for metrics.
     profiles: tuple[Profile, ...] = ()  # The driver lists them only in MIG mode.
-    mig_pending: bool = False  # MIG mode comes on at the next reset.
+    mig_pending: bool = False  # MIG mode comes on once the card is free, or has been reset.
     mixed_sizes: bool = False  # The driver lets vGPUs of different sizes share it, or a slice.
     nameless_guests: int = 0  # Without mdevs, the driver does not say on which VFs they run.
 
@@ -135,12 +146,22 @@ class Vf:
 class Gpu:
     address: PciAddress
     driver: str | None
-    sriov_vfs: int | None  # How many are enabled; None without SR-IOV.
+    sriov_vfs: int | None  # How many are enabled; None for a card that needs none.
     vfs: tuple[Vf, ...]
     hardware: Hardware | None  # None if it was not asked, or did not answer.
     fault: str | None  # Why it did not answer.
     device_id: int | None = None  # On PCI.
     vfio: bool = False  # The driver uses vendor-specific VFIO, and has no mdevs.
+    vf_driver: str | None = None  # Under VFIO, the one that its VFs are bound to.
+
+    @property
+    def awaits_vfs(self) -> bool:
+        """It has none that can hold a vGPU, so sriov-manage may be about to run."""
+        return self.sriov_vfs is not None and not self.vfs
+
+    @property
+    def has_typeless_vfs(self) -> bool:
+        return bool(self.sriov_vfs) and not self.vfs
 
 
 @dataclass(frozen=True)

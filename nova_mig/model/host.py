@@ -55,6 +55,8 @@ class Host:
     vf_types: dict[PciAddress, str] = field(default_factory=dict)  # From nova-mig.conf.
     managers: tuple[str, ...] = ()  # Other tools' enabled units.
     slicing: bool = False  # Our options have us make slices.
+    unlisted: tuple[str, ...] = ()  # Active mdevs that libvirt, and so Nova, does not see.
+    libvirt_version: int | None = None  # The daemon's, as 9000000 for 9.0.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:

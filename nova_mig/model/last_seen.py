@@ -14,6 +14,7 @@ class SeenCard:
     name: str
     slices: tuple[Place, ...]
     mig: bool = True
+    needs_vfs: bool = True  # A T4 does not, though it looks so until its driver is up.
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,10 @@ class Nova:
     config: NovaConfig
     detected_release: int | None
     configured_release: int | None
-    started_at: float | None  # None when no nova-compute is to be seen.
+    started_at: float | None  # At the earliest. None when no nova-compute is to be seen.
     started_with: NovaConfig | None  # None when that is not known.
+    starting: bool = False  # It may be listing the mdevs, and would stop if one changed.
+    clock_advanced_at: float | None = None  # Earlier times seem longer ago than they are.
 
     @property
     def release(self) -> int | None:

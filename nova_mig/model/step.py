@@ -17,6 +17,7 @@ class Action(enum.Enum):
     REMOVE = "remove"
     PIN = "pin"
     DEFINE = "define"
+    ANNOUNCE = "announce"
     LIFT = "lift"
     RETIRE = "retire"
     DELETE = "delete"
@@ -51,6 +52,13 @@ class Step:
         """A new slice does too, so that its pin can follow at once."""
         idle_mdev = isinstance(self.target, Mdev) and self.action is not Action.RESTORE
         return (idle_mdev or self.action is Action.CREATE) and not (self.urgent or self.local)
+
+    @property
+    def waits_for_nova(self) -> bool:
+        """nova-compute lists the mdevs as it starts. Only a server's own cannot wait."""
+        mdev = isinstance(self.target, Mdev) and not self.target.vfio
+        changes = (mdev and self.action is not Action.RESTORE) or self.action is Action.CREATE
+        return changes and not self.urgent
 
     @property
     def key(self) -> str:

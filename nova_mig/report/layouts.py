@@ -31,7 +31,7 @@ def card_json(card: Card, room: Space, drained: bool) -> Document:
 def show(out: Console, card: Card, room: Space, drained: bool) -> None:
     assert card.hardware
     state = ", drained" * drained + ", not in MIG mode" * (not card.hardware.mig)
-    state += " until it is reset" * card.hardware.mig_pending
+    state += " until it is free or reset" * card.hardware.mig_pending
     paragraph(out, f"GPU {card.address}  {card.hardware.name}{state}", style="bold")
     if card.hardware.mig:
         out.print(status.bar(card.hardware))

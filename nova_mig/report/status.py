@@ -23,6 +23,7 @@ _MARKS = {
     "mdev-conflict": "MDEV",
     "mdev-missing": "MDEV",
     "mdev-surplus": "MDEV",
+    "mdev-unlisted": "MDEV",
     "definition-stale": "MDEV",
     "vgpu-stale": "MDEV",
     "vgpu-conflict": "MDEV",

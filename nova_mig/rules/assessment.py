@@ -15,6 +15,7 @@ from nova_mig.rules.checks import (
     config,
     gpus,
     layouts,
+    libvirt,
     managers,
     mdevs,
     memory,
@@ -41,6 +42,7 @@ _NEED_ALL_SYSTEMS: tuple[Check, ...] = (
     servers.check,
     providers.check_retired,
     layouts.check,
+    libvirt.check,
     vgpus.check,
 )
 _NEED_A_MAPPING: tuple[Check, ...] = (gpus.check_slices, mdevs.check, providers.check)

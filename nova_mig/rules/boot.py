@@ -39,13 +39,19 @@ def awaited(result: Assessment, *, slices: bool) -> str | None:
         return "libvirt"
     lost = {vf.card.address for missing in result.shares.missing if (vf := missing.vf)}
     for card, seen in wanted_cards(result):
-        if card.hardware is None and card.gpu and card.gpu.driver in (None, cards.DRIVER):
+        gpu = card.gpu
+        if gpu is None or gpu.driver not in (None, cards.DRIVER):
+            continue
+        # A T4 has no VFs to wait for, and is a parent once the vGPU manager has taken it up.
+        unregistered = gpu.has_typeless_vfs or not (seen.needs_vfs or gpu.vfs)
+        if gpu.driver is None or gpu.fault or unregistered:
             return f"the driver of {card.address}"
-        if slices and card.gpu and card.hardware:
-            ready = [piece for piece in card.hardware.slices if piece.complete]
-            enough = len(seen.slices) if card.address in lost else min(1, len(seen.slices))
-            if not card.gpu.vfs or len(ready) < enough:
-                return f"the VFs and slices of {card.address}"
+        ready = (
+            [piece for piece in card.hardware.slices if piece.can_start] if card.hardware else []
+        )
+        enough = len(seen.slices) if card.address in lost else min(1, len(seen.slices))
+        if slices and (not gpu.vfs or len(ready) < enough):
+            return f"the VFs and slices of {card.address}"
     return None
 
 
@@ -55,7 +61,7 @@ def lacking_slices(hardware: Hardware, seen: SeenCard, begun: bool) -> list[Plac
     wanted = {(piece.profile_id, piece.start): piece for piece in seen.slices}
     if present and not (begun and set(present) <= set(wanted)):
         return []
-    return [s for key, s in wanted.items() if key not in present or not present[key].complete]
+    return [s for key, s in wanted.items() if key not in present or not present[key].can_start]
 
 
 def plan(result: Assessment, failed: Sequence[Step] = ()) -> tuple[Step, ...]:

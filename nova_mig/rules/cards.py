@@ -10,6 +10,8 @@ from nova_mig.model.nova import Mapping
 
 DRIVER = "nvidia"
 TYPE_PREFIX = "nvidia-"
+TYPELESS = "has VFs that offer no vGPU type"
+_SRIOV_MANAGE = "/usr/lib/nvidia/sriov-manage"
 
 
 class State(enum.Enum):
@@ -37,7 +39,15 @@ class Card:
 
 def is_sliceable(card: Card) -> bool:
     workable = card.state in (State.READY, State.UNMAPPED)
-    return workable and card.hardware is not None and bool(card.hardware.profiles)
+    typeless = card.gpu is not None and card.gpu.has_typeless_vfs
+    return workable and not typeless and card.hardware is not None and bool(card.hardware.profiles)
+
+
+def typeless_fix(card: PciAddress) -> str:
+    return (
+        f"Start nvidia-vgpu-mgr, and then run {_SRIOV_MANAGE} with -d {card} and with -e {card}, "
+        "or reboot."
+    )
 
 
 def owner(host: Host, vf: PciAddress) -> PciAddress:
@@ -59,6 +69,12 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
     ours: dict[PciAddress, set[str]] = {}
     for vf, name in host.vf_types.items():
         ours.setdefault(owner(host, vf), set()).add(name)
+    # A card that was left unopened for sriov-manage does not show its types.
+    offered.update(
+        seen.address
+        for seen in host.last_seen.cards
+        if (gpu := gpus.get(seen.address)) and gpu.awaits_vfs and not gpu.hardware
+    )
     for address in {*types, *offered, *ours}:
         wanted = types.setdefault(address, set())
         kind = mapping.default_type
@@ -92,30 +108,38 @@ def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str])
         or any(not kind.startswith(TYPE_PREFIX) for kind in types)
     ):
         return Card(address, None, State.FOREIGN, "it is another vendor's")
-    if gpu and gpu.driver == DRIVER and gpu.hardware is None:
+    unopened = gpu is not None and gpu.awaits_vfs and not gpu.fault
+    if gpu and gpu.driver == DRIVER and gpu.hardware is None and not unopened:
         return Card(address, gpu, State.UNREADABLE, gpu.fault or "it was not asked")
     if not types:
         file = "nova-mig.conf" if gpu and gpu.vfio else "nova.conf"
         return Card(address, gpu, State.UNMAPPED, f"{file} maps none of its VFs")
     if gpu and gpu.hardware and (whole := [d for d in host.domains or () if address in d.devices]):
         return Card(address, gpu, State.UNSUPPORTED, f"server {whole[0].uuid} has the whole card")
-    return _readiness(address, gpu, types)
+    is_own_parent = any(c.address == address and not c.needs_vfs for c in host.last_seen.cards)
+    return _readiness(address, gpu, types, is_own_parent)
 
 
-def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str]) -> Card:
+def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_parent: bool) -> Card:
     def lacks(reason: str, fix: str) -> Card:
         return Card(address, gpu, State.NOT_READY, reason, fix)
 
     if gpu is None:
         return lacks("is not on the PCI bus", "Bring it back, or unmap it.")
-    if gpu.hardware is None:
-        reason = f"is bound to {gpu.driver}" if gpu.driver else "has no driver"
-        return lacks(reason, "Bind it to NVIDIA's vGPU host driver, or unmap it.")
-    if gpu.sriov_vfs == 0 and not gpu.vfs:
-        command = f"/usr/lib/nvidia/sriov-manage -e {address}"
-        then = ", then create its slices again" * gpu.hardware.mig
-        return lacks("has no VFs", f"Run {command}{then}.")
-    if not gpu.vfs:
+    if gpu.driver is None:  # As a failed sriov-manage can leave it.
+        bind = f"echo {address} >/sys/bus/pci/drivers/{DRIVER}/bind"
+        return lacks(
+            "has no driver", f"Bind it to NVIDIA's vGPU host driver ({bind}), or unmap it."
+        )
+    if gpu.driver != DRIVER:
+        fix = "Bind it to NVIDIA's vGPU host driver, or unmap it."
+        return lacks(f"is bound to {gpu.driver}", fix)
+    if gpu.has_typeless_vfs:
+        return lacks(TYPELESS, typeless_fix(address))
+    if gpu.awaits_vfs and not is_own_parent:
+        then = "" if gpu.hardware and not gpu.hardware.mig else ", then create any slices again"
+        return lacks("has no VFs", f"Run {_SRIOV_MANAGE} -e {address}{then}.")
+    if not gpu.vfs or gpu.hardware is None:
         return lacks("offers no vGPUs", "Check that NVIDIA's vGPU host driver runs.")
     hardware = gpu.hardware
     known = list(filter(None, map(hardware.type, types))) or list(hardware.types)

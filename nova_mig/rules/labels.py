@@ -61,7 +61,7 @@ def _ours(result: Assessment, vf: VfView) -> Labels:
     holds = vf.active is not None and vf.active.type == vf.type
     if vf.is_card and vf.provider:  # It has no pins.
         holds = 0 < vf.provider.capacity <= vf.can_hold
-    backed = not pool.has_unbacked and all(piece.complete or piece.mdev for piece in pool.slices)
+    backed = not pool.has_unbacked and all(piece.can_start or piece.mdev for piece in pool.slices)
     stays = not any(s.action is Action.REMOVE and s.vf == vf.address for s in result.steps)
     faulty = any(vf.address in finding.vfs for finding in result.errors)
     if not (holds and backed and stays) or faulty or vf.drained:

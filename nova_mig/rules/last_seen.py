@@ -39,7 +39,10 @@ def update(result: Assessment, half_made: Collection[PciAddress] = ()) -> LastSe
         cards.pop(card.address, None)
         if seen and hardware:
             slices = tuple(piece.place for piece in hardware.slices)
-            cards[card.address] = SeenCard(card.address, hardware.name, slices, hardware.mig)
+            needs_vfs = not any(vf.is_card for vf in view.on(card))
+            cards[card.address] = SeenCard(
+                card.address, hardware.name, slices, hardware.mig, needs_vfs
+            )
     return LastSeen(
         tuple(cards[key] for key in sorted(cards)), tuple(mdevs[key] for key in sorted(mdevs))
     )

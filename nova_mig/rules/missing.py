@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
-from nova_mig.model.host import Domain
+from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import DEFAULT_CLASS
 from nova_mig.rules.view import VfView, View
 
@@ -127,3 +127,10 @@ def _obstacle(vf: VfView | None, kind: str | None, promised: set[str]) -> str | 
     if kind is None:
         return f"nothing tells any longer which type {vf.address} had"
     return None
+
+
+def may_stop_nova(host: Host) -> bool:
+    """Whether a server's mdev is missing, or a definition is inactive. Either can fail a start."""
+    active = {mdev.uuid for mdev in host.mdevs if mdev.active}
+    named = {uuid for domain in host.domains or () for uuid in domain.mdevs}
+    return not (named <= active and all(mdev.active for mdev in host.mdevs))

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Layout, Place, Profile
@@ -34,6 +35,19 @@ def counts(profiles: Sequence[Profile], wanted: Iterable[tuple[str, int]]) -> Co
             raise LookupError(f"the card has no profile {name}; it has {real}")
         found[known[name]] += number
     return +found
+
+
+def as_now(place: Place, profiles: Sequence[Profile]) -> Place:
+    """A stored slice under its profile's present name. Drivers differ on the sizes in those."""
+    units = place.profile.partition(".")[0]
+    for profile in profiles:
+        if (profile.id, profile.size, f"{profile.compute_units}g") == (
+            place.profile_id,
+            place.size,
+            units,
+        ):
+            return replace(place, profile=profile.name)
+    return place
 
 
 def address(text: str) -> PciAddress | None:

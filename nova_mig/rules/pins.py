@@ -26,7 +26,8 @@ def is_pin(host: str, mdev: Mdev) -> bool:
 
 def fingerprint(slices: Iterable[Slice]) -> int:
     """As a pin's last digits, it records that the pin was made while these slices existed."""
-    return zlib.crc32(repr([(piece.id, piece.start) for piece in slices]).encode()) >> 1
+    facts = [(piece.id, piece.profile_id, piece.start) for piece in slices]
+    return zlib.crc32(repr(facts).encode()) >> 1
 
 
 def bears(mdev: Mdev, mark: int) -> bool:

@@ -7,8 +7,8 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.model.placement import Provider
-from nova_mig.model.step import Action, Step
-from nova_mig.rules import cards, pins, retirement, vfio
+from nova_mig.model.step import Action, SliceOn, Step
+from nova_mig.rules import cards, pins, retirement, space, vfio
 from nova_mig.rules.allotment import Allotment
 from nova_mig.rules.cards import State
 from nova_mig.rules.mapping import DEFINES_MDEVS, GROUPS_FOR_ANY_TYPE
@@ -27,23 +27,38 @@ def plan(view: View, shares: Allotment) -> list[Step]:
     ]
     fences += vfio.fences(view, shares, losing)
     early, late = _restores(view, shares, removals)
+    changes = [*_announcements(view, removals), *removals, *late]
     steps = [
         *early,
         *fences,
-        *removals,
-        *late,
+        *(_servers_first(changes, late) if view.host.nova.starting else changes),
         *_pins(view, shares),
         *_lifts(view, shares, {step.vf for step in fences}),
         *vfio.lifts(view, shares, {step.vf for step in fences}),
         *_retirements(view),
         *_deletions(view),
+        *_enlargements(view, shares),
     ]
     pressing = _pressing(view, shares)
     # Nova can send a server to a VF without a vGPU at any moment, so that waits for no build.
     pressing.update(s.vf for s in steps if vfio.is_fill(s) and _is_plain(view, s, losing))
-    return [
-        replace(s, urgent=True) if s.vf in pressing and s.action in _MOVES else s for s in steps
-    ]
+    return [replace(s, urgent=True) if _is_urgent(view, s, pressing) else s for s in steps]
+
+
+def _servers_first(changes: list[Step], restores: list[Step]) -> list[Step]:
+    """The others will wait for nova-compute's start, which a server's missing mdev can fail."""
+    kinds = {step.target.type for step in restores if isinstance(step.target, Mdev)}
+    needed = [s for s in changes if isinstance(s.target, Mdev) and s.target.type in kinds]
+    return [*(replace(s, urgent=True) for s in needed), *(s for s in changes if s not in needed)]
+
+
+def _is_urgent(view: View, step: Step, pressing: set[PciAddress | None]) -> bool:
+    """A VF that gives up its slice can wait for its next pin."""
+    if step.vf not in pressing or step.action not in _MOVES:
+        return False
+    assert step.vf
+    vf = view.vfs[step.vf]
+    return step.action is not Action.PIN or vf.allocated or vf.vfio
 
 
 def _is_plain(view: View, fill: Step, losing: set[PciAddress | None]) -> bool:
@@ -150,7 +165,7 @@ def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | N
     pool = shares.pool(vf, mdev.type)
     if pool and pool.is_crowded_out:
         return "vGPUs of another size need its room"
-    if pool is None or pool.has_unbacked:
+    if pool is None or pool.has_unbacked or pool.renew:
         return "it may have lost its slice"
     return "a VF that Nova offers needs its room" if vf.vfio else "a server's VF needs its slice"
 
@@ -235,6 +250,24 @@ def _pins(view: View, shares: Allotment) -> Iterator[Step]:
             reason = f"server {', '.join(vf.servers)} needs a {pool.unit} there"
         mdev = as_nova_stores(view, vf, uuid, vf.type)
         yield Step(Action.PIN, mdev, reason, settle=_starves(view, shares, vf, vf.type))
+
+
+def _announcements(view: View, removals: list[Step]) -> Iterator[Step]:
+    going = {step.key for step in removals}
+    for mdev in view.host.mdevs:
+        missed = mdev.active and mdev.uuid in view.host.unlisted and mdev.uuid not in going
+        if missed and view.is_ours(mdev):
+            yield Step(Action.ANNOUNCE, mdev, "libvirt does not list it")
+
+
+def _enlargements(view: View, shares: Allotment) -> Iterator[Step]:
+    """The slice stays, with its pin and its offer. Only its compute instance is made anew."""
+    for card in view.cards.values():
+        slices = card.hardware.slices if card.hardware and card.state is State.READY else ()
+        for piece in (piece for piece in slices if piece.undersized):
+            if piece.place not in space.of(view, shares, card).busy:
+                reason = f"it has only {piece.sms} of its {piece.most_sms} multiprocessors"
+                yield Step(Action.CREATE, SliceOn(card.address, piece.place), reason)
 
 
 def _definition(view: View, mdev: Mdev) -> Iterator[Step]:

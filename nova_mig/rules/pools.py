@@ -30,6 +30,7 @@ class Pool:
     mdevs: tuple[Mdev, ...]  # The active ones.
     idle: tuple[Mdev, ...]  # Those that we may take.
     spare: bool | None  # Whether the driver would make another; None if no empty VF can tell.
+    suspect: bool = False  # One of its mdevs may hold the ID of another profile's slice.
 
     @property
     def unit(self) -> str:
@@ -48,16 +49,29 @@ class Pool:
         )
 
     @property
+    def has_strays(self) -> bool:
+        """Without mdevs the driver names an idle vGPU's slice, which may be none of these."""
+        idle = {mdev.vf for mdev in self.idle}
+        held = (
+            {vf.slice_id for vf in self.card.gpu.vfs if vf.address in idle}
+            if self.card.gpu
+            else set()
+        )
+        return not held <= {None, *(piece.id for piece in self.slices)}
+
+    @property
     def is_crowded_out(self) -> bool:
         """Its mdevs all have their slices, but another size is to have some of those."""
         return bool(self.size) and self.seats < len(self.mdevs) <= self.most
 
     @property
     def mark(self) -> int:
-        """Pins carry it where a stopped server's mdev may be the one without a slice.
+        """Pins carry it where re-creating the idle mdevs may not help, to show that it was tried.
 
-        Re-creating the idle ones does not mend that, and the mark shows that it was tried.
+        A stopped server's mdev may be the one without a slice, and something unseen may hold one.
         """
+        if self.suspect and self.card.hardware:
+            return pins.fingerprint(self.card.hardware.slices)
         opened = self.card.hardware.open_mdevs if self.card.hardware else ()
         stopped = any(m not in self.idle and m.uuid not in opened for m in self.mdevs)
         return pins.fingerprint(self.slices) if stopped and self.has_unbacked else 0
@@ -66,7 +80,7 @@ class Pool:
     def renew(self) -> bool:
         # A vGPU without a UUID cannot bear the mark, and would be made again without end.
         tried = bool(self.mark) and all(m.vfio or pins.bears(m, self.mark) for m in self.idle)
-        return self.has_unbacked and not tried
+        return self.has_strays or ((self.has_unbacked or self.suspect) and not tried)
 
 
 def key(card: Card, kind: str | None) -> PoolKey | None:
@@ -87,7 +101,16 @@ def gather(view: View, missing: Sequence[Missing]) -> dict[PoolKey, Pool]:
             for profile in sorted(names, key=lambda profile: profile or 0):
                 for pool in _of_profile(view, card, profile, names[profile], missing):
                     pools[card.address, profile, pool.size] = pool
-    return pools
+    # An mdev keeps the ID of a slice that is destroyed, and so takes the next one with that ID.
+    blocked = {
+        pool.card.address for pool in pools.values() if pool.supply < pool.seats and not pool.size
+    }
+    return {
+        key: replace(pool, suspect=True)
+        if key[0] in blocked and pool.spare and not pool.size
+        else pool
+        for key, pool in pools.items()
+    }
 
 
 def _of_profile(

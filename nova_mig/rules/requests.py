@@ -31,6 +31,8 @@ def obstacle(result: Assessment, card: Card) -> Refusal | None:
         return Refusal(f"{card.address} is left alone: {card.reason}.")
     if result.view.is_time_sliced(card):
         return Refusal(f"{card.address} is mapped to time-sliced types, which have no slices.")
+    if card.gpu and card.gpu.has_typeless_vfs:
+        return Refusal(f"{card.address} {cards.TYPELESS}. {cards.typeless_fix(card.address)}")
     if not (is_off(card) or cards.is_sliceable(card)):
         return Refusal(f"{card.address} {card.reason if card.fix else 'has no MIG'}. {card.fix}")
     if result.doubt and not reslice.is_new(result.view, result.shares, card):
@@ -86,8 +88,9 @@ def to_drain(result: Assessment, card: Card) -> Drain | Refusal:
 
 def to_undrain(result: Assessment, card: Card, drain: Drain) -> Reslice:
     """With what fits of the kept layout, since this may be another card by now."""
-    room, kept = room_of(result, card), frozenset(drain.layout)
+    room = room_of(result, card)
     possible = {place for profile in room.profiles for place in profile.places}
+    kept = frozenset(names.as_now(place, room.profiles) for place in drain.layout)
     if not (kept <= possible and room.busy <= kept):
         known = {profile.name: profile.id for profile in room.profiles}
         wanted = [known[place.profile] for place in kept if place.profile in known]

@@ -23,5 +23,5 @@ def deletable_at(nova: Nova, retired: Retired) -> float | None:
     if retired.consumers:
         return None
     if seconds := cache_seconds(nova):
-        return retired.retired_at + _ROUNDING + 2 * seconds
+        return max(retired.retired_at, nova.clock_advanced_at or 0) + _ROUNDING + 2 * seconds
     return retired.retired_at if restarted_since(nova, retired) else None

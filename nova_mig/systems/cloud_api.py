@@ -10,7 +10,7 @@ import msgspec
 
 from nova_mig.errors import BadInput, Unavailable
 from nova_mig.model.placement import MICROVERSION
-from nova_mig.systems.http_errors import short_cause, silence
+from nova_mig.systems.http_errors import is_about_tls, short_cause, silence
 
 T = TypeVar("T")
 _NAMES = {"placement": "Placement", "compute": "Nova", "identity": "Keystone"}
@@ -83,7 +83,7 @@ class CloudApi:
                 f"Keystone answers {error.http_status}. Check the credentials."
             ) from None
         except (http.ClientException, OSError, ValueError) as error:
-            raise Unavailable(f"cannot reach {name}: {short_cause(error)}.") from None
+            raise Unavailable(_failure(f"cannot reach {name}", error)) from None
 
     def request(self, service: str, method: str, path: str, body: object = None) -> bytes:
         for attempt in itertools.count(1):
@@ -96,7 +96,9 @@ class CloudApi:
         status, name = reply.status_code, _NAMES[service]
         said = f"{name} answers {status} to {method} {path.partition('?')[0]}."
         if status in (401, 403):
-            raise Unavailable(f"{said} Use credentials with the admin role.")
+            # Placement and Nova refuse a token with system scope.
+            scope = "" if service == "identity" else ", scoped to a project"
+            raise Unavailable(f"{said} Use credentials with the admin role{scope}.")
         if status == 406:
             raise Unavailable(f"{name} lacks microversion {_VERSIONS[service]}. Upgrade it.")
         if not reply.ok:
@@ -145,7 +147,7 @@ class CloudApi:
         try:
             return get(self._session) if get else None
         except http.ClientException as error:
-            raise Unavailable(f"Keystone gives no token: {short_cause(error)}.") from None
+            raise Unavailable(_failure("Keystone gives no token", error)) from None
 
     def is_admin(self) -> bool:
         access = self.access()
@@ -169,6 +171,13 @@ class CloudApi:
         except http.ClientException:
             return None
         return CloudApi(self.connection, session)
+
+
+def _failure(what: str, error: Exception) -> str:
+    if is_about_tls(error):
+        fix = "For a private CA, set cacert in clouds.yaml, or OS_CACERT."
+        return f"{what}, since TLS fails: {short_cause(error)}. {fix}"
+    return f"{what}: {short_cause(error)}."
 
 
 def _convert(service: str, value: object, kind: type[T]) -> T:

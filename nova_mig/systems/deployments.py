@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, quote, urlencode
 
 from nova_mig.systems import nova_compute
@@ -17,6 +17,7 @@ _TRIPLEO = "/var/lib/config-data/puppet-generated/nova_libvirt/etc/nova/nova.con
 _RHOSO = ("/var/lib/openstack/nova", "/var/lib/openstack/config/nova")
 _SNAP, _SNAP_DATA = "/snap/openstack-hypervisor/current", "/var/snap/openstack-hypervisor/common"
 _DEVSTACK = "/etc/nova/nova-cpu.conf"
+_COPIED_FROM = "/var/lib/kolla/config_files"  # In Kolla's, TripleO's and RHOSO's containers.
 _PATHS = {"socket", "authfile", "pkipath"}
 _SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock")
 
@@ -32,6 +33,11 @@ class Place:
     scripts: tuple[str, ...] = ()  # Beside one of these is Nova's package.
     process: Process | None = None
     copies: bool = False  # The arguments name files on the host, which a container may get.
+
+    @property
+    def copies_at_start(self) -> bool:
+        """Its container puts the files in place, and only then becomes nova-compute by exec."""
+        return self.process is not None and self.root.has(_COPIED_FROM)
 
     @property
     def release(self) -> int | None:
@@ -64,6 +70,13 @@ def known(host: Root) -> Iterator[Place]:
         scripts = (f"{_SNAP}/bin/nova-compute", f"{_SNAP}/usr/bin/nova-compute")
         yield Place("Sunbeam", (*_files(main), *more), host, {"SNAP_COMMON": _SNAP_DATA}, scripts)
     yield _installed(host)
+
+
+def source_of(place: Place) -> Place | None:
+    """The host's files, which that nova-compute's container copies at each start."""
+    sources = (other for other in known(Root.of_host()) if other.copies)
+    source = next(sources, None) if place.copies_at_start else None
+    return replace(source, environment=place.environment) if source else None
 
 
 def _installed(host: Root) -> Place:

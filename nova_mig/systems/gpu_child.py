@@ -1,7 +1,7 @@
 """The short-lived process in which NVIDIA's driver is called. gpu_calls.py starts it.
 
-It forks once for each card, so one that hangs holds up no other. Each fork keeps its card's
-lock, so no second one enters the driver while the first is stuck there.
+It forks once for each card, so the others answer unless the one that hangs holds the driver's
+global lock. Each fork keeps its card's own lock, so at most one for each card is stuck there.
 """
 
 import dataclasses
@@ -67,7 +67,7 @@ def _read(request: Request, gpu: Gpu) -> Gpu:
             hardware = dataclasses.replace(hardware, usage=nvml_usage.read(device, hardware.slices))
     if gpu.vfio:
         supported = [kind.id for kind in hardware.types]
-        vfs = tuple(sysfs.read_vfio(vf.address, supported) for vf in gpu.vfs)
+        vfs = tuple(sysfs.read_vfio(vf.address, supported, mig=hardware.mig) for vf in gpu.vfs)
     else:
         vfs = tuple(sysfs.read_vf(vf.address, request.enabled_types) for vf in gpu.vfs)
     return dataclasses.replace(gpu, vfs=vfs, hardware=hardware)

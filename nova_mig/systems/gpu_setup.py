@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import time
 from typing import Any
 
 import pynvml as nv
@@ -12,6 +13,8 @@ from nova_mig.model.gpu import Gpu
 from nova_mig.model.layout import Place
 from nova_mig.systems import nvml, sysfs
 from nova_mig.systems.gpu_child import NEEDS_RESET
+
+_TYPES_SECONDS = 10  # For the vGPU manager to take up new VFs.
 
 
 def _require_empty(address: PciAddress, device: object) -> None:
@@ -25,21 +28,48 @@ def enable_mig(address: PciAddress) -> None:
         if nv.nvmlDeviceGetMigMode(device)[0] == nv.NVML_DEVICE_MIG_ENABLE:
             return
         _require_empty(address, device)
-        if nv.nvmlDeviceSetMigMode(device, nv.NVML_DEVICE_MIG_ENABLE) != nv.NVML_SUCCESS:
+        status = nv.nvmlDeviceSetMigMode(device, nv.NVML_DEVICE_MIG_ENABLE)
+        if status == nv.NVML_ERROR_RESET_REQUIRED:
             raise Unavailable(f"{NEEDS_RESET} (nvidia-smi -i {address} -r)")
+        if status == nv.NVML_ERROR_IN_USE:
+            raise Unavailable(
+                "MIG mode cannot change while another program, such as DCGM, has the card open"
+            )
+        if status != nv.NVML_SUCCESS:
+            raise nv.NVMLError(status)
+        if nv.nvmlDeviceGetMigMode(device)[0] != nv.NVML_DEVICE_MIG_ENABLE:
+            raise Unavailable("the driver accepted MIG mode, but does not show it")
 
 
 def enable_vfs(address: PciAddress, program: str) -> None:
+    """sriov-manage's exit status says little, so the card is looked at afterwards."""
     with nvml.opened(address) as device:
-        if any(gpu.sriov_vfs for gpu in sysfs.gpus()[0] if gpu.address == address):
+        if sysfs.gpu(address).vfs:
             return
+        if sysfs.gpu(address).sriov_vfs:
+            raise Unavailable("something else is enabling its VFs, which offer no vGPU type yet")
         _require_empty(address, device)
+    _sriov_manage(program, "-e", address)
+    if not sysfs.gpu(address).sriov_vfs:
+        raise Unavailable(f"{program} exits with 0, but has made no VF")
+    give_up = time.monotonic() + _TYPES_SECONDS
+    while not sysfs.gpu(address).vfs:
+        if time.monotonic() > give_up:
+            # They would stay so, and sriov-manage leaves VFs that exist as they are.
+            _sriov_manage(program, "-d", address)
+            raise Unavailable("the new VFs offered no vGPU type. Check that nvidia-vgpu-mgr runs")
+        time.sleep(0.1)
+
+
+def _sriov_manage(program: str, flag: str, address: PciAddress) -> None:
     try:
         done = subprocess.run(
-            [program, "-e", address], capture_output=True, text=True, errors="replace", check=False
+            [program, flag, address], capture_output=True, text=True, errors="replace", check=False
         )
     except OSError as error:
         raise Unavailable(f"{program}: {error.strerror}") from None
+    if sysfs.gpu(address).driver is None:  # It can fail while the card is unbound.
+        sysfs.bind(address)
     if done.returncode:
         said = " ".join((done.stdout + done.stderr).split())[-200:]
         raise Unavailable(f"{program} exits with {done.returncode}: {said}")
@@ -64,7 +94,7 @@ def remove_slice(gpu: Gpu, piece: Place) -> None:
         elsewhere = {uuid for other in others for uuid in other.guests}
         for mdev in sysfs.vgpus_on(gpu.address):
             kind = hardware.type(mdev.type)
-            on = sysfs.read_vfio(mdev.vf, ()).slice_id if mdev.vf and mdev.vfio else None
+            on = sysfs.read_vfio(mdev.vf, (), mig=True).slice_id if mdev.vf and mdev.vfio else None
             may_hold = kind is None or kind.profile_id == piece.profile_id
             if may_hold and mdev.uuid not in elsewhere and all(on != s.id for s in others):
                 raise Unavailable(f"the slice may be that of the vGPU {mdev.uuid}")
@@ -75,14 +105,28 @@ def remove_slice(gpu: Gpu, piece: Place) -> None:
 
 
 def add_slice(address: PciAddress, piece: Place) -> None:
-    """Also finishes a slice that still lacks its compute instance."""
+    """Also finishes a slice whose compute instance is lacking, or is too small."""
     with nvml.opened(address) as device:
         profile, handle = _find(device, piece)
         place = ctypes.byref(nv.c_nvmlGpuInstancePlacement_t(piece.start, piece.size))
         create = nv.nvmlDeviceCreateGpuInstanceWithPlacement
         handle = handle or create(device, profile.id, place)
-        if not nvml.is_filled(handle, profile.sliceCount):
-            filling = next(nvml.filling_profiles(handle, profile.sliceCount), None)
-            if filling is None:
-                raise Unavailable(f"no compute instance fills a {piece.profile} slice")
-            nv.nvmlGpuInstanceCreateComputeInstance(handle, filling.id)
+        spanning = nvml.spanning_profiles(handle, profile.sliceCount)
+        if not spanning:
+            raise Unavailable(f"no compute instance fills a {piece.profile} slice")
+        best, present = spanning[0], nvml.filling(handle, spanning)
+        if present is None:
+            nv.nvmlGpuInstanceCreateComputeInstance(handle, best.id)
+        elif present.multiprocessorCount < best.multiprocessorCount:
+            _enlarge(handle, present, best)
+
+
+def _enlarge(handle: object, present: Any, best: Any) -> None:
+    """An idle vGPU holds the slice and not its compute instance, so it can stay."""
+    for compute in nvml.compute_instances(handle):
+        nv.nvmlComputeInstanceDestroy(compute)
+    try:
+        nv.nvmlGpuInstanceCreateComputeInstance(handle, best.id)
+    except nv.NVMLError:
+        nv.nvmlGpuInstanceCreateComputeInstance(handle, present.id)
+        raise

@@ -2,12 +2,22 @@
 
 import logging
 import re
+import ssl
 
 
 def silence() -> None:
     """We report each failure once ourselves, and at debug level they would log requests."""
     for library in ("keystoneauth", "openstack", "urllib3"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def is_about_tls(error: BaseException | None) -> bool:
+    """keystoneauth and openstacksdk each wrap the error, and some only quote it."""
+    while error is not None:
+        if isinstance(error, ssl.SSLError) or "SSLError" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def short_cause(error: Exception) -> str:

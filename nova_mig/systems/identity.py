@@ -8,6 +8,11 @@ from nova_mig.model.cloud import Limits
 from nova_mig.systems.cloud_api import CloudApi
 
 _PREFIX = "class:"
+# We ask for system scope ourselves, for Keystone alone. Placement and Nova would refuse it.
+FILTERED = (
+    "Keystone may hide other projects' limits from this user. Give the user a role on the system "
+    "(openstack role add --system all), and keep the project in clouds.yaml."
+)
 
 
 class Identity:

@@ -43,7 +43,7 @@ class Link:
         self._idle, self._closed = threading.Lock(), False
         self._release: Callable[[], object] = lambda: None
         self.connection: Any = None
-        self.version = 0
+        self.version = self.daemon_version = 0
         self.before_close: list[Callable[[], object]] = []  # For the present connection.
 
     def close(self) -> None:
@@ -67,7 +67,8 @@ class Link:
         threading.Thread(target=_keep, args=(connection, dropped, undo), daemon=True).start()
         self._release = weakref.finalize(self, dropped.set)
         # Our bindings may be older than the daemon.
-        self.version = min(connection.getLibVersion(), libvirt.getVersion())
+        self.daemon_version = connection.getLibVersion()
+        self.version = min(self.daemon_version, libvirt.getVersion())
         self.connection = connection
 
     def call(self, call: Callable[[], T]) -> T:

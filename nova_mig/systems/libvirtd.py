@@ -12,12 +12,17 @@ from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Domain
+from nova_mig.systems import sysfs
 from nova_mig.systems.libvirt_link import Link, module
 
 T = TypeVar("T")
 _DESTROYS = 6_005_000
 _DEFINES = 7_008_000  # Definitions came with 7.3, but autostart and isPersistent only with 7.8.
 _FLICKER_SECONDS = 3  # A device that was just defined can vanish from libvirt for 1.2 s.
+
+
+class NotShown(Unavailable):
+    """libvirt answers, but does not show a change that sysfs does."""
 
 
 def _named_mdevs(xml: ET.Element) -> set[str]:
@@ -42,8 +47,8 @@ def _from_nova(xml: ET.Element, path: str, attribute: str) -> str | None:
     return None if found is None else found.get(attribute)
 
 
-def _device_name(mdev: Mdev) -> str:
-    return "mdev_" + mdev.uuid.replace("-", "_")
+def _device_name(uuid: str) -> str:
+    return "mdev_" + uuid.replace("-", "_")
 
 
 class Libvirt:
@@ -130,19 +135,29 @@ class Libvirt:
             autostart=modern and bool(device.autostart()),
         )
 
-    def definitions(self) -> list[Mdev]:
-        return [mdev for mdev in self._retried(self._mdevs) if mdev.defined]
+    def mdevs(self) -> list[Mdev]:
+        return self._retried(self._mdevs)
+
+    def _is_active(self, uuid: str) -> bool:
+        return any(mdev.active for mdev in self._retried(lambda: self._mdevs(_device_name(uuid))))
+
+    def still_missed(self, uuids: set[str]) -> set[str]:
+        """Those of these mdevs that libvirt does not come to list as active, while they exist."""
+        give_up = time.monotonic() + _FLICKER_SECONDS
+        while uuids and time.monotonic() < give_up:
+            time.sleep(0.05)
+            uuids = {uuid for uuid in uuids if sysfs.mdev(uuid) and not self._is_active(uuid)}
+        return uuids
 
     def _device(self, mdev: Mdev) -> Any:
         """libvirt 7.7 added the parent to a device's name."""
-        name = _device_name(mdev)
+        name = _device_name(mdev.uuid)
         if mdev.vf and name not in self._link.connection.listDevices("mdev"):
             name += mdev.vf.libvirt_name.removeprefix("pci")
         return self._link.connection.nodeDeviceLookupByName(name)
 
-    def version(self) -> str:
-        number = self._call(lambda: self._link.version)
-        return f"{number // 1_000_000}.{number // 1000 % 1000}"
+    def daemon_version(self) -> int:
+        return self._call(lambda: self._link.daemon_version)
 
     def may_write(self) -> bool:
         """libvirt checks that before it reads the XML, which here describes nothing."""
@@ -189,11 +204,11 @@ class Libvirt:
             wanted = [replace(m, defined=not m.active, autostart=False) for m in wanted]
         give_up = time.monotonic() + self._seconds
         while True:
-            shown = self._retried(lambda: self._mdevs(_device_name(mdev)))
+            shown = self._retried(lambda: self._mdevs(_device_name(mdev.uuid)))
             if [found for found in shown if found.vf == mdev.vf] == wanted:
                 return
             if time.monotonic() > give_up:
-                raise Unavailable(
+                raise NotShown(
                     f"libvirt does not show the change to mdev {mdev.uuid} after "
                     f"{self._seconds:g} s, so Nova does not see it. Restart libvirtd."
                 )

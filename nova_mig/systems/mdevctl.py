@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +19,7 @@ class Mdevctl:
     daemon: str
     program: str | None
     can_store: bool
+    lasts: bool  # What it stores outlives the daemon's container, if it has one.
 
 
 def beside_libvirt() -> Mdevctl | None:
@@ -30,8 +32,19 @@ def beside_libvirt() -> Mdevctl | None:
             program = next((p for p in programs if os.access(root.path(p), os.X_OK)), None)
             os.stat(root.path("/"))
             daemon = f"{name} (process {running[name]})"
-            return Mdevctl(daemon, program, os.access(root.path(FOLDER), os.W_OK))
+            can_store = os.access(root.path(FOLDER), os.W_OK)
+            return Mdevctl(daemon, program, can_store, can_store and _lasts(running[name], root))
     return None
+
+
+def _lasts(pid: int, root: Root) -> bool:
+    """A container's own files, and any in memory, go with it. A volume stays."""
+    host = Root.of_host()
+    if host.has(FOLDER) and os.path.samefile(host.path(FOLDER), root.path(FOLDER)):
+        return True
+    mounts = [line.split() for line in Path(f"/proc/{pid}/mounts").read_text().splitlines()]
+    kinds = {point: kind for _, point, kind, *_ in mounts}
+    return kinds.get(FOLDER, kinds.get(os.path.dirname(FOLDER), "tmpfs")) != "tmpfs"
 
 
 def _is_roots(process: psutil.Process) -> bool:

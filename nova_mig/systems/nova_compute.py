@@ -6,7 +6,6 @@ import glob
 import itertools
 import os
 import re
-import time
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from nova_mig.errors import Unavailable
+from nova_mig.systems import clock
 from nova_mig.systems.root import Root
 
 _NAME = "nova-compute"
@@ -28,7 +28,8 @@ _METADATA = re.compile(r"nova-(\d+)\..*(dist|egg)-info")
 class Process:
     pid: int
     identity: str  # Unique within one boot, and steady when the clock is set.
-    started_at: float
+    since_boot: float  # When it started.
+    has_libvirt: bool  # Nova loads that once nova-conductor has answered, and then lists mdevs.
     script: str
     arguments: tuple[tuple[str, str], ...]
     root: Root  # Its paths are under this.
@@ -56,14 +57,12 @@ def _config_arguments(words: list[str], cwd: str) -> tuple[tuple[str, str], ...]
 
 
 def _describe(process: psutil.Process, command: list[str]) -> Process:
-    ticks = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[19]
-    # psutil rounds the boot time down, which would date a start before the edit that led to it.
-    booted = _boot_time()
-    cwd = process.cwd()
+    ticks, cwd = clock.start_ticks(process.pid), process.cwd()
     return Process(
         pid=process.pid,
         identity=f"{process.pid}:{ticks}",
-        started_at=booted + (int(ticks) + 1) / os.sysconf("SC_CLK_TCK"),
+        since_boot=clock.after_ticks(ticks),
+        has_libvirt=b"/libvirt.so" in Path(f"/proc/{process.pid}/maps").read_bytes(),
         script=os.path.join(cwd, command[0]),
         arguments=_config_arguments(command[1:], cwd),
         root=Root.of(process.pid),
@@ -79,10 +78,6 @@ def _with_home(environment: dict[str, str], root: Root, user: int | str) -> dict
             if len(fields) == 7 and str(user) in (fields[0], fields[2]):
                 return {"HOME": fields[5], **environment}
     return environment
-
-
-def _boot_time() -> float:
-    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _is_service(process: psutil.Process) -> bool:
@@ -110,7 +105,7 @@ def running() -> list[Process]:
                         f"may not inspect nova-compute (process {process.pid}). "
                         "Run nova-mig as root, with CAP_SYS_PTRACE."
                     ) from None
-    return sorted(found, key=lambda process: process.started_at)
+    return sorted(found, key=lambda process: process.since_boot)
 
 
 def idle_environment(root: Root) -> dict[str, str]:
@@ -132,17 +127,21 @@ def unit_command(root: Root) -> tuple[str, tuple[tuple[str, str], ...]] | None:
     return None
 
 
+def installed(script: str, root: Root, pattern: str) -> list[str]:
+    """What matches among the Python packages beside the script."""
+    real = root.path(script) if root.prefix else os.path.realpath(script)
+    folders = {root.path(str(Path(script).parent.parent)), str(Path(real).parent.parent)}
+    return [
+        f"{folder}/{found}"
+        for folder in sorted(folders)
+        for found in glob.glob(f"lib*/python3*/*-packages/{pattern}", root_dir=folder)
+    ]
+
+
 def release(script: str, root: Root) -> int | None:
     """From the package metadata beside the script. Nova itself is never imported or run."""
-    folders = {root.path(str(Path(script).parent.parent))}
-    real = root.path(script) if root.prefix else os.path.realpath(script)
-    folders.add(str(Path(real).parent.parent))
-    releases = {
-        int(match[1])
-        for folder in folders
-        for found in glob.glob("lib*/python3*/*-packages/nova-*", root_dir=folder)
-        if (match := _METADATA.fullmatch(os.path.basename(found)))
-    }
+    names = map(os.path.basename, installed(script, root, "nova-*"))
+    releases = {int(match[1]) for name in names if (match := _METADATA.fullmatch(name))}
     return releases.pop() if len(releases) == 1 else None
 
 

@@ -41,9 +41,15 @@ class NovaConf:
     state_path: str
     reserved_mib: int
     ram_ratio: float | None
+    cafile: str | None  # As it is written.
     options: cfg.ConfigOpts = field(repr=False)
     auth: Any = field(repr=False)
     no_credentials: str | None  # Why there are none.
+
+    @property
+    def mapping(self) -> object:
+        """What two copies must share to mean the same for the GPUs, wherever their lines are."""
+        return self.config.groups, self.config.pci, self.config.refresh
 
 
 class _Rejected(Exception):
@@ -74,6 +80,7 @@ def read(
             state_path=root.path(reader.get("DEFAULT", cfg.StrOpt("state_path")) or "/"),
             reserved_mib=reader.number(cfg.IntOpt("reserved_host_memory_mb", min=0), 512),
             ram_ratio=reader.number(cfg.FloatOpt("ram_allocation_ratio", min=0), None) or None,
+            cafile=reader.cafile,
             options=reader.conf,
             auth=auth,
             no_credentials=no_credentials,
@@ -125,6 +132,7 @@ class _Reader:
     def __init__(self, loaded: list[File], environment: Mapping[str, str]) -> None:
         self.conf, self._loaded, self._environment = _parsed(loaded), loaded, environment
         self._mistakes = [mistake for file in loaded for mistake in file.mistakes]
+        self.cafile: str | None = None
         self._written = [(file.path, item) for file in loaded for item in file.assignments]
         # Any value can refer to one of these as $name.
         defaults = {
@@ -278,9 +286,10 @@ class _Reader:
         self.conf.register_opts(common, group="placement")
         # Fixed now, while the environment is Nova's.
         values = {name: self._value("placement", name) for name in self.conf["placement"]}
+        self.cafile = values["cafile"] or None
         for name, value in values.items():
             if isinstance(value, str) and value:
-                there = root.path(value) if name in ("cafile", "certfile", "keyfile") else value
+                there = root.path(value) if name in ("certfile", "keyfile") else value
                 self.conf.set_override(name, there.replace("$", "$$"), group="placement")
         group = values["auth_section"] or "placement"
         self.conf.register_opts(loading.get_auth_common_conf_options(), group=group)

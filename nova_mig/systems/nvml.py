@@ -5,9 +5,11 @@ import ctypes
 import math
 import re
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import pynvml as nv
+import tenacity
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
@@ -23,15 +25,16 @@ _ABSENT = {
 }
 # The driver may know more profile indexes than the installed pynvml has names for.
 _PROFILE_INDEXES = range(max(32, nv.NVML_GPU_INSTANCE_PROFILE_COUNT))
+_MEDIA_INDEXES = (7, 8)  # Those of 1g+me and 2g+me.
 _MAX_PLACEMENTS = 64
 _HETEROGENEOUS_MODE_V1 = 0x1000008
 
 
 @contextlib.contextmanager
 def opened(address: PciAddress) -> Iterator[object]:
-    """NVML is closed again at once: an open client makes enabling VFs fail."""
+    """Opens this card alone, and briefly: enabling a card's VFs fails while it is open."""
     try:
-        nv.nvmlInit()
+        nv.nvmlInitWithFlags(nv.NVML_INIT_FLAG_NO_ATTACH)
         try:
             yield nv.nvmlDeviceGetHandleByPciBusId(address.encode())
         finally:
@@ -61,14 +64,9 @@ def _listed(call: Callable[..., Any], owner: object, key: int, kind: Any, room: 
 def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> Hardware:
     mode = _optional(nv.nvmlDeviceGetMigMode, device)
     mig = bool(mode) and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
-    profiles = list(read_profiles(device)) if mig else []
-    active = _optional(nv.nvmlDeviceGetActiveVgpus, device) or ()
-    guests = {
-        nv.nvmlVgpuInstanceGetMdevUUID(vgpu).lower(): (
-            _optional(nv.nvmlVgpuInstanceGetGpuInstanceId, vgpu)
-        )
-        for vgpu in (() if vfio else active)
-    }
+    profiles = read_profiles(device) if mig else []
+    running = list(filter(None, (_guest(vgpu, vfio) for vgpu in _active_vgpus(device))))
+    guests = {uuid: slice_id for uuid, slice_id in running if uuid}
     slices = sorted(_slices(device, profiles, guests) if mig else (), key=lambda s: s.start)
     known = tuple(_profile(device, info) for info in profiles)
     places = [
@@ -90,8 +88,34 @@ def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> H
             if mig
             else _mixes("Device", device)
         ),
-        nameless_guests=len(active) - len(guests),
+        nameless_guests=len(running) - len(guests),
     )
+
+
+def _active_vgpus(device: object) -> list[int]:
+    """pynvml asks for the count and then for the list, and a guest can start between the two."""
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(nv.NVMLError_InsufficientSize),
+        stop=tenacity.stop_after_attempt(3),
+        reraise=True,
+    )
+    return retrying(_optional, nv.nvmlDeviceGetActiveVgpus, device) or []
+
+
+def _guest(vgpu: int, vfio: bool) -> tuple[str | None, int | None] | None:
+    """Its mdev's UUID and its slice's ID, which VFIO does not tell. None if it has just stopped."""
+    try:
+        if vfio:
+            nv.nvmlVgpuInstanceGetType(vgpu)
+            return None, None
+        uuid = nv.nvmlVgpuInstanceGetMdevUUID(vgpu).lower()
+    except nv.NVMLError_NotFound:
+        return None
+    except nv.NVMLError:
+        if vfio:
+            return None, None
+        raise
+    return uuid, _optional(nv.nvmlVgpuInstanceGetGpuInstanceId, vgpu)
 
 
 def _mixes(kind: str, handle: object) -> bool:
@@ -109,29 +133,37 @@ def _mixes(kind: str, handle: object) -> bool:
         return False
 
 
-def read_profiles(device: object) -> Iterator[Any]:
+def read_profiles(device: object) -> list[Any]:
+    """NVML's own fields of each, and its name as nvidia-smi has it."""
     call = nv.nvmlDeviceGetGpuInstanceProfileInfo
     for version in (2, 1):  # R470 has only version 1.
-        found = [_optional(call, device, index, version) for index in _PROFILE_INDEXES]
-        if any(found):
-            yield from {info.id: info for info in found if info}.values()
-            return
+        asked = ((index, _optional(call, device, index, version)) for index in _PROFILE_INDEXES)
+        if found := {index: info for index, info in asked if info}:
+            smallest = min(info.memorySizeMB for info in found.values())
+            named = (_named(info, index, smallest) for index, info in found.items())
+            return list({info.id: info for info in named}.values())
     raise Unavailable("NVML lists no MIG profile, though MIG mode is on")
 
 
-def _profile_name(info: Any) -> str:
-    name = (
-        getattr(info, "name", None) or f"{info.sliceCount}g.{math.ceil(info.memorySizeMB / 1024)}gb"
+def _named(info: Any, index: int, smallest_mib: int) -> SimpleNamespace:
+    """Version 1 has no name. There each size is a whole multiple of the smallest one's."""
+    size = math.ceil(smallest_mib / 1024) * round(info.memorySizeMB / smallest_mib)
+    variant = "+me" if index in _MEDIA_INDEXES else ""
+    name = getattr(info, "name", None) or f"{info.sliceCount}g.{size}gb{variant}"
+    return SimpleNamespace(
+        id=info.id,
+        name=(name.decode() if isinstance(name, bytes) else name).removeprefix("MIG "),
+        sliceCount=info.sliceCount,
+        instanceCount=info.instanceCount,
+        memorySizeMB=info.memorySizeMB,
     )
-    return (name.decode() if isinstance(name, bytes) else str(name)).removeprefix("MIG ")
 
 
 def _profile(device: object, info: Any) -> Profile:
     call, kind = nv.nvmlDeviceGetGpuInstancePossiblePlacements, nv.c_nvmlGpuInstancePlacement_t
     places = _optional(_listed, call, device, info.id, kind, _MAX_PLACEMENTS) or ()
     size, starts = max((p.size for p in places), default=0), sorted(p.start for p in places)
-    name = _profile_name(info)
-    return Profile(info.id, name, info.sliceCount, info.instanceCount, size, tuple(starts))
+    return Profile(info.id, info.name, info.sliceCount, info.instanceCount, size, tuple(starts))
 
 
 def _slices(device: object, profiles: list[Any], guests: dict[str, int | None]) -> Iterator[Slice]:
@@ -143,16 +175,22 @@ def _slices(device: object, profiles: list[Any], guests: dict[str, int | None]) 
         for handle in instances(device, profile):
             info = nv.nvmlGpuInstanceGetInfo(handle)
             mdevs = sorted(uuid for uuid, number in guests.items() if number == info.id)
+            spanning = spanning_profiles(handle, profile.sliceCount)
+            present = filling(handle, spanning)
+            sms = present.multiprocessorCount if present else None
+            most = spanning[0].multiprocessorCount if spanning else None
             yield Slice(
                 id=info.id,
                 profile_id=profile.id,
-                profile=_profile_name(profile),
+                profile=profile.name,
                 start=info.placement.start,
                 size=info.placement.size,
-                complete=is_filled(handle, profile.sliceCount),
+                complete=sms is not None and sms == most,
                 uuid=uuids.get(info.id),
                 mdev=mdevs[0] if mdevs else None,
                 sharers=tuple(mdevs[1:]),
+                sms=sms,
+                most_sms=most,
             )
 
 
@@ -163,15 +201,19 @@ def instances(device: object, profile: Any) -> list[Any]:
 
 def _compute_profiles(handle: object) -> Iterator[Any]:
     shared = nv.NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED
-    for index in range(nv.NVML_COMPUTE_INSTANCE_PROFILE_COUNT):
+    for index in range(max(8, nv.NVML_COMPUTE_INSTANCE_PROFILE_COUNT)):
         call = nv.nvmlGpuInstanceGetComputeInstanceProfileInfo
         if info := _optional(call, handle, index, shared, 1):
             yield info
 
 
-def filling_profiles(handle: object, compute_units: int) -> Iterator[Any]:
-    """The kinds of compute instance that take a whole slice."""
-    return (info for info in _compute_profiles(handle) if info.sliceCount == compute_units)
+def spanning_profiles(handle: object, compute_units: int) -> list[Any]:
+    """The kinds of compute instance that take all units of a slice, the largest first.
+
+    A 1g slice with double memory has two: on an H100 NVL, of 26 and of 16 multiprocessors.
+    """
+    found = (info for info in _compute_profiles(handle) if info.sliceCount == compute_units)
+    return sorted(found, key=lambda info: -info.multiprocessorCount)
 
 
 def _compute_instances(handle: object, info: Any) -> list[Any]:
@@ -183,8 +225,9 @@ def compute_instances(handle: object) -> list[Any]:
     return [item for info in _compute_profiles(handle) for item in _compute_instances(handle, info)]
 
 
-def is_filled(handle: object, compute_units: int) -> bool:
-    return any(_compute_instances(handle, i) for i in filling_profiles(handle, compute_units))
+def filling(handle: object, spanning: list[Any]) -> Any:
+    """The one of those kinds that the slice has, or None."""
+    return next((info for info in spanning if _compute_instances(handle, info)), None)
 
 
 def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterator[MdevType]:
@@ -210,7 +253,15 @@ def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterat
 
 
 def _profile_by_name(type_name: str, profiles: list[Any]) -> int:
-    wanted = profile_in(type_name)
+    """For a driver that does not tell. The sizes in the two names can differ by a little."""
+    if (wanted := profile_in(type_name)) is None:
+        return _TIME_SLICED
+    units, size, variant = re.split(r"g\.|gb", wanted)
+    alike = [
+        info
+        for info in profiles
+        if info.sliceCount == int(units) and info.name.partition("gb")[2] == variant
+    ]
+    nearest = min(alike, key=lambda info: abs(info.memorySizeMB / 1024 - int(size)), default=None)
     # Outside MIG mode the driver lists no profile, but the type still needs one.
-    fallback = _TIME_SLICED if wanted is None else _NO_PROFILE
-    return next((info.id for info in profiles if _profile_name(info) == wanted), fallback)
+    return nearest.id if nearest else _NO_PROFILE

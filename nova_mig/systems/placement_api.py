@@ -1,50 +1,59 @@
-"""Requests to Placement through openstacksdk, with nova.conf's own credentials."""
+"""Requests to Placement with nova.conf's own credentials."""
 
-import atexit
-from typing import Any
+import os
+from pathlib import Path
+from typing import IO, Any
+
+from keystoneauth1 import exceptions as http
+from keystoneauth1 import loading
 
 from nova_mig.errors import Moved, Unavailable
 from nova_mig.model.placement import MICROVERSION
 from nova_mig.systems import deadline
-from nova_mig.systems.http_errors import short_cause, silence
+from nova_mig.systems.authorities import Authorities
+from nova_mig.systems.http_errors import is_about_tls, short_cause, silence
 from nova_mig.systems.nova_conf import NovaConf
 
 _CREDENTIALS = "Check the [placement] section of nova.conf."
 
 
 class PlacementApi:
-    def __init__(self, nova_conf: NovaConf, seconds: float) -> None:
-        self._conf, self._seconds = nova_conf, seconds
-        self._connection: Any = None
+    def __init__(self, nova_conf: NovaConf, authorities: Authorities, seconds: float) -> None:
+        self._conf, self._authorities, self._seconds = nova_conf, authorities, seconds
+        self._adapter: Any = None
+        self._bundle: IO[bytes] | None = None
 
     def close(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            atexit.unregister(connection.close)  # Or openstacksdk keeps it until we exit.
-            connection.close()
+        if adapter := self._adapter:
+            self._adapter = None
+            adapter.session.session.close()
+
+    def _trusted(self) -> str:
+        """requests takes one file or folder, so several files are joined in memory."""
+        paths = self._authorities.paths
+        if len(paths) == 1:
+            return paths[0]
+        self._bundle = open(os.memfd_create("authorities"), "wb", buffering=0)  # noqa: SIM115
+        self._bundle.write(b"\n".join(Path(path).read_bytes() for path in paths))
+        return f"/proc/self/fd/{self._bundle.fileno()}"
 
     def _connect(self) -> Any:
-        import openstack.connection
-        from keystoneauth1 import loading
-
+        """Not openstacksdk's proxy, whose version discovery hides why a connection fails."""
         silence()
-        options = self._conf.options
+        options, auth = self._conf.options, self._conf.auth
         session = loading.load_session_from_conf_options(
-            options, "placement", auth=self._conf.auth, timeout=self._seconds
+            options, "placement", auth=auth, timeout=self._seconds
         )
-        return openstack.connection.Connection(
-            session=session, oslo_conf=options, service_types=["placement"], strict_proxies=True
-        )
+        if session.verify:  # Or else nova.conf says insecure.
+            session.verify = self._trusted()
+        return loading.load_adapter_from_conf_options(options, "placement", session=session)
 
     def _send(self, method: str, path: str, body: object) -> Any:
-        from keystoneauth1 import exceptions as http
-        from openstack import exceptions as sdk
-
         if self._conf.no_credentials:
             raise Unavailable(self._conf.no_credentials)
         try:
-            self._connection = self._connection or self._connect()
-            return self._connection.placement.request(
+            self._adapter = self._adapter or self._connect()
+            return self._adapter.request(
                 path,
                 method,
                 json=body,
@@ -57,7 +66,13 @@ class PlacementApi:
             raise Unavailable(
                 f"Keystone answers {error.http_status} to Nova's credentials. {_CREDENTIALS}"
             ) from None
-        except (http.ClientException, sdk.SDKException, OSError, ValueError) as error:
+        except (http.ClientException, OSError, ValueError) as error:
+            if is_about_tls(error):
+                raise Unavailable(
+                    f"TLS to Placement or Keystone fails: {short_cause(error)}. The CAs came from "
+                    f"{self._authorities.source}. If nova-compute trusts another, name its "
+                    "certificate with placement_cafile in nova-mig.conf."
+                ) from None
             raise Unavailable(
                 f"cannot reach Placement: {short_cause(error)}. Check that it is up, and the "
                 "[placement] section of nova.conf."

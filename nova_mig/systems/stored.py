@@ -1,5 +1,6 @@
-"""Our files under state_dir. Each is JSON with a version, and is replaced whole."""
+"""Our files under state_dir and /run. Each is JSON with a version, and is replaced whole."""
 
+import contextlib
 import json
 import os
 from dataclasses import dataclass
@@ -8,10 +9,11 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from nova_mig.errors import BadInput, Unavailable
+from nova_mig.errors import BadInput, Error, Unavailable
+from nova_mig.model.clock import Clock, Waiting
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents
-from nova_mig.systems import codec, files
+from nova_mig.systems import codec, files, runtime
 
 T = TypeVar("T")
 MAX_MIB = 4
@@ -32,8 +34,8 @@ class Format(Generic[T]):
     key: str
     kind: type[T]
     version: int
-    if_damaged: str
-    if_unwritten: str
+    if_damaged: str = ""
+    if_unwritten: str = ""
 
     def load(self, path: Path) -> T:
         if not os.path.lexists(path):
@@ -60,6 +62,21 @@ class Format(Generic[T]):
             ) from None
 
 
+class Note(Format[T]):
+    """A file under /run. Without it we only know less, so trouble with it stops nothing."""
+
+    def recall(self) -> T:
+        with contextlib.suppress(Error):
+            return self.load(runtime.FOLDER / self.name)
+        return self.kind()
+
+    def remember(self, value: T) -> None:
+        with contextlib.suppress(Error):
+            self.save(runtime.FOLDER / self.name, value)
+
+
+CLOCK = Note("clock.json", "clock", Clock, 1)
+WAITING = Note("waiting.json", "waiting", Waiting, 1)
 LAST_SEEN = Format(
     "last-seen.json",
     "last_seen",

@@ -14,6 +14,7 @@ from nova_mig.model.gpu import Gpu, Mdev, Vf
 _DEVICES = Path("/sys/bus/pci/devices")
 _PARENTS = Path("/sys/class/mdev_bus")
 _MDEVS = Path("/sys/bus/mdev/devices")
+_BIND = Path("/sys/bus/pci/drivers/nvidia/bind")
 _NVIDIA = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _TYPE = re.compile(r"[\w-]{1,64}")
@@ -68,18 +69,29 @@ def gpus() -> tuple[list[Gpu], list[PciAddress]]:
 
 def _gpu(device: Path, vfs: list[str], parents: set[str]) -> Gpu:
     own = parents & {device.name, *vfs}
-    vfio = not own and any(_current_type(name).exists() for name in vfs)
+    typed = [] if own else [name for name in vfs if _current_type(name).exists()]
+    vfio = bool(typed)
+    # A T4 has sriov_totalvfs too, but is its own mdev parent and never gets a VF.
+    takes_vfs = (device / "sriov_totalvfs").exists() and device.name not in parents
     return Gpu(
         address=PciAddress(device.name),
         driver=_link(device / "driver"),
         # Not sriov_numvfs: reading it takes the device's lock, which a stuck driver may hold.
-        sriov_vfs=len(vfs) if (device / "sriov_totalvfs").exists() else None,
+        sriov_vfs=len(vfs) if takes_vfs else None,
         vfs=tuple(Vf(PciAddress(name), ()) for name in (vfs if vfio else sorted(own))),
         hardware=None,
         fault=None,
         device_id=int(_text(device / "device"), 16),
         vfio=vfio,
+        vf_driver=_link(_current_type(typed[0]).parents[1] / "driver") if vfio else None,
     )
+
+
+def gpu(address: PciAddress) -> Gpu:
+    for found in gpus()[0]:
+        if found.address == address:
+            return found
+    raise Unavailable("the card has left the PCI bus")
 
 
 def _current_type(vf: str) -> Path:
@@ -107,6 +119,14 @@ def mdev(uuid: str) -> Mdev | None:
 
 def mdevs() -> list[Mdev]:
     return list(filter(None, map(mdev, _names(_MDEVS))))
+
+
+def announce(uuid: str) -> None:
+    """Has the kernel tell udev, and so libvirt, of the mdev once more."""
+    try:
+        _store(_MDEVS / uuid / "uevent", "add")
+    except OSError as error:
+        raise Unavailable(f"sysfs answers '{error.strerror}'") from None
 
 
 # These enter NVIDIA's driver and can hang for good. Only the child in gpu_child.py calls them.
@@ -137,6 +157,10 @@ def _store(path: Path, text: str) -> None:
         os.close(descriptor)
 
 
+def bind(address: PciAddress) -> None:
+    _store(_BIND, address)
+
+
 def _vgpu_type(vf: PciAddress) -> str | None:
     try:
         number = int(_text(_current_type(vf)))
@@ -145,14 +169,15 @@ def _vgpu_type(vf: PciAddress) -> str | None:
     return f"nvidia-{number}" if number else None
 
 
-def read_vfio(vf: PciAddress, supported: Iterable[str]) -> Vf:
+def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> Vf:
+    """Only in MIG mode is gpu_instance_id valid."""
     folder, slice_id = _current_type(vf).parent, None
     if not folder.exists():
         return Vf(vf, ())
     rows = re.findall(r"^\s*(\d+)\s*:", _text(folder / "creatable_vgpu_types"), re.MULTILINE)
     creatable, kind = {f"nvidia-{number}" for number in rows}, _vgpu_type(vf)
     try:
-        slice_id = int(_text(folder / "gpu_instance_id")) if kind else None
+        slice_id = int(_text(folder / "gpu_instance_id")) if kind and mig else None
     except OSError as error:
         if error.errno not in (errno.ENXIO, errno.ENOENT):  # It is on no slice.
             raise
@@ -162,16 +187,15 @@ def read_vfio(vf: PciAddress, supported: Iterable[str]) -> Vf:
 
 def vgpus_on(card: PciAddress) -> list[Mdev]:
     """With mdevs or without."""
-    found = []
-    for gpu in (gpu for gpu in gpus()[0] if gpu.address == card):
-        vfs = [vf.address for vf in gpu.vfs]
-        found += [mdev for mdev in mdevs() if mdev.vf in vfs]
-        found += [Mdev.on_vf(vf, kind) for vf in vfs if gpu.vfio and (kind := _vgpu_type(vf))]
-    return found
+    found = gpu(card)
+    vfs = [vf.address for vf in found.vfs]
+    if found.vfio:
+        return [Mdev.on_vf(vf, kind) for vf in vfs if (kind := _vgpu_type(vf))]
+    return [mdev for mdev in mdevs() if mdev.vf in vfs]
 
 
 def _retype(vf: PciAddress, old: str | None, new: str | None) -> None:
-    """It looks first, since a write would replace a vGPU that something else has just made."""
+    """It looks first, or a 0 would remove a vGPU that something else has just made."""
     if (now := _vgpu_type(vf)) != old:
         raise Unavailable(f"something else has left {vf} with {now or 'no vGPU'}")
     _store(_current_type(vf), new.removeprefix("nvidia-") if new else "0")

@@ -58,7 +58,7 @@ class Service(AgentTest):
         servers = [s.server(1, "running", [A], [1])]
         self.start(s.pinned(servers=servers), interval=NEVER, label_providers=False)
         self.start_agent()
-        self.pass_by(1)
+        self.until(lambda: self.metric("slice_memory_used_bytes"))
         self.lab.call(inside.domain, 1, "destroy")
         self.until(lambda: not self.metric("slice_memory_used_bytes"))
         self.lab.call(inside.remove_mdev, s.mdev_id(1))

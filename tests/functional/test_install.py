@@ -51,7 +51,7 @@ class Bare(Install):
         self.assertIn("mdev-stale", self.call(command, "audit", "--snapshot", example, status=3))
 
 
-@depth.one_test_for_each(depth.sample(["wheel", "git"], 0))
+@depth.one_test_for_each(depth.sample(["wheel", "git"], 1))
 class OnAHost(Install):
     def check_it_repairs_the_lab_from(self, source):
         # pip before 24 takes no URL without a host here.

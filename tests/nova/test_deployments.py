@@ -25,6 +25,8 @@ SNAP = "/var/snap/openstack-hypervisor/common/etc/nova/nova.conf"
 VENV = "/var/lib/kolla/venv"
 IRONIC = "[DEFAULT]\ncompute_driver = ironic.IronicDriver"
 LOOP = "while sleep 0.2; do :; done"
+KOLLA, MOUNT = "/etc/kolla/nova-compute/nova.conf", "/var/lib/kolla/config_files"
+TRIPLEO = "/var/lib/config-data/puppet-generated/nova_libvirt"
 UNIT = "/etc/systemd/system/nova-compute.service"
 
 
@@ -34,10 +36,17 @@ class Layout:
     arguments: str = ""
     container: dict | None = None
     links: dict = field(default_factory=dict)
+    mounted: str = ""  # The host's folder that kolla_start finds in the container.
+    copy: str = ""  # What it then does.
 
 
 def in_etc(**files):
     return {f"/etc/nova/{name}": text for name, text in files.items()}
+
+
+def kolla(text):
+    image, copy = in_etc(**{"nova.conf": WRONG}), f"cp {MOUNT}/nova.conf /etc/nova"
+    return Layout({KOLLA: text}, "", image, mounted=os.path.dirname(KOLLA), copy=copy)
 
 
 DEBIAN = {"/etc/init.d/nova-compute": "", "/etc/nova/nova.conf.d/first.conf": AUTH + WRONG}
@@ -68,19 +77,18 @@ LAYOUTS = {
         {SNAP: AUTH + WRONG, f"{SNAP}.d/gpu.conf": RIGHT},
         f"--config-file {SNAP} --config-dir {SNAP}.d",
     ),
-    "kolla": Layout(
-        {"/etc/kolla/nova-compute/nova.conf": WHOLE}, "", in_etc(**{"nova.conf": WHOLE})
-    ),
+    "kolla": kolla(WHOLE),
     "tripleo": Layout(
-        {"/var/lib/config-data/puppet-generated/nova_libvirt/etc/nova/nova.conf": WHOLE},
-        container=in_etc(**{"nova.conf": WHOLE}),
+        {f"{TRIPLEO}/etc/nova/nova.conf": WHOLE},
+        container=in_etc(**{"nova.conf": WRONG}),
+        mounted=TRIPLEO,
+        copy=f"cp -r {MOUNT}/etc /",
     ),
     "rhoso": Layout(
         {f"/var/lib/openstack/nova/{n}": t for n, t in {**RHOSO, "99-unread.conf": WRONG}.items()},
-        container={
-            "/etc/nova/nova.conf": "",
-            **{f"/etc/nova/nova.conf.d/{n}": t for n, t in RHOSO.items()},
-        },
+        container=in_etc(**{"nova.conf": WRONG, "nova.conf.d/.keep": ""}),
+        mounted="/var/lib/openstack/nova",
+        copy=f": >/etc/nova/nova.conf; cp {MOUNT}/*nova*.conf /etc/nova/nova.conf.d",
     ),
     "helm": Layout(
         {},
@@ -127,8 +135,12 @@ def install(layout, number):
         if [ -L $top ]; then cp -PT $top {root}$top
         elif [ -d $top ]; then mkdir -p {root}$top; mount --rbind $top {root}$top; fi
     done
-    exec chroot {root} env -u HOME "$@"
     """
+    begin = 'exec "$@"'
+    if layout.mounted:  # The process is older than the files that it reads.
+        script += f"mkdir -p {root}{MOUNT}; mount --bind {layout.mounted} {root}{MOUNT}\n"
+        begin = f"sleep 0.1; {layout.copy}; {begin}"
+    script += f'exec chroot {root} env -u HOME sh -ec {shlex.quote(begin)} sh "$@"'
     return ["unshare", "--mount", "sh", "-ec", script, "sh"]
 
 
@@ -156,6 +168,11 @@ def doctor(*flags):
     return {row["check"]: (row["result"], row["detail"]) for row in result.json["checks"]}
 
 
+def is_trusted():
+    """Whether nova-mig takes the mapping for the one that nova-compute runs with."""
+    return "restart-pending" not in cli.nova_mig("audit", "--format=json").codes()
+
+
 def compare(name, number):
     layout = LAYOUTS[name]
     command = install(layout, number)
@@ -164,7 +181,7 @@ def compare(name, number):
     stopped = seen(f"--nova-release={number}")
     process = start(command, layout.arguments)
     try:
-        return nova, stopped, seen(), doctor()
+        return nova, stopped, seen(), doctor(), is_trusted()
     finally:
         process.kill()
         process.wait()
@@ -209,8 +226,7 @@ def with_sasl():
     )
     secret = f"[credentials-c]\nauthname=nova\npassword={SECRET}\n"
     secret += "[auth-libvirt-default]\ncredentials=c\n"
-    layout = Layout({"/etc/kolla/nova-compute/nova.conf": text}, "", in_etc(**{"nova.conf": text}))
-    command = install(layout, 34)
+    command = install(kolla(text), 34)
     answers = [seen()]
     inner = write("/var/container/var/lib/nova/.config/libvirt/auth.conf", secret)
     process = start(command)
@@ -219,6 +235,31 @@ def with_sasl():
     process.wait()
     shutil.move(inner, "/etc/kolla/nova-compute/auth.conf")
     return [*answers, seen("--nova-release=34")]
+
+
+def edit_a_copy(name, inside, look_first):
+    """Whether the mapping is trusted after an edit, and then after a restart."""
+    layout, edited = LAYOUTS[name], s.conf({ONE: [A], TWO: [C]})
+    command = install(layout, 34)
+    process = start(command)
+    assert not look_first or is_trusted()
+    folder = Path("/var/container/etc/nova" if inside else layout.mounted)
+    (path,) = (p for p in folder.rglob("*nova*.conf") if p.is_file() and RIGHT in p.read_text())
+    path.write_text(path.read_text().replace(RIGHT, edited))
+    answers = [is_trusted()]
+    process.kill()
+    process.wait()
+    process = start(command)
+    answers += [is_trusted(), seen()[1]]
+    process.kill()
+    process.wait()
+    return answers
+
+
+def in_libvirts_mounts(script):
+    pid = (paths.ROOT / "libvirt.pid").read_text()
+    subprocess.run(["nsenter", "-m", "-t", pid, "sh", "-ec", script], check=True)
+    return doctor().get("definitions")
 
 
 def spoil_the_host():
@@ -237,9 +278,10 @@ class Deployments(LabTest):
     def test_each_layout(self):
         self.start(s.host())
         number = release()
-        for name in {*depth.sample(LAYOUTS, 3), "helm"}:
-            nova, stopped, running, checks = self.lab.call(compare, name, number)
+        for name in {*depth.sample(LAYOUTS, 3), "helm", "kolla"}:
+            nova, stopped, running, checks, trusted = self.lab.call(compare, name, number)
             self.assertEqual((list(self.MAPPING),) * 2, (nova["mapping"], running), name)
+            self.assertTrue(trusted, name)
             if LAYOUTS[name].host:
                 self.assertEqual(running, stopped, name)
             else:
@@ -247,6 +289,22 @@ class Deployments(LabTest):
             self.assertEqual(("ok", f"Nova {number}, from its package"), checks["release"], name)
             self.assertIn(f"at {nova['uri'].partition('?')[0]},", checks["libvirt"][1])
             self.assertNotIn("failed", [result for result, _ in checks.values()], checks)
+
+    def test_a_pending_edit_is_a_difference_from_the_hosts_copy(self):
+        self.start(s.host())
+        for name in ("kolla", *depth.sample(["rhoso", "tripleo"], 1)):
+            for look_first in (True, False):
+                answers = self.lab.call(edit_a_copy, name, False, look_first)
+                self.assertEqual([False, True, None], answers, name)
+                # The next start copies over an edit inside the container.
+                answers = self.lab.call(edit_a_copy, name, True, look_first)
+                self.assertEqual([False, True, [ONE, s.C1]], answers, name)
+
+    def test_doctor_warns_of_definitions_that_go_with_libvirts_container(self):
+        self.start(s.host())
+        self.assertIsNone(self.lab.call(in_libvirts_mounts, "true"))
+        result, words = self.lab.call(in_libvirts_mounts, "mount -t tmpfs own /etc/mdevctl.d")
+        self.assertEqual(("warning", True), (result, "replacing that loses" in words))
 
     def test_doubts_secrets_and_what_doctor_catches(self):
         self.start(s.host())

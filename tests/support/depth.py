@@ -4,9 +4,16 @@ import os
 import random
 
 SLOW = bool(os.environ.get("NOVA_MIG_SLOW"))
+QUICK = bool(os.environ.get("NOVA_MIG_QUICK"))
+
+
+def size(*, quick, usual, slow):
+    """How many seeded cases to try: in tools/test --quick, in tools/test, and in tox -e slow."""
+    return slow if SLOW else quick if QUICK else usual
 
 
 def sample(cases, size):
+    assert size > 0, "an empty sample tests nothing"
     cases = list(cases)
     return cases if SLOW else random.Random(2008883).sample(cases, size)
 
@@ -22,3 +29,10 @@ def one_test_for_each(cases):
         return cls
 
     return expand
+
+
+def slow_only(cls):
+    """Its tests exist only in tox -e slow, since tools/test counts a skipped one as failed."""
+    for name in [] if SLOW else [name for name in vars(cls) if name.startswith("test_")]:
+        delattr(cls, name)
+    return cls

@@ -31,7 +31,7 @@ def _card(rng, address, name):
     for _ in range(rng.randint(0, 4 if name == s.RTX else 12) if plain else 0):
         profile = rng.choice([plain[0], plain[0], *plain[:-1]])
         with contextlib.suppress(gpu.NoRoom):
-            card.add_instance(profile, rng.choice(profile.starts)).has_compute = True
+            card.add_instance(profile, rng.choice(profile.starts)).fill()
     return card
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import libvirt
 import pynvml as nv
 
+from nova_mig.errors import BadInput
 from nova_mig.lab import cloud, paths
 from nova_mig.model.address import PciAddress
 from tests.support import scenarios as s
@@ -55,6 +56,20 @@ def _url(vf):
 
 
 def state():
+    """The agent may be at work, so it is read until two looks in a row agree."""
+    earlier = None
+    for _ in range(100):
+        try:
+            now = _look()
+        except BadInput:  # A provider was deleted after it had been listed.
+            now = None
+        if now and now == earlier:
+            return now
+        earlier = now
+    raise AssertionError(f"the host never rests: {_look()}")
+
+
+def _look():
     providers = {}
     for found in cloud.placement("GET", "/resource_providers")["resource_providers"]:
         url = f"/resource_providers/{found['uuid']}"
@@ -70,9 +85,13 @@ def state():
 
 
 def mdevs():
-    return {
-        p.name: (p.resolve().parent.name, (p / "mdev_type").resolve().name) for p in MDEVS.iterdir()
-    }
+    """One that goes while it is being read is left out."""
+    found = {}
+    for path in MDEVS.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            kind = os.path.basename(os.readlink(path / "mdev_type"))
+            found[path.name] = os.readlink(path).split("/")[-2], kind
+    return found
 
 
 def is_fenced(vf):
@@ -136,7 +155,7 @@ def _instances(device):
             handles, count = (nv.c_nvmlGpuInstance_t * 8)(), ctypes.c_uint()
             nv.nvmlDeviceGetGpuInstances(device, profile.id, handles, ctypes.byref(count))
             for handle in handles[: count.value]:
-                yield profile, nv.nvmlGpuInstanceGetInfo(handle).placement.start
+                yield profile, nv.nvmlGpuInstanceGetInfo(handle).placement.start, handle
 
 
 @contextlib.contextmanager
@@ -150,8 +169,22 @@ def nvml(gpu=s.GPU):
 
 def slices(gpu=s.GPU):
     with nvml(gpu) as device:
-        found = sorted((start, profile.name) for profile, start in _instances(device))
+        found = sorted((start, profile.name) for profile, start, _ in _instances(device))
     return [f"{name.removeprefix('MIG ')}@{start}" for start, name in found]
+
+
+def multiprocessors(gpu=s.GPU):
+    """Those of each slice's compute instance, by the slice's start."""
+    found = {}
+    with nvml(gpu) as device:
+        for _, start, handle in _instances(device):
+            for index in range(nv.NVML_COMPUTE_INSTANCE_PROFILE_COUNT):
+                with contextlib.suppress(nv.NVMLError):
+                    info = nv.nvmlGpuInstanceGetComputeInstanceProfileInfo(handle, index, 0, 1)
+                    items, count = (nv.c_nvmlComputeInstance_t * 8)(), ctypes.c_uint()
+                    nv.nvmlGpuInstanceGetComputeInstances(handle, index, items, ctypes.byref(count))
+                    found.update({start: info.multiprocessorCount} if count.value else {})
+    return found
 
 
 def make_slice(index, start, gpu=s.GPU):

@@ -8,7 +8,7 @@ import testtools
 from nova_mig.lab.fixture import LabFixture
 from tests.support import cli, inside
 
-QUICK = {"settle_time": 0.2, "build_wait": 0}
+QUICK = {"settle_time": 0.2, "build_wait": 0, "nova_start_wait": 0}
 
 
 class LabTest(testtools.TestCase):

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from nova_mig.conf import options
+from nova_mig.host.apply import MAX_ROUNDS
 from nova_mig.lab import scenario as scenarios
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Hardware, Mdev, MdevType, Slice, Vf
@@ -148,7 +149,7 @@ class World:
         ]
         vfs = tuple(Vf(p, tuple((k.id, card.available(p, k)) for k in kinds)) for p in card.parents)
         if readable and not card.mdevs:
-            held = {v.parent: (v.type.id, v.instance and v.instance.id) for v in card.vgpus}
+            held = {v.parent: (v.type.id, v.instance_id) for v in card.vgpus}
             vfs = tuple(Vf(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs)
         named = [vgpu for vgpu in card.vgpus if vgpu.open and card.mdevs]
         guests = {i: [v.uuid for v in named if v.instance is i] or [None] for i in card.instances}
@@ -165,10 +166,12 @@ class World:
                     p.name,
                     i.start,
                     p.size,
-                    i.has_compute,
+                    i.sms == max(i.possible_sms),
                     i.uuid,
                     guests[i][0],
                     tuple(guests[i][1:]),
+                    i.sms or None,
+                    max(i.possible_sms),
                 )
                 for i in sorted(card.instances, key=lambda instance: instance.start)
                 for p in [i.profile]
@@ -201,6 +204,7 @@ class World:
             spec.fault,
             int(product.device_id, 16),
             vfio=bool(card.vfs) and not card.mdevs,
+            vf_driver=card.vf_driver if card.vfs and not card.mdevs else None,
         )
 
     def assess(self, force=False):
@@ -238,7 +242,7 @@ class World:
         profile = next(p for p in card.product.profiles if p.id == target.place.profile_id)
         there = [i for i in card.instances if (i.profile, i.start) == (profile, target.place.start)]
         if action is Action.CREATE:
-            (there or [card.add_instance(profile, target.place.start)])[0].has_compute = True
+            (there or [card.add_instance(profile, target.place.start)])[0].fill()
         else:
             assert not any(vgpu.instance is there[0] for vgpu in card.vgpus), target
             card.destroy_compute(there[0])
@@ -246,7 +250,7 @@ class World:
 
     def apply(self, force=False, take=None):
         """Returns the number of plans that it took."""
-        for rounds in range(5):
+        for rounds in range(MAX_ROUNDS):
             self.intents = intents.advance(self.assess(force), ())
             steps = self.assess(force).steps
             if not steps:
@@ -254,8 +258,10 @@ class World:
             for step in steps:
                 try:
                     (take or self.take)(step)
-                except OSError:  # As the product does, where sizes share slices unseen.
-                    if "RTX" not in self.machine.card_of(step.vf).product.name:
+                except OSError:  # As the product does, where a slice is held unseen.
+                    card = self.machine.card_of(step.vf)
+                    strays = any(v.instance_id and not v.instance for v in card.vgpus)
+                    if "RTX" not in card.product.name and not strays:
                         raise
                     break
         raise AssertionError(f"the plans do not end: {list(map(str, steps))}")

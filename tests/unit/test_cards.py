@@ -65,7 +65,7 @@ class Cards(RuleTest):
 
     def test_a_slice_without_a_compute_instance(self):
         world = World(s.host())
-        world.machine.cards[0].instances[0].has_compute = False
+        world.machine.cards[0].instances[0].sms = 0
         self.assert_findings(world, ("slice-incomplete", GPU))
 
     def test_no_pin_is_tried_where_the_driver_has_no_room(self):

@@ -32,7 +32,7 @@ class Verified(RuleTest):
         world = World(s.pinned())
         self.assertEqual([A, B, C, D], verified(world))
         card = world.machine.cards[0]
-        card.instances[1].has_compute = False
+        card.instances[1].sms = 0
         self.assertEqual([C, D], verified(world))
         card.destroy_instance(card.instances[1])
         self.assertEqual([C, D], verified(world))

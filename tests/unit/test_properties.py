@@ -14,7 +14,7 @@ from tests.support import depth, generate
 from tests.support.world import World
 
 seeded = settings(
-    max_examples=5000 if depth.SLOW else 300,
+    max_examples=depth.size(quick=50, usual=300, slow=5000),
     derandomize=True,
     database=None,
     deadline=None,
@@ -179,9 +179,8 @@ class PlanProperties(testtools.TestCase):
             world.apply()
             hidden += hides_a_lost_slice(world)
         self.assertEqual(
-            set(Action)
-            - {Action.DEFINE, Action.DELETE, Action.LABEL, Action.CREATE, Action.DESTROY},
-            actions,
+            {"restore", "fence", "undefine", "remove", "pin", "lift", "retire"},
+            {action.value for action in actions},
         )
         self.assertGreaterEqual(len(codes), 10, codes)
         self.assertLess(hidden, 20)

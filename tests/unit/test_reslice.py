@@ -54,7 +54,7 @@ def random_world(rng):
 class Properties(RuleTest):
     def test_no_server_loses_its_slice_even_after_a_kill(self):
         rng, done = random.Random(2008883), 0
-        for _ in range(4000 if depth.SLOW else 300):
+        for _ in range(depth.size(quick=60, usual=300, slow=4000)):
             world, wanted = random_world(rng), solver.counts(rng.choice(PLAIN))
             if not isinstance(ask(world, wanted), Reslice):
                 continue

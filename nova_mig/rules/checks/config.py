@@ -119,8 +119,8 @@ def _restart(case: Case, where: str) -> Iterator[Finding]:
     cause = (
         "The mapping has changed since nova-compute started."
         if case.view.host.nova.started_with
-        else "The files have changed since nova-compute started, and Placement does not confirm "
-        "that it runs with the mapping in them."
+        else "The files, or the clock, have changed since nova-compute started, and Placement does "
+        "not confirm that it runs with the mapping in them."
     )
     yield Finding(
         "restart-pending",

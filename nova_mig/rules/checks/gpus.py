@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.step import Action
+from nova_mig.model.gpu import Slice
+from nova_mig.model.step import Action, SliceOn
+from nova_mig.rules import space
 from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case, count
 from nova_mig.rules.pools import Pool
@@ -20,7 +22,7 @@ def check_health(case: Case) -> Iterator[Finding]:
                 Severity.ERROR,
                 card.address,
                 f"{card.address} cannot be read: {card.reason}. Its capacity is unknown, and "
-                f"nova-mig changes nothing on it.{held}",
+                f"nova-mig changes nothing on it.{_one_outage(case)}{held}",
                 "Check nvidia-smi, and the kernel log for Xid errors.",
                 servers=servers,
             )
@@ -41,6 +43,13 @@ def check_health(case: Case) -> Iterator[Finding]:
             )
 
 
+def _one_outage(case: Case) -> str:
+    asked = [gpu for gpu in case.view.host.gpus if gpu.hardware or gpu.fault]
+    if len(asked) < 2 or any(gpu.hardware for gpu in asked):
+        return ""
+    return " No card answers, which is one outage: one sick card can hold up the whole driver."
+
+
 def check_slices(case: Case) -> Iterator[Finding]:
     for key, pool in case.shares.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
@@ -49,10 +58,12 @@ def check_slices(case: Case) -> Iterator[Finding]:
         if pool.card.state is State.UNMAPPED and theirs:
             continue
         yield from _unreachable(case, pool, 0 if pool.size else case.shares.left[key])
+        if pool.card.state is State.READY and not pool.size:
+            yield from (_undersized(case, pool, piece) for piece in pool.slices if piece.undersized)
         if pool.size:
             yield from _crowded_out(case, pool)
             continue
-        bare = [piece for piece in pool.slices if not piece.complete and not piece.mdev]
+        bare = [piece for piece in pool.slices if not piece.can_start and not piece.mdev]
         for piece in bare if pool.card.state is State.READY else ():
             yield Finding(
                 "slice-incomplete",
@@ -62,6 +73,25 @@ def check_slices(case: Case) -> Iterator[Finding]:
                 "instance that fills it, so a server on it may not start.",
                 f"Run nvidia-smi mig -i {pool.card.address} -gi {piece.id} -cci.",
             )
+
+
+def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
+    target = SliceOn(pool.card.address, piece.place)
+    automatic = any(step.target == target for step in case.steps)
+    servers = space.of(case.view, case.shares, pool.card).holders.get(piece.place, ())
+    who = ", ".join(servers) or "its guest"
+    return Finding(
+        "slice-incomplete",
+        Severity.WARNING,
+        pool.card.address,
+        f"The {pool.name} slice at {piece.start} on {pool.card.address} has a compute instance "
+        f"with only {piece.sms} of its {piece.most_sms} multiprocessors, which slows its server.",
+        "nova-mig apply gives it all of them."
+        if automatic
+        else f"Move or shelve {who}. nova-mig apply then gives it all of them.",
+        automatic=automatic,
+        servers=servers,
+    )
 
 
 def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
@@ -96,11 +126,15 @@ def _unreachable(case: Case, pool: Pool, left: int) -> Iterator[Finding]:
             else "Slice the card again: the driver has no vGPU type for this profile.",
         )
     if held := pool.seats - pool.supply:
+        automatic = any(case.plans(Action.REMOVE, vf.address) for vf in case.view.on(card))
         yield Finding(
             "slice-unreachable",
             Severity.WARNING,
             card.address,
             f"The driver makes no mdev on {count(held, pool.unit)} of {card.address}, "
             "so no server can have that capacity.",
-            "Look in nvidia-smi for what holds it, or create the slice again.",
+            "nova-mig apply removes the idle mdevs that may hold it, and pins what fits."
+            if automatic
+            else "Look in nvidia-smi for what holds it, or create the slice again.",
+            automatic=automatic,
         )

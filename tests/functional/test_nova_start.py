@@ -1,0 +1,164 @@
+"""What nova-compute started with, whom it trusts, and that it is left to start in peace."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+from nova_mig.lab import paths, services
+from tests.support import cli, inside, tls
+from tests.support import scenarios as s
+from tests.support.agent import AgentTest
+from tests.support.scenarios import C1, ONE, TWO, A, B, D, E
+
+HOUR = 3600
+STAND_IN = services.STAND_IN.command[0]
+
+
+def with_the_clock_ahead(seconds, *arguments):
+    """Only the kernel's time on files stays as it was, as after a real step."""
+    real = time.time
+    with mock.patch("time.time", lambda: real() + seconds):
+        return cli.nova_mig(*arguments, "--format=json")
+
+
+class Clock(AgentTest):
+    def test_an_edit_stays_an_edit_when_the_clock_is_set(self):
+        self.start(s.pinned(nova_compute=True))
+        self.lab.call(inside.edit_nova_conf, f"{A},{B}", A)
+        before = self.state()
+        for step in (HOUR, 0, -HOUR, HOUR):
+            result = self.lab.call(with_the_clock_ahead, step, "apply")
+            self.assertIn("restart-pending", result.codes(), step)
+        self.assertEqual(before, self.state())
+
+    def test_a_restart_ends_the_doubt_however_the_clock_was_set_before_it(self):
+        self.start(s.pinned())
+        self.lab.call(with_the_clock_ahead, -HOUR, "audit")
+        self.report("audit")
+        self.lab.call(inside.edit_nova_conf, f"{A},{B}", A)
+        self.control("start", "nova-compute")
+        self.report("apply")
+        self.assertIsNone(self.state().of(B))
+
+    def test_a_step_does_not_bring_a_deletion_forward(self):
+        self.start(s.broken())
+        self.report("apply")
+        self.assertEqual([], self.lab.call(with_the_clock_ahead, HOUR, "apply").json["steps"])
+
+
+def start_and_load_libvirt_when_told():
+    """As the real one, which loads it once nova-conductor has answered."""
+    script = paths.NOVA_PREFIX / "bin/nova-compute"
+    script.write_text("input(); import libvirt; print(flush=True); input()")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, script], **pipes) as process:
+        answers = [is_starting()]
+        while is_starting():
+            time.sleep(0.2)
+        os.write(process.stdin.fileno(), b"\n")
+        process.stdout.readline()
+        answers.append(is_starting())
+        process.kill()
+    return answers
+
+
+def is_starting():
+    return cli.nova_mig("snapshot").json["host"]["nova"]["starting"]
+
+
+def apply_while_it_restarts():
+    loop = f"while :; do timeout 0.5 {STAND_IN} & sleep 0.2; done"
+    with subprocess.Popen(["sh", "-c", loop]) as restarts:
+        time.sleep(0.2)
+        result = cli.nova_mig("apply", "--format=json")
+        restarts.kill()
+    return result
+
+
+class Start(AgentTest):
+    def test_the_agent_fences_and_restores_but_changes_no_other_mdev(self):
+        document = s.broken(nova_compute=True)
+        document["servers"].append(s.server(2, "stopped", [B], [3]))
+        self.start(document, nova_start_wait=HOUR // 2)
+        self.start_agent()
+        self.until_logged("for nova-compute to start")
+        self.pass_by()
+        state = self.state()
+        self.assertEqual(set(map(s.mdev_id, (1, 2, 3))), set(state.mdevs))
+        self.assertEqual(0, state.free_on(E))
+        self.control("stop", "nova-compute")
+        self.until_logged("Cleared mdev-stale")
+
+    def test_the_command_waits_and_then_goes_on(self):
+        self.start(s.host(), nova_start_wait=8)
+        self.control("start", "nova-compute")
+        self.assertIn("for nova-compute to start", self.nova_mig("apply").err)
+        self.assertEqual(4, len(self.state().mdevs))
+
+    def test_the_wait_begins_anew_when_nova_conductor_answers(self):
+        self.start(s.host(), nova_start_wait=6)
+        self.assertEqual([True, True], self.lab.call(start_and_load_libvirt_when_told))
+
+    def test_of_a_nova_that_keeps_restarting_only_a_cause_is_mended(self):
+        self.start(s.host(mdevs=[s.mdev(1, D, TWO, defined=True, active=False)]), nova_start_wait=2)
+        result = self.lab.call(apply_while_it_restarts)
+        self.assertEqual(1, result.status, result)
+        self.assertIn("keeps starting anew", result.err)
+        self.assertEqual(({}, set()), (self.state().mdevs, self.state().definitions))
+
+
+def start_in_a_container(files, **environment):
+    """Its root has nova.conf, and the CA's certificate at each of these paths."""
+    root = Path("/run/container")
+    shutil.rmtree(root, ignore_errors=True)
+    for source, path in ((paths.NOVA_CONF, paths.NOVA_CONF), *((tls.CA, f) for f in files)):
+        (root / str(path).lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, f"{root}{path}")
+    script = f"""
+        mkdir -p {root}/usr {root}/opt/bin; cp {STAND_IN} {root}/opt/bin
+        for link in bin lib lib64; do ln -s usr/$link {root}/$link; done
+        mount --bind /usr {root}/usr; exec chroot {root} /opt/bin/nova-compute"""
+    variables = {"PATH": os.environ["PATH"], **environment}
+    with subprocess.Popen(["unshare", "--mount", "sh", "-ec", script], env=variables) as process:
+        while not Path(f"/proc/{process.pid}/cmdline").read_text().startswith("/bin/sh"):
+            time.sleep(0.05)
+        named = f"--nova-config-file={paths.NOVA_CONF}"
+        answers = [cli.nova_mig("audit", "--format=json", *flags) for flags in ((), (named,))]
+        process.kill()
+    return [" ".join(entry["reason"] for entry in one.json["unchecked"]) for one in answers]
+
+
+class Trust(AgentTest):
+    def setUp(self):
+        super().setUp()
+        self.start(s.host({ONE: [A]}, {C1: [A]}))
+        self.lab.call(inside.edit_nova_conf, paths.PLACEMENT_URL, self.lab.call(tls.serve))
+
+    def test_the_cas_are_those_of_nova_computes_own_root(self):
+        for reason in self.lab.call(start_in_a_container, []):
+            self.assertRegex(reason, "TLS .* certificate verify failed.*placement_cafile")
+        for path in (
+            "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+            "/opt/lib/python3.12/site-packages/certifi/cacert.pem",
+        ):
+            self.assertEqual(["", ""], self.lab.call(start_in_a_container, [path]), path)
+        self.assertEqual(["", ""], self.lab.call(with_a_variable))
+        self.lab.call(inside.edit_nova_conf, "[placement]", "[placement]\ncafile = /etc/own.pem")
+        self.assertEqual(["", ""], self.lab.call(start_in_a_container, ["/etc/own.pem"]))
+        self.assertIn("TLS", self.report("audit", status=1).err)
+        self.set_options(placement_cafile=tls.CA)
+        self.report("audit")
+
+    def test_an_agent_that_started_first_takes_them_up(self):
+        self.start_agent()
+        self.until_logged("TLS to Placement")
+        self.lab.run("env", f"REQUESTS_CA_BUNDLE={tls.CA}", "nova-mig-lab", "start", "nova-compute")
+        self.until(lambda: self.state().on(A))
+
+
+def with_a_variable():
+    return start_in_a_container(["/certs/ca.crt"], REQUESTS_CA_BUNDLE="/certs/ca.crt")

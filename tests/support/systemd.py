@@ -1,0 +1,86 @@
+"""A real systemd, as PID 1 of namespaces inside the lab. It runs the shipped units and no other."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from nova_mig.lab import paths
+
+UNITS, LOG = paths.ROOT / "units", paths.ROOT / "units.log"
+_SHIPPED = Path(__file__).parents[2] / "etc/systemd"
+_GROUPS = paths.ROOT / "cgroup"
+_running = {}
+
+# systemd must find nothing of the machine's that it could change: no sysctl, cgroup or generator.
+_INIT = f"""
+mkdir {paths.ROOT}/new-sys {paths.ROOT}/nothing; cd {paths.ROOT}/new-sys
+mount -t tmpfs sys .; cd "$PWD"
+for name in $(ls /sys); do mkdir $name; mount --rbind /sys/$name $name; done
+mkdir -p fs/cgroup; mount -t cgroup2 cgroup2 fs/cgroup
+cd /; mount --move {paths.ROOT}/new-sys /sys
+mount --bind -o ro /proc/sys /proc/sys
+mount -t tmpfs own /opt; ln -s {sys.prefix} /opt/nova-mig
+for folder in /tmp /var/tmp /var/log; do mount -t tmpfs own $folder; done
+exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module env container=lab \\
+    SYSTEMD_UNIT_PATH={UNITS} SYSTEMD_GENERATOR_PATH={paths.ROOT}/nothing \\
+    SYSTEMD_ENVIRONMENT_GENERATOR_PATH={paths.ROOT}/nothing \\
+    /lib/systemd/systemd --system --unit=multi-user.target --log-target=console
+"""
+
+
+def _install():
+    (UNITS / "multi-user.target.wants").mkdir(parents=True)
+    own = Path("/etc/systemd/system/nova-compute.service")
+    for unit in (_SHIPPED / "nova-mig-agent.service", _SHIPPED / "nova-mig-boot.service", own):
+        shutil.copy(unit, UNITS)
+        (UNITS / "multi-user.target.wants" / unit.name).symlink_to(UNITS / unit.name)
+    for name in ("sysinit", "basic", "multi-user", "network-online"):
+        (UNITS / f"{name}.target").write_text("[Unit]\n")
+    variables = " ".join(f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH"))
+    (UNITS / "nova-mig-.service.d").mkdir()
+    (UNITS / "nova-mig-.service.d/lab.conf").write_text(
+        f"[Service]\nStandardOutput=append:{LOG}\nEnvironment={variables}\n"
+    )
+    Path("/etc/systemd/system.conf").write_text("[Manager]\nDefaultStandardOutput=null\n")
+    for link in ("/var/lib/systemd", "/var/lib/private"):  # They lead to the machine's.
+        Path(link).unlink(missing_ok=True)
+    LOG.touch()
+
+
+def start():
+    _install()
+    _GROUPS.mkdir()
+    subprocess.run(["mount", "-t", "cgroup2", "cgroup2", _GROUPS], check=True)
+    own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
+    group = _running["group"] = _GROUPS / own / f"nova-mig-test-{time.time_ns()}"
+    group.mkdir()
+    enter = ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', group]
+    spaces = ["unshare", "--mount", "--pid", "--cgroup", "--mount-proc", "--kill-child"]
+    _running["init"] = subprocess.Popen([*enter, *spaces, "sh", "-ec", _INIT])
+
+
+def stop():
+    """The cgroup is the machine's, so it must not stay behind."""
+    _running["init"].kill()
+    _running["init"].wait()
+    while "populated 1" in (_running["group"] / "cgroup.events").read_text():
+        time.sleep(0.1)
+    for folder, _, _ in os.walk(_running["group"], topdown=False):
+        os.rmdir(folder)
+
+
+def run(*command):
+    """Empty until systemd answers."""
+    for init in psutil.Process(_running["init"].pid).children():
+        inside = ["nsenter", f"--target={init.pid}", "--mount", "--pid", "--cgroup", *command]
+        return subprocess.run(inside, capture_output=True, text=True).stdout
+    return ""
+
+
+def show(unit):
+    return dict(line.split("=", 1) for line in run("systemctl", "show", unit).splitlines())
