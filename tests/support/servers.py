@@ -125,5 +125,6 @@ def has_its_gpu(found):
 
 
 def offered(resource_class):
+    placement("PUT", f"/resource_classes/{resource_class}")  # Nova may not have needed it yet.
     query = f"/allocation_candidates?resources={resource_class}:1"
     return len(placement("GET", query)["allocation_requests"])
