@@ -9,53 +9,24 @@ from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.step import Action
 from nova_mig.rules import intents, names, requests, solver
 from nova_mig.systems import stored
-from tests.support import depth, layouts
+from tests.support import depth
 from tests.support import scenarios as s
+from tests.support.hosts import PLAIN, ask, mapped_once
 from tests.support.rules import RuleTest
 from tests.support.scenarios import ALL, GPU, ONE, A, B
 from tests.support.world import World
-from tests.unit.test_solver import A100, at, target
-
-TYPES = dict(zip(("1g", "2g", "3g", "4g", "7g"), s.MAP_ONCE, strict=True))
-PLAIN = layouts.every_layout(tuple(solver.plain(A100)))
-
-
-def ask(world, wanted):
-    result = world.assess()
-    answer = requests.to_layout(result, result.view.cards[GPU], wanted)
-    if isinstance(answer, Reslice):
-        world.intents = world.intents.with_(GPU, answer)
-    return answer
+from tests.unit.test_solver import at, target
 
 
 def layout(world):
     return frozenset(piece.place for piece in world.observe().gpus[0].hardware.slices)
 
 
-def random_world(rng):
-    slices = sorted(rng.choice(PLAIN))
-    vfs = {kind: list(addresses) for kind, addresses in s.MAP_ONCE.items()}
-    mdevs, servers, providers = [], [], []
-    for number, place in enumerate(slices, 1):
-        kind = TYPES[place.profile[:2]]
-        vf = vfs[kind].pop(rng.randrange(len(vfs[kind])))
-        state = rng.choice([None, None, None, "running", "running", "stopped", "building"])
-        providers.append({"class": s.CLASSES[kind], "vfs": [vf]})
-        if state in ("running", "stopped") or rng.random() < 0.7:
-            mdevs.append(s.mdev(number, vf, kind, defined=rng.random() < 0.5))
-        if state:
-            servers.append(s.server(number, state, [vf], [number] * (state != "building")))
-    cards, release = [s.gpu(map(str, slices))], rng.choice([25, 29, 34])
-    return World(
-        s.host(s.MAP_ONCE, providers, cards, mdevs=mdevs, servers=servers, nova_release=release)
-    )
-
-
 class Properties(RuleTest):
     def test_no_server_loses_its_slice_even_after_a_kill(self):
         rng, done = random.Random(2008883), 0
         for _ in range(depth.size(quick=60, usual=300, slow=4000)):
-            world, wanted = random_world(rng), solver.counts(rng.choice(PLAIN))
+            world, wanted = mapped_once(rng), solver.counts(rng.choice(PLAIN))
             if not isinstance(ask(world, wanted), Reslice):
                 continue
             done += 1

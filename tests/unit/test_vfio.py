@@ -1,6 +1,5 @@
 """Cards under vendor-specific VFIO, and what [pci] device_spec offers."""
 
-import contextlib
 import random
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Action
 from nova_mig.rules import boot, last_seen, overdue
 from nova_mig.rules.assessment import assess
+from tests.support import hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import A40_4Q, A40_12Q, C1, C2, GPU, ONE, TWO, A, B, C, D, E
@@ -137,28 +137,11 @@ class Types(RuleTest):
     @seeded
     @given(seeds)
     def test_no_plan_takes_from_a_server_and_each_ends(self, seed):
-        rng = random.Random(seed)
-        card, kinds = rng.choice(
-            [
-                (MIXED, [ONE, ONE, TWO]),
-                (s.gpu([], card="a40"), [A40_12Q, A40_12Q, "nvidia-564"]),
-                (s.gpu(s.GFX[:2], card=s.RTX), [s.RTX_8Q, s.RTX_12Q]),
-            ]
-        )
-        vfs, machine = s.ALL[:8], World(host(card=card)).machine
-        for vf in rng.sample(vfs, rng.randint(0, 8)):
-            with contextlib.suppress(OSError):
-                machine.create(vf, rng.choice(kinds), vf)
-        had = {str(v.parent): v.type.id for v in machine.vgpus.values()}
-        named = [vf for vf in had if rng.random() < 0.3]
-        servers = [s.guest(n, rng.choice(["running", "stopped"]), vf) for n, vf in enumerate(named)]
-        building = rng.random() < 0.2
-        servers += [s.server(9, "building", [GPU])] * building
-        wanted = {vf: rng.choice(kinds) for vf in vfs if rng.random() < 0.8}
-        mapping = {kind: [vf for vf in wanted if wanted[vf] == kind] for kind in kinds}
-        offered = [vf for vf in vfs if rng.random() < 0.8]
-        providers = [{"class": C1, "card": GPU, "total": 9}]
-        world = World(host(had, mapping, offered, card, servers=servers, providers=providers))
+        world = hosts.without_mdevs(random.Random(seed))
+        named = {vf for domain in world.domains for vf in domain.devices}
+        building = len(world.claims) > len(world.domains)
+        offered = [vf.address for vf in world.assess().view.vfs.values() if vf.passthrough]
+        had, wanted = types(world), world.vf_types
         kept = {
             vf: world.machine.vgpus[vf] for vf in had if vf in named or (building and vf in offered)
         }
