@@ -11,7 +11,7 @@ from nova_mig.rules import intents, names, requests, solver
 from nova_mig.systems import stored
 from tests.support import depth
 from tests.support import scenarios as s
-from tests.support.hosts import PLAIN, ask, mapped_once
+from tests.support.hosts import PLAIN, TYPES, ask, mapped_once
 from tests.support.rules import RuleTest
 from tests.support.scenarios import ALL, GPU, ONE, A, B
 from tests.support.world import World
