@@ -8,7 +8,7 @@ from nova_mig.conf import options as our_options
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
 from nova_mig.report.escape import printable
-from nova_mig.systems import http_errors
+from nova_mig.systems.openstack import http_errors
 
 
 def _as_text(record: logging.LogRecord) -> bool:

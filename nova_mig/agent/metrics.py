@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from nova_mig.host.apply import Outcome
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.step import Action
-from nova_mig.rules import capacity
 from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join import capacity
+from nova_mig.rules.join.state import VfView
 
 _SLICE = ["gpu", "vf", "mdev", "profile", "class", "server", "project", "flavor"]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
-from nova_mig.systems import gpu_calls
+from nova_mig.systems.nvidia import gpu_calls
 
 LOG = logging.getLogger(__name__)
 

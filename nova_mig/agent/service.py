@@ -9,18 +9,19 @@ import time
 from collections.abc import Callable
 
 from nova_mig.agent import logs
-from nova_mig.agent.clocks import Backoff
-from nova_mig.agent.journal import Journal
-from nova_mig.agent.keeper import Keeper
+from nova_mig.agent.exporter import Outlets
+from nova_mig.agent.findings_log import Journal
 from nova_mig.agent.metrics import Metrics
-from nova_mig.agent.outlets import Outlets
 from nova_mig.agent.quarantine import Quarantine
+from nova_mig.agent.reconciler import Keeper
+from nova_mig.agent.timers import Backoff
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
 from nova_mig.host.apply import Outcome
 from nova_mig.host.observe import Observer, require_root
-from nova_mig.systems import nova_files, runtime, systemd
-from nova_mig.systems.libvirt_events import Events
+from nova_mig.systems.libvirt.libvirt_events import Events
+from nova_mig.systems.linux import runtime, systemd
+from nova_mig.systems.nova import nova_files
 
 LOG = logging.getLogger(__name__)
 _TICK_SECONDS = 0.5  # Between looks at nova.conf, which also catch an edit through a bind mount.

@@ -1,13 +1,14 @@
 """Asks for the re-slices that declared layouts and elastic slicing call for."""
 
-from nova_mig.agent.clocks import Lasting
+from nova_mig.agent.timers import Lasting
 from nova_mig.conf.options import Options
 from nova_mig.host.apply import Outcome
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.layout import Declared, Intents, Layout, Place, Reslice
-from nova_mig.rules import solver, space, wishes
 from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.join import busy_slices
+from nova_mig.rules.layouts import declarations, solver
 
 
 class Slicer:
@@ -32,14 +33,14 @@ class Slicer:
         old = self._ages.overdue(slices, self._hold_down)
         barred = [Declared("", None, (address,)) for address in self._refused]
         declared = [*barred, *self._declared]
-        layouts, _ = wishes.declared_layouts(result, declared)
-        return layouts or wishes.elastic_layouts(result, self._keep_free, declared, old)
+        layouts, _ = declarations.declared_layouts(result, declared)
+        return layouts or declarations.elastic_layouts(result, self._keep_free, declared, old)
 
     def intend(self, result: Assessment) -> Intents | None:
         intents = result.host.intents
         for address, layout in self._wanted(result).items():
             assert intents
-            now = space.of(result.view, result.shares, result.view.cards[address]).now
+            now = busy_slices.of(result.view, result.shares, result.view.cards[address]).now
             asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
             intents = intents.with_(address, asked)
         return intents
@@ -59,7 +60,7 @@ class Slicer:
             for card, what in self._refused.items()
         ]
         unknown = [
-            *wishes.unknown_profiles(result, self._keep_free),
-            *wishes.unknown_cards(result, self._declared),
+            *declarations.unknown_profiles(result, self._keep_free),
+            *declarations.unknown_cards(result, self._declared),
         ]
-        return [*refusals, *unknown, *wishes.declared_layouts(result, self._declared)[1]]
+        return [*refusals, *unknown, *declarations.declared_layouts(result, self._declared)[1]]

@@ -11,10 +11,11 @@ from nova_mig.conf.options import class_rule
 from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.model.finding import Severity
 from nova_mig.report import generated, layouts, terminal
-from nova_mig.rules import generate, overdue, preview, reslice
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count
-from nova_mig.systems import nova_conf
+from nova_mig.rules.config import generate, preview
+from nova_mig.rules.plan import overdue, reslice
+from nova_mig.systems.nova import nova_conf
 
 LOG = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from nova_mig.report import document, fleet, terminal
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
 from nova_mig.rules.fleet import explain, flavors, specs, survey
-from nova_mig.systems import cloud_api
-from nova_mig.systems.cloud_api import CloudApi
-from nova_mig.systems.placement import retired_aggregate
+from nova_mig.systems.openstack import cloud_api
+from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.placement import retired_aggregate
 
 LOG = logging.getLogger(__name__)
 _QUIET_SECONDS = 2
@@ -109,7 +109,7 @@ def _flavor(observer: FleetObserver, name: str) -> Flavor:
 
 def _quota(name: str | None, api: CloudApi, observer: FleetObserver) -> dict[str, tuple[int, int]]:
     from nova_mig.conf import shares
-    from nova_mig.systems.identity import FILTERED, Identity
+    from nova_mig.systems.openstack.identity import FILTERED, Identity
 
     identity, own = Identity(api), getattr(api.access(), "project_id", None)
     project = shares.project_id(identity.projects(), name, "--project") if name else own

@@ -18,9 +18,9 @@ from nova_mig.host.observe import Observer
 from nova_mig.model.host import Host
 from nova_mig.model.step import Action
 from nova_mig.report import document, status, terminal, text
-from nova_mig.rules import retirement
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.systems import systemd
+from nova_mig.rules.nova import retirement
+from nova_mig.systems.linux import systemd
 
 LOG = logging.getLogger(__name__)
 _REPORTS = {

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nova_mig.cmd import flags, host
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput, Refused, Unavailable
-from nova_mig.host import hardware
+from nova_mig.host.actions import hardware
 from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.observe import Observer
 from nova_mig.model.gpu import profile_in
@@ -17,11 +17,13 @@ from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.managers import SLICER
 from nova_mig.report import document, layouts, terminal, text
-from nova_mig.rules import cards, names, planner, requests, reslice, solver, wishes
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.cards import Card, State
-from nova_mig.rules.requests import Refusal
-from nova_mig.systems import runtime
+from nova_mig.rules.join import cards
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.layouts import declarations, notation, requests, solver
+from nova_mig.rules.layouts.requests import Refusal
+from nova_mig.rules.plan import repair, reslice
+from nova_mig.systems.linux import runtime
 
 LOG = logging.getLogger(__name__)
 Ask = Callable[[Assessment, Card], Reslice | Drain | Refusal]
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _card(result: Assessment, name: str) -> Card:
     try:
-        return names.card(result.view.cards.values(), name)
+        return notation.card(result.view.cards.values(), name)
     except LookupError as error:
         raise BadInput(f"{error}.") from None
 
@@ -67,7 +69,7 @@ def _print_cards(args: argparse.Namespace, result: Assessment, seen: list[Card])
         entries.append(layouts.card_json(card, room, drained))
         if args.verb == "options" and room.profiles:
             found = requests.choices(result, card, every=args.all)
-            entries[-1]["options"] = list(map(names.spell, found))
+            entries[-1]["options"] = list(map(notation.spell, found))
             if args.format == "text":
                 layouts.options(out, card, room, found)
         elif args.format == "text":
@@ -84,7 +86,7 @@ class _Change:
         self.options = replace(flags.options(args), new_host=True)
         self.observer = Observer(self.options, aggregates=True)
         self.first = assess(self.observer.observe())
-        address, intents = names.address(args.gpu), self.first.host.intents
+        address, intents = notation.address(args.gpu), self.first.host.intents
         present = any(gpu.address == address for gpu in self.first.host.gpus)
         if (
             args.command == "undrain"
@@ -125,7 +127,7 @@ class _Change:
         return True
 
     def _only_this_card(self, result: Assessment) -> Assessment:
-        steps = planner.only_on(result.view, self.card.address, result.steps)
+        steps = repair.only_on(result.view, self.card.address, result.steps)
         return replace(result, steps=tuple(steps))
 
     def make(self, ask: Ask, *, of_card: bool = True) -> tuple[Outcome, Reslice | Drain]:
@@ -170,7 +172,7 @@ class _Change:
             host.print_outcome(self.args, outcome)
         if self.args.format == "text" and now is not None:
             terminal.paragraph(
-                terminal.console(), f"{address} now has: {names.spell(now)}", style="bold"
+                terminal.console(), f"{address} now has: {notation.spell(now)}", style="bold"
             )
         if self.stop.is_set() and after.steps:
             raise Unavailable("stopped by a signal. Run this again, or nova-mig apply, to finish.")
@@ -197,19 +199,19 @@ def _check_names(card: Card, wanted: tuple[tuple[str, int], ...]) -> None:
 
 def _set(args: argparse.Namespace) -> int:
     try:
-        wanted = names.slices(args.profiles)
+        wanted = notation.slices(args.profiles)
         if not wanted and [word.lower() for word in args.profiles] != ["none"]:
             raise ValueError("no profile is named. For an empty card, write none")
     except ValueError as error:
         raise BadInput(f"{error}.") from None
     change = _Change(args)
     card = change.require_sight(change.first)
-    declared = wishes.declared_for(change.first.host, card, change.options.declared())
+    declared = declarations.declared_for(change.first.host, card, change.options.declared())
 
     def target(card: Card) -> solver.Counts:
         assert card.hardware
         try:
-            return names.counts(card.hardware.profiles, wanted)
+            return notation.counts(card.hardware.profiles, wanted)
         except LookupError as error:
             raise BadInput(f"{error}.") from None
 

@@ -16,8 +16,8 @@ from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
 from nova_mig.rules.fleet import quota, specs
 from nova_mig.rules.fleet.quota import Write
-from nova_mig.systems.cloud_api import CloudApi
-from nova_mig.systems.identity import FILTERED, Identity
+from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.identity import FILTERED, Identity
 
 LOG = logging.getLogger(__name__)
 

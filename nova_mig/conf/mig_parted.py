@@ -10,8 +10,8 @@ import yaml
 from nova_mig.errors import BadInput
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.layout import Declared
-from nova_mig.rules import names
-from nova_mig.systems import yaml_file
+from nova_mig.rules.layouts import notation
+from nova_mig.systems.formats import yaml_file
 
 _VENDOR = 0x10DE
 _Count = Annotated[int, msgspec.Meta(ge=0, le=999)]
@@ -51,7 +51,7 @@ def load(path: str, config: str | None) -> list[Declared]:
 def _declared(source: str, entry: _Entry) -> Declared:
     if isinstance(entry.devices, str) and entry.devices.strip().lower() != "all":
         raise ValueError(f"devices is {entry.devices[:20]!r}, not all or a list of indexes")
-    wanted = names.slices(f"{name}:{n}" for name, n in (entry.mig_devices or {}).items())
+    wanted = notation.slices(f"{name}:{n}" for name, n in (entry.mig_devices or {}).items())
     listed = entry.device_filter if isinstance(entry.device_filter, list) else [entry.device_filter]
     # YAML itself reads an unquoted 0x20B510DE as a number.
     numbers = [item if isinstance(item, int) else int(item, 16) for item in listed if item]

@@ -16,8 +16,8 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.host import MAX_CARDS
 from nova_mig.model.labels import OUR_PREFIX, Labels
 from nova_mig.model.layout import ClassRule, Declared
-from nova_mig.rules import names
-from nova_mig.systems import files, ini
+from nova_mig.rules.layouts import notation
+from nova_mig.systems.formats import files, ini
 
 DEFAULT_FILE = "/etc/nova-mig/nova-mig.conf"
 _COMMENT = re.compile(r"(^|\s)[#;].*", re.MULTILINE)
@@ -113,7 +113,7 @@ def load(paths: Sequence[str]) -> Options:
         "repairs": conf.mode.lower() == "repair",
         "class_rules": tuple(map(class_rule, conf.class_rules)),
         "layouts": tuple(_layout(name, where, conf[name]) for name, where in layouts.items()),
-        "keep_free": names.slices(conf.keep_free),
+        "keep_free": notation.slices(conf.keep_free),
         "new_host": False,
         "conf": conf,
     }
@@ -137,10 +137,10 @@ def _layout(name: str, where: str, group: Any) -> Declared:
     if not (group.gpus and group.slices):
         raise BadInput(f"{where}: [{name}] needs both gpus and slices. Add the other.")
     try:
-        slices = names.slices(group.slices)
+        slices = notation.slices(group.slices)
     except ValueError as error:
         raise BadInput(f"{where}: [{name}] slices: {error}. Correct the value.") from None
-    return Declared(f"[{name}]", slices, tuple(names.address(g) or g for g in group.gpus))
+    return Declared(f"[{name}]", slices, tuple(notation.address(g) or g for g in group.gpus))
 
 
 def class_rule(text: str) -> ClassRule:
@@ -178,7 +178,7 @@ def _known(conf: cfg.ConfigOpts, where: str, section: str, key: str) -> list[cfg
 
 
 def _address(text: str) -> PciAddress:
-    return names.address(text) or PciAddress(text)
+    return notation.address(text) or PciAddress(text)
 
 
 def _trait(text: str) -> str:
@@ -227,7 +227,7 @@ def _set(conf: cfg.ConfigOpts, where: str, assignment: ini.Assignment) -> None:
         if value and isinstance(option.type, types.List):
             value = [str(_ITEMS.get(key, str)(item)) for item in value if item]
             if key == "keep_free":
-                names.slices(value)
+                notation.slices(value)
             elif key == "class_rules":
                 list(map(class_rule, value))
         conf.set_override(key, option.default if value is None else value, group)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nova_mig.errors import BadInput
 from nova_mig.model.cloud import Share
-from nova_mig.systems import files, ini
+from nova_mig.systems.formats import files, ini
 
 _CLASS = re.compile(r"VGPU|CUSTOM_[A-Z0-9_]{1,240}")
 _VALUE = re.compile(r"(?:(-1|[0-9]{1,9})|([0-9]{1,3}(?:\.[0-9]{1,6})?)\s*%)(?:\s+[#;].*)?")

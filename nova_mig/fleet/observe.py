@@ -12,10 +12,10 @@ from nova_mig.model.cloud import Cloud, Node, Server, Stray
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet import cards, hosts, specs
-from nova_mig.systems.cloud_api import CloudApi
-from nova_mig.systems.compute_api import Compute
-from nova_mig.systems.fleet_placement import FleetPlacement
-from nova_mig.systems.placement import retired_aggregate
+from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.compute_api import Compute
+from nova_mig.systems.openstack.fleet_placement import FleetPlacement
+from nova_mig.systems.openstack.placement import retired_aggregate
 
 T = TypeVar("T")
 _GRACE_SECONDS = 2

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import Moved, Unavailable
-from nova_mig.host import mdevs, nova, providers
+from nova_mig.host import find_nova
+from nova_mig.host.actions import mdevs, providers
 from nova_mig.host.builds import Patience, PutOff, Waiting
 from nova_mig.host.observe import Observer
 from nova_mig.model.address import PciAddress
@@ -17,9 +18,12 @@ from nova_mig.model.host import Host
 from nova_mig.model.layout import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Action, SliceOn, Step
-from nova_mig.rules import cards, intents, missing, movement, names, planner
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.systems import gpu_calls, runtime, systemd
+from nova_mig.rules.join import cards, missing
+from nova_mig.rules.layouts import notation, progress
+from nova_mig.rules.plan import drift, repair
+from nova_mig.systems.linux import runtime, systemd
+from nova_mig.systems.nvidia import gpu_calls
 
 LOG = logging.getLogger(__name__)
 MAX_ROUNDS = 8  # And as many again for each card that is being re-sliced.
@@ -99,7 +103,7 @@ class Applier:
     def _assess(self, reuse: Iterable[Gpu], intend: Intend | None = None) -> Assessment:
         systemd.feed_watchdog()
         result = assess(self._observer.observe(reuse=tuple(reuse)), force=self._force)
-        result = self._adopt(result, intents.advance(result, self._refused))
+        result = self._adopt(result, progress.advance(result, self._refused))
         self._refused.clear()
         return self._amend(self._adopt(result, intend(result)) if intend else result)
 
@@ -112,7 +116,7 @@ class Applier:
         for asked in set(new.reslices) - set(old.reslices):
             runtime.half_made(asked.card).unlink(missing_ok=True)
             back = "back " * (asked.former is None)
-            LOG.info("Taking %s %sto %s.", asked.card, back, names.spell(asked.goal))
+            LOG.info("Taking %s %sto %s.", asked.card, back, notation.spell(asked.goal))
         host = replace(result.host, intents=new)
         for ended in old.reslices:
             if not (ended.goal or new.reslice(ended.card) or new.drain(ended.card)):
@@ -126,7 +130,7 @@ class Applier:
             self._failed.add(card)
         if (step.waits_for_builds or step.waits_for_nova) and self._waiting:
             self._waiting.add(card)
-        urgent = step.urgent or step.action in _BLIND or planner.needs_no_mapping(step)
+        urgent = step.urgent or step.action in _BLIND or repair.needs_no_mapping(step)
         return card not in self._failed and (urgent or card not in self._waiting)
 
     def _round(self, expected: Host, steps: list[Step], outcome: Outcome) -> None:
@@ -152,7 +156,7 @@ class Applier:
                 self._set_aside(outcome, step, str(error) if tried else None)
                 raise Moved("a step failed") from None
             outcome.taken.append(step)
-            expected = movement.after(expected, step)
+            expected = drift.after(expected, step)
 
     def _set_aside(self, outcome: Outcome, failed: Step, error: str | None) -> None:
         """Takes the error if the card or libvirt has refused the step itself."""
@@ -162,7 +166,7 @@ class Applier:
         if card and asked and (error or asked.former is not None):
             self._refused.add(card)
             if error and asked.former is not None:
-                outcome.refused[card] = f"{names.spell(asked.goal)} ({error})"
+                outcome.refused[card] = f"{notation.spell(asked.goal)} ({error})"
                 return
         self._failed.add(card)
         for step in result.steps:
@@ -188,7 +192,7 @@ class Applier:
         for entry in seen.unchecked:
             if not step.local or entry.subject in needed:
                 raise Unavailable(entry.reason)
-        if what := movement.since(expected, seen, step, force=self._force):
+        if what := drift.since(expected, seen, step, force=self._force):
             raise Moved(f"{what} has changed")
 
     def _let_builds_pass(self, host: Host, step: Step) -> None:
@@ -206,7 +210,7 @@ class Applier:
 
         def starting() -> str | None:
             systemd.feed_watchdog()
-            return "nova-compute to start" if nova.find(self._options).nova.starting else None
+            return "nova-compute to start" if find_nova.find(self._options).nova.starting else None
 
         self._start_patience.let_pass(starting)
         self._let_builds_pass(host, step)

@@ -7,16 +7,16 @@ import time
 from dataclasses import replace
 
 from nova_mig.errors import Unavailable
-from nova_mig.host import hardware
+from nova_mig.host.actions import hardware
 from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.builds import Waiting
 from nova_mig.host.observe import Observer
 from nova_mig.model.last_seen import SeenCard
 from nova_mig.model.step import Action
-from nova_mig.rules import boot
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.cards import Card
-from nova_mig.systems import runtime
+from nova_mig.rules.join.cards import Card
+from nova_mig.rules.plan import boot
+from nova_mig.systems.linux import runtime
 
 LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 1

@@ -8,21 +8,25 @@ from pathlib import Path
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
-from nova_mig.host import hardware, nova
+from nova_mig.host import find_nova
+from nova_mig.host.actions import hardware
 from nova_mig.host.observe import own_tree
 from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
 from nova_mig.model.gpu import Gpu
-from nova_mig.rules import mapping
-from nova_mig.rules.cards import DRIVER, TYPELESS, typeless_fix
 from nova_mig.rules.case import count
 from nova_mig.rules.checks.libvirt import spell, too_old_for
 from nova_mig.rules.checks.managers import others
-from nova_mig.systems import deployments, gpu_calls, libvirt_link, mdevctl, runtime, sysfs, systemd
-from nova_mig.systems.libvirtd import Libvirt
-from nova_mig.systems.placement import Placement
-from nova_mig.systems.placement_api import PlacementApi
+from nova_mig.rules.join.cards import DRIVER, TYPELESS, typeless_fix
+from nova_mig.rules.nova import mapping
+from nova_mig.systems.libvirt import libvirt_link, mdevctl
+from nova_mig.systems.libvirt.libvirtd import Libvirt
+from nova_mig.systems.linux import runtime, systemd
+from nova_mig.systems.nova import deployments
+from nova_mig.systems.nvidia import gpu_calls, sysfs
+from nova_mig.systems.openstack.placement import Placement
+from nova_mig.systems.openstack.placement_api import PlacementApi
 
 
 def examine(options: Options) -> Iterator[Check]:
@@ -30,7 +34,7 @@ def examine(options: Options) -> Iterator[Check]:
         yield Check("user", Result.FAILED, "Only root may list MIG slices. Run this as root.")
         return
     try:
-        found = nova.find(options)
+        found = find_nova.find(options)
     except Error as error:
         yield Check("nova.conf", Result.FAILED, str(error))
         yield Check("libvirt", Result.FAILED, "Not tried, since nova.conf says where it is.")
@@ -51,7 +55,7 @@ def _attempt(name: str, call: Callable[[], str]) -> Check:
         return Check(name, Result.FAILED, str(error))
 
 
-def _nova(found: nova.Found) -> Iterator[Check]:
+def _nova(found: find_nova.Found) -> Iterator[Check]:
     seen, name = found.nova, found.place.name
     if process := found.place.process:
         yield Check("nova-compute", Result.OK, f"{process.script}, process {process.pid}")
@@ -75,7 +79,7 @@ def _nova(found: nova.Found) -> Iterator[Check]:
         yield Check("release", Result.WARNING, "Not detected. Set nova_release in nova-mig.conf.")
 
 
-def _services(found: nova.Found, options: Options) -> Iterator[Check]:
+def _services(found: find_nova.Found, options: Options) -> Iterator[Check]:
     requests = PlacementApi(found.conf, found.authorities, options.placement_timeout)
     with (
         contextlib.closing(Libvirt(found.libvirt_uri, options.libvirt_timeout)) as libvirt,

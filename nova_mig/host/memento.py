@@ -8,9 +8,10 @@ from nova_mig.errors import BadInput, Error
 from nova_mig.model.address import PciAddress
 from nova_mig.model.host import Host
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.rules import last_seen
 from nova_mig.rules.assessment import Assessment
-from nova_mig.systems import runtime, stored
+from nova_mig.rules.plan import last_seen
+from nova_mig.systems.formats import stored
+from nova_mig.systems.linux import runtime
 
 LOG = logging.getLogger(__name__)
 

@@ -5,11 +5,13 @@ from dataclasses import replace
 from nova_mig.model.clock import Waiting
 from nova_mig.model.host import Host
 from nova_mig.model.nova import DEFAULT_REFRESH
-from nova_mig.rules import trust
-from nova_mig.systems import clock, start_record, stored
-from nova_mig.systems.deployments import Place
-from nova_mig.systems.nova_compute import Process
-from nova_mig.systems.nova_conf import NovaConf
+from nova_mig.rules.nova import trust
+from nova_mig.systems.formats import stored
+from nova_mig.systems.linux import clock
+from nova_mig.systems.nova import start_record
+from nova_mig.systems.nova.deployments import Place
+from nova_mig.systems.nova.nova_compute import Process
+from nova_mig.systems.nova.nova_conf import NovaConf
 
 _COPY_SECONDS = 60  # From a container's start to the end of its copying.
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput, Unavailable
-from nova_mig.host import nova, nova_start
+from nova_mig.host import find_nova, nova_start
 from nova_mig.host.memento import Memento
 from nova_mig.model import managers
 from nova_mig.model.gpu import Gpu, Mdev
@@ -18,13 +18,16 @@ from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.layout import Intents
 from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
-from nova_mig.rules import vfio
-from nova_mig.rules.cards import DRIVER
-from nova_mig.systems import gpu_calls, meminfo, nova_compute, stored, sysfs, systemd
-from nova_mig.systems.libvirtd import Libvirt
-from nova_mig.systems.nova_conf import NovaConf
-from nova_mig.systems.placement import Placement
-from nova_mig.systems.placement_api import PlacementApi
+from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.join.cards import DRIVER
+from nova_mig.systems.formats import stored
+from nova_mig.systems.libvirt.libvirtd import Libvirt
+from nova_mig.systems.linux import meminfo, systemd
+from nova_mig.systems.nova import nova_compute
+from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nvidia import gpu_calls, sysfs
+from nova_mig.systems.openstack.placement import Placement
+from nova_mig.systems.openstack.placement_api import PlacementApi
 
 ReadCards = Callable[[Sequence[Gpu], Sequence[str], float], list[Gpu]]
 
@@ -54,7 +57,7 @@ class Observer:
     ) -> None:
         require_root()
         self.options, self._read_cards, self._aggregates = options, read_cards, aggregates
-        self._first: nova.Found | None = nova.find(options)
+        self._first: find_nova.Found | None = find_nova.find(options)
         self.conf = self._first.conf  # The one that the connections were made from.
         self.libvirt_uri = self._first.libvirt_uri
         self.libvirt = Libvirt(self.libvirt_uri, options.libvirt_timeout)
@@ -66,7 +69,7 @@ class Observer:
         self._root: str | None = None
         self._unlisted: set[str] = set()
 
-    def _connect_to_placement(self, found: nova.Found) -> None:
+    def _connect_to_placement(self, found: find_nova.Found) -> None:
         self._authorities, seconds = found.authorities, self.options.placement_timeout
         self.placement = Placement(PlacementApi(found.conf, found.authorities, seconds))
 
@@ -80,7 +83,7 @@ class Observer:
         The order is that of a build: allocation, then mdev and domain. So whatever a later
         read shows as in use, no earlier one makes it look idle.
         """
-        found, self._first = self._first or nova.find(self.options), None
+        found, self._first = self._first or find_nova.find(self.options), None
         if found.authorities != self._authorities:  # nova-compute has started, or stopped.
             self.placement.close()
             self._connect_to_placement(found)

@@ -7,7 +7,7 @@ import msgspec
 
 from nova_mig.errors import BadInput
 from nova_mig.model.host import MAX_CARDS, Host
-from nova_mig.systems import codec, files
+from nova_mig.systems.formats import codec, files
 
 FORMAT = "nova-mig-snapshot"
 VERSION = 1

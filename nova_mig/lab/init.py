@@ -8,7 +8,7 @@ from nova_mig.errors import Error
 from nova_mig.lab import boot, install, paths, sandbox
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import programs
-from nova_mig.systems import codec
+from nova_mig.systems.formats import codec
 
 
 def _reap_until(child: int) -> int:

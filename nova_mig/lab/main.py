@@ -13,7 +13,8 @@ from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.lab import hardware, paths, sandbox, scenario, services
 from nova_mig.lab.stack import compute, hosts, programs
 from nova_mig.model.address import PciAddress
-from nova_mig.systems import codec, runtime
+from nova_mig.systems.formats import codec
+from nova_mig.systems.linux import runtime
 
 _SERVICES = {s.name: s for s in (services.LIBVIRT, services.PLACEMENT, services.KEYSTONE)}
 

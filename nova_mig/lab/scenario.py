@@ -13,7 +13,7 @@ from nova_mig.lab import paths
 from nova_mig.lab.cards import products
 from nova_mig.lab.gpu import Card, Machine, NoRoom
 from nova_mig.model.address import PciAddress
-from nova_mig.systems import codec, yaml_file
+from nova_mig.systems.formats import codec, yaml_file
 
 MAX_CARDS = 32
 PROJECT = UUID("1ab00000-0000-4000-8000-000000000000")

@@ -11,8 +11,8 @@ from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import SliceOn, Step
 from nova_mig.report import status as status_page
 from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.cards import Card
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.cards import Card
+from nova_mig.rules.join.state import VfView
 
 VERSION = 1
 Document = dict[str, Any]

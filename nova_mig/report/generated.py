@@ -8,8 +8,8 @@ from nova_mig.model.labels import VERIFIED
 from nova_mig.report import document
 from nova_mig.report.document import Document
 from nova_mig.report.escape import printable
-from nova_mig.rules import names
-from nova_mig.rules.generate import Generated
+from nova_mig.rules.config.generate import Generated
+from nova_mig.rules.layouts import notation
 
 _CREATE = ("openstack", "flavor", "create", "--vcpus", "4", "--ram", "16384", "--disk", "40")
 
@@ -40,7 +40,7 @@ def _pci(result: Generated) -> list[list[str]]:
         lines += [f"device_spec = {json.dumps(spec)}" for spec in specs]
     lines.append("# nova-api needs each alias too.")
     for name in result.passthrough:
-        alias = {"name": names.as_flavor(name), "device_type": "type-VF", "resource_class": name}
+        alias = {"name": notation.as_flavor(name), "device_type": "type-VF", "resource_class": name}
         lines.append(f"alias = {json.dumps(alias)}")
     note = "# nova-api, nova-scheduler and nova-conductor need this too."
     return [lines, [note, "[filter_scheduler]", "pci_in_placement = true"]]
@@ -61,14 +61,16 @@ def flavors(result: Generated, verified: bool) -> list[str]:
         # A trait of a child provider counts only in the request group of its resource.
         grouped = [f"resources1:{name}=1", f"trait1:{VERIFIED}=required"]
         specs[name] = grouped if verified else [f"resources:{name}=1"]
-    specs.update((n, [f"pci_passthrough:alias={names.as_flavor(n)}:1"]) for n in result.passthrough)
+    specs.update(
+        (n, [f"pci_passthrough:alias={notation.as_flavor(n)}:1"]) for n in result.passthrough
+    )
     return [
         printable(
             shlex.join(
                 [
                     *_CREATE,
                     *(w for spec in each for w in ("--property", spec)),
-                    names.as_flavor(name),
+                    notation.as_flavor(name),
                 ]
             )
         )

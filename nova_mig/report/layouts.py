@@ -9,17 +9,17 @@ from nova_mig.report import document, status
 from nova_mig.report import text as report
 from nova_mig.report.document import Document
 from nova_mig.report.terminal import paragraph, table, text
-from nova_mig.rules import names, solver
-from nova_mig.rules.cards import Card
-from nova_mig.rules.preview import Preview
-from nova_mig.rules.space import Space
+from nova_mig.rules.config.preview import Preview
+from nova_mig.rules.join.busy_slices import Space
+from nova_mig.rules.join.cards import Card
+from nova_mig.rules.layouts import notation, solver
 
 
 def card_json(card: Card, room: Space, drained: bool) -> Document:
     return {
         "address": card.address,
         "name": card.hardware.name if card.hardware else None,
-        "layout": names.spell(room.now),
+        "layout": notation.spell(room.now),
         "drained": drained,
         "slices": [
             {**document.place(p), "busy": p in room.busy, "servers": room.holders.get(p, ())}
@@ -35,7 +35,7 @@ def show(out: Console, card: Card, room: Space, drained: bool) -> None:
     paragraph(out, f"GPU {card.address}  {card.hardware.name}{state}", style="bold")
     if card.hardware.mig:
         out.print(status.bar(card.hardware))
-        paragraph(out, names.spell(room.now), "Layout: ")
+        paragraph(out, notation.spell(room.now), "Layout: ")
     sure = {piece.place for piece in card.hardware.slices if piece.mdev}
     for place in solver.ordered(room.busy):
         who = ", ".join(room.holders[place]) or "a guest or tool outside libvirt"
@@ -44,10 +44,10 @@ def show(out: Console, card: Card, room: Space, drained: bool) -> None:
 
 
 def options(out: Console, card: Card, room: Space, found: Sequence[Layout]) -> None:
-    kept = f", around {names.spell(room.busy)}" if room.busy else ""
+    kept = f", around {notation.spell(room.busy)}" if room.busy else ""
     paragraph(out, f"GPU {card.address} can become{kept}:", style="bold")
     for layout in found:
-        paragraph(out, names.spell(layout) + "  (now)" * (layout == room.now), "  ")
+        paragraph(out, notation.spell(layout) + "  (now)" * (layout == room.now), "  ")
     out.print()
 
 

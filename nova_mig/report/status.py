@@ -8,9 +8,9 @@ from nova_mig.model.gpu import Hardware
 from nova_mig.report import text as report
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.cards import Card, State
 from nova_mig.rules.case import count
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.state import VfView
 
 _BAR_WIDTH = 76
 _SHORT = 8  # Characters of a UUID; the JSON has them whole.

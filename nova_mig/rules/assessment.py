@@ -7,9 +7,6 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.host import Host, Unchecked
 from nova_mig.model.step import Action, Step
-from nova_mig.rules import allotment, capacity, planner, reslice, trust, vfio
-from nova_mig.rules.allotment import Allotment
-from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case
 from nova_mig.rules.checks import (
     config,
@@ -25,8 +22,14 @@ from nova_mig.rules.checks import (
     servers,
     vgpus,
 )
-from nova_mig.rules.trust import Doubt
-from nova_mig.rules.view import NO_MAPPING, View
+from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.join import allotment, capacity
+from nova_mig.rules.join.allotment import Allotment
+from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.state import NO_MAPPING, View
+from nova_mig.rules.nova import trust
+from nova_mig.rules.nova.trust import Doubt
+from nova_mig.rules.plan import repair, reslice
 
 Check = Callable[[Case], Iterable[Finding]]
 
@@ -75,9 +78,9 @@ def assess(host: Host, *, force: bool = False) -> Assessment:
     mapped = weighed.mapping is not None
     # Safety rule 6: without libvirt or Placement, any VF may be busy.
     seen = host.domains is not None and host.tree is not None and host.intents is not None
-    steps = planner.plan(view, shares) if seen and mapped else []
+    steps = repair.plan(view, shares) if seen and mapped else []
     typing = host.domains is not None and any(card.vfio for card in view.cards.values())
-    fills = list(vfio.fills(view, steps or planner.plan(view, shares))) if typing else []
+    fills = list(vfio.fills(view, steps or repair.plan(view, shares))) if typing else []
     case = Case(weighed, view, shares, tuple(steps or fills))
     if seen and not weighed.doubt:
         steps = reslice.amend(view, shares, steps)
@@ -109,7 +112,7 @@ def assess(host: Host, *, force: bool = False) -> Assessment:
 
 def _in_spite_of(doubt: Doubt, host: Host, steps: list[Step]) -> list[Step]:
     if doubt is Doubt.RESTART:
-        return list(filter(planner.needs_no_mapping, steps))
+        return list(filter(repair.needs_no_mapping, steps))
     if doubt is Doubt.RETURNED and host.nova.started_at is None:
         # Only a start of nova-compute clears this doubt, and a missing mdev can prevent that.
         restores = (step for step in steps if step.action is Action.RESTORE and not step.settle)

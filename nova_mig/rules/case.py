@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.allotment import Allotment
-from nova_mig.rules.trust import Trust
-from nova_mig.rules.view import View
+from nova_mig.rules.join.allotment import Allotment
+from nova_mig.rules.join.state import View
+from nova_mig.rules.nova.trust import Trust
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from functools import partial
 from nova_mig.errors import Unavailable
 from nova_mig.lab import cloud
 from nova_mig.lab.scenario import ServerSpec
-from nova_mig.systems import runtime
+from nova_mig.systems.linux import runtime
 from tests.support import cli, depth, inside, meddle
 from tests.support import scenarios as s
 from tests.support.lab import LabTest

@@ -13,8 +13,8 @@ import fixtures
 from nova_mig.conf import options
 from nova_mig.host.observe import Observer
 from nova_mig.lab import paths
-from nova_mig.rules import inventory, mapping
-from nova_mig.systems import nova_conf
+from nova_mig.rules.nova import inventory, mapping
+from nova_mig.systems.nova import nova_conf
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest

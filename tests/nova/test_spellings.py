@@ -8,9 +8,9 @@ from pathlib import Path
 from nova_mig.errors import BadInput
 from nova_mig.model.address import PciAddress
 from nova_mig.model.nova import Nova
-from nova_mig.rules import pci, trust
 from nova_mig.rules.assessment import assess
-from nova_mig.systems import nova_conf
+from nova_mig.rules.nova import pci, trust
+from nova_mig.systems.nova import nova_conf
 from tests.nova.test_live import PYTHON, release
 from tests.support import scenarios as s
 from tests.support.lab import LabTest

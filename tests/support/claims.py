@@ -12,7 +12,7 @@ from nova_mig.errors import BadInput
 from nova_mig.host.apply import Applier
 from nova_mig.lab import cloud, mysql
 from nova_mig.model.step import Action
-from nova_mig.systems.placement_api import PlacementApi
+from nova_mig.systems.openstack.placement_api import PlacementApi
 from tests.support import cli, inside
 from tests.support import scenarios as s
 

@@ -5,7 +5,7 @@ import random
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Drain, Reslice
-from nova_mig.rules import requests, solver
+from nova_mig.rules.layouts import requests, solver
 from tests.support import generate, layouts
 from tests.support import scenarios as s
 from tests.support.scenarios import A40_12Q, C1, GPU, ONE, TWO

@@ -5,7 +5,7 @@ import logging
 import time
 from unittest import mock
 
-from nova_mig.systems.placement_api import PlacementApi
+from nova_mig.systems.openstack.placement_api import PlacementApi
 from tests.support import cli
 
 

@@ -16,9 +16,11 @@ from nova_mig.model.layout import Intents, Profile
 from nova_mig.model.nova import Nova
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action
-from nova_mig.rules import intents, inventory, mapping, vfio
 from nova_mig.rules.assessment import assess
-from nova_mig.systems import nova_conf
+from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.layouts import progress
+from nova_mig.rules.nova import inventory, mapping
+from nova_mig.systems.nova import nova_conf
 
 NOW = 1_800_000_000.0
 
@@ -251,7 +253,7 @@ class World:
     def apply(self, force=False, take=None):
         """Returns the number of plans that it took."""
         for rounds in range(MAX_ROUNDS):
-            self.intents = intents.advance(self.assess(force), ())
+            self.intents = progress.advance(self.assess(force), ())
             steps = self.assess(force).steps
             if not steps:
                 return rounds

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from nova_mig.model.host import Unchecked
-from nova_mig.rules import boot, last_seen
 from nova_mig.rules.assessment import assess
-from nova_mig.systems import stored
+from nova_mig.rules.plan import boot, last_seen
+from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import GPU, ONE, THREE, TWO, A, B, C, D

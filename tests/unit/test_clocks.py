@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import fixtures
 
-from nova_mig.agent.clocks import Backoff, Lasting
-from nova_mig.agent.journal import Journal
+from nova_mig.agent.findings_log import Journal
+from nova_mig.agent.timers import Backoff, Lasting
 from nova_mig.model.host import Unchecked
 from nova_mig.rules.assessment import assess
 from tests.support import scenarios as s

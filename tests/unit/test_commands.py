@@ -13,7 +13,7 @@ import testtools
 
 from nova_mig.host import snapshot
 from nova_mig.model.host import Unchecked
-from nova_mig.systems import start_record
+from nova_mig.systems.nova import start_record
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
 from tests.support.world import World

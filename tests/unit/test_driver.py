@@ -10,8 +10,9 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.last_seen import LastSeen, SeenCard
 from nova_mig.model.layout import Drain, Place
-from nova_mig.rules import boot, labels, requests
 from nova_mig.rules.assessment import assess
+from nova_mig.rules.layouts import requests
+from nova_mig.rules.plan import boot, labels
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest

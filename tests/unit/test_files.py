@@ -8,8 +8,8 @@ import testtools
 
 from nova_mig.conf import options
 from nova_mig.errors import BadInput
-from nova_mig.systems import nova_conf
-from nova_mig.systems.root import Root
+from nova_mig.systems.linux.root import Root
+from nova_mig.systems.nova import nova_conf
 from tests.support import scenarios as s
 
 SECRET = "hunter2"

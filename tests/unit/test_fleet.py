@@ -15,8 +15,8 @@ from nova_mig.model.placement import Inventory, Retired
 from nova_mig.report import fleet
 from nova_mig.rules.fleet import explain, quota, survey
 from nova_mig.rules.fleet.cards import FleetCard
-from nova_mig.rules.names import as_class
-from nova_mig.systems.placement import retired_name
+from nova_mig.rules.layouts.notation import as_class
+from nova_mig.systems.openstack.placement import retired_name
 from tests.support import layouts
 from tests.support import scenarios as s
 from tests.support.clouds import NOW, cloud_of, flavor, node, provider, seven

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED, Labels
-from nova_mig.rules import labels, overdue
 from nova_mig.rules.assessment import assess
+from nova_mig.rules.plan import labels, overdue
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import GPU, ONE, TWO, A, B, C, D

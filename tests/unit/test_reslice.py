@@ -7,8 +7,8 @@ from pathlib import Path
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.step import Action
-from nova_mig.rules import intents, names, requests, solver
-from nova_mig.systems import stored
+from nova_mig.rules.layouts import notation, progress, requests, solver
+from nova_mig.systems.formats import stored
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.hosts import PLAIN, TYPES, ask, mapped_once
@@ -72,7 +72,7 @@ class Reslicing(RuleTest):
         ask(world, target("3g.20gb", "4g.20gb"))
         for step in world.assess().steps[:5]:
             world.take(step)
-        self.assertNotIn("2g.10gb", names.spell(layout(world)))
+        self.assertNotIn("2g.10gb", notation.spell(layout(world)))
         world.offers[B].consumers.append(s.server_id(9))
         world.apply()
         self.assertEqual((at(*s.MIXED), Intents()), (layout(world), world.intents))
@@ -80,12 +80,12 @@ class Reslicing(RuleTest):
     def test_a_refusal_on_the_way_back_ends_it(self):
         world = World(s.mapped_once())
         world.intents = Intents((Reslice(GPU, tuple(at("3g.20gb@4")), None),))
-        self.assertEqual(Intents(), intents.advance(world.assess(), [GPU]))
+        self.assertEqual(Intents(), progress.advance(world.assess(), [GPU]))
 
     def test_a_failure_on_a_card_that_is_lost_leaves_only_the_way_back(self):
         world, former = World(s.host(gpus=[s.gpu(fault="lost")])), solver.ordered(at(*s.MIXED))
         world.intents = Intents((Reslice(GPU, tuple(at("7g.40gb@0")), former),))
-        back = intents.advance(world.assess(), [GPU])
+        back = progress.advance(world.assess(), [GPU])
         self.assertEqual(Intents((Reslice(GPU, former, None),)), back)
 
     def test_a_stopped_servers_profile_is_made_last(self):
@@ -118,7 +118,7 @@ class Draining(RuleTest):
         world, drain = World(s.host(gpus=[s.gpu([])])), Drain(GPU, solver.ordered(at(*s.MIXED)))
         result = world.assess()
         world.intents = Intents((requests.to_undrain(result, result.view.cards[GPU], drain),))
-        self.assertEqual(Intents(drains=(drain,)), intents.advance(world.assess(), [GPU]))
+        self.assertEqual(Intents(drains=(drain,)), progress.advance(world.assess(), [GPU]))
 
     def test_slices_go_as_they_come_free_and_all_come_back(self):
         servers = [s.server(1, "running", [ALL[10]], [1]), s.server(2, "stopped", [A], [4])]
@@ -129,7 +129,7 @@ class Draining(RuleTest):
         drain = requests.to_drain(result, result.view.cards[GPU])
         world.intents = Intents(drains=(drain,))
         world.apply()
-        self.assertEqual(("3g.20gb 1g.5gb:2", {}), (names.spell(layout(world)), world.free()))
+        self.assertEqual(("3g.20gb 1g.5gb:2", {}), (notation.spell(layout(world)), world.free()))
         self.assertEqual({()}, {offer.traits for offer in world.offers.values()})
         self.assertEqual(2, len(self.finding(world, "gpu-drained").servers))
         world.nova_update()
@@ -138,7 +138,7 @@ class Draining(RuleTest):
         world.domains.pop()
         world.offers[A].consumers.clear()
         world.apply()
-        self.assertEqual("3g.20gb", names.spell(layout(world)))
+        self.assertEqual("3g.20gb", notation.spell(layout(world)))
         result = world.assess()
         world.intents = Intents((requests.to_undrain(result, result.view.cards[GPU], drain),))
         world.apply()

@@ -5,9 +5,10 @@ from dataclasses import replace
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Intents
-from nova_mig.rules import boot, labels, last_seen, names, requests
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.fleet import survey
+from nova_mig.rules.layouts import notation, requests
+from nova_mig.rules.plan import boot, labels, last_seen
 from tests.support import clouds
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
@@ -178,7 +179,7 @@ class SharedSlices(RuleTest):
         for number, vgpus in ((1, 3), (3, 9)):
             result = world.assess()
             card = result.view.cards[GPU]
-            target = names.counts(card.hardware.profiles, [("1g.24gb+gfx", number)])
+            target = notation.counts(card.hardware.profiles, [("1g.24gb+gfx", number)])
             world.intents = Intents().with_(GPU, requests.to_layout(result, card, target))
             world.apply()
             self.assertEqual(vgpus, len(world.machine.vgpus))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import testtools
 
-from nova_mig.rules import names, solver
+from nova_mig.rules.layouts import notation, solver
 from tests.support import depth, layouts
 
 A100 = layouts.CARDS["a100-pcie-40gb"]
@@ -17,7 +17,7 @@ def at(*texts):
 
 
 def target(*words):
-    return names.counts(A100, names.slices(words))
+    return notation.counts(A100, notation.slices(words))
 
 
 @depth.one_test_for_each([name.replace("-", "_") for name in layouts.CARDS])
@@ -73,4 +73,4 @@ class Choices(testtools.TestCase):
 
     def test_profiles_as_nvidia_smi_prints_them(self):
         self.assertEqual({19: 3, 9: 1}, target("MIG 1G.5GB:2", "19,", "MIG", "3g.20gb"))
-        self.assertRaises(ValueError, names.slices, ["1g.5gb:-1"])
+        self.assertRaises(ValueError, notation.slices, ["1g.5gb:-1"])

@@ -7,8 +7,8 @@ from hypothesis import given
 
 from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Action
-from nova_mig.rules import boot, last_seen, overdue
 from nova_mig.rules.assessment import assess
+from nova_mig.rules.plan import boot, last_seen, overdue
 from tests.support import hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest

@@ -6,7 +6,7 @@ from collections import Counter
 from nova_mig.conf import mig_parted, options
 from nova_mig.errors import BadInput
 from nova_mig.model.layout import Declared
-from nova_mig.rules import elastic, names, wishes
+from nova_mig.rules.layouts import declarations, elastic, notation
 from tests.bench import elastic as replay
 from tests.support import scenarios as s
 from tests.support.scenarios import GPU, GPU2
@@ -33,8 +33,8 @@ def two_cards():
 
 
 def wanted(world, declared):
-    found, findings = wishes.declared_layouts(world.assess(), declared)
-    return {key: names.spell(value) for key, value in found.items()}, [f.code for f in findings]
+    found, findings = declarations.declared_layouts(world.assess(), declared)
+    return {key: notation.spell(value) for key, value in found.items()}, [f.code for f in findings]
 
 
 class DeclaredLayouts(FileTest):
@@ -54,12 +54,12 @@ class DeclaredLayouts(FileTest):
 
     def test_a_wrong_address_lists_the_cards(self):
         declared = [Declared("[layout_x]", (), ("0000:43:00.0", "*H100*"))]
-        (found,) = wishes.unknown_cards(two_cards().assess(), declared)
+        (found,) = declarations.unknown_cards(two_cards().assess(), declared)
         self.assertIn(GPU2, found.message)
 
     def test_it_names_the_servers_that_it_waits_for(self):
         declared = [Declared("[layout_x]", (("7g.40gb", 1),))]
-        found, (finding,) = wishes.declared_layouts(World(s.mapped_once()).assess(), declared)
+        found, (finding,) = declarations.declared_layouts(World(s.mapped_once()).assess(), declared)
         self.assertEqual(({GPU: at("3g.20gb@4")}, (s.server_id(1),)), (found, finding.servers))
 
     def test_a_mig_parted_file_as_people_save_it(self):
@@ -90,10 +90,10 @@ class Elastic(FileTest):
     def decide(self, world, keep, old=None):
         result = world.assess()
         every = [(gpu.address, x.place) for gpu in result.host.gpus for x in gpu.hardware.slices]
-        found = wishes.elastic_layouts(
-            result, names.slices(keep), [], every if old is None else old
+        found = declarations.elastic_layouts(
+            result, notation.slices(keep), [], every if old is None else old
         )
-        return {key: names.spell(value) for key, value in found.items()}
+        return {key: notation.spell(value) for key, value in found.items()}
 
     def test_priority_decides_who_gets_the_idle_space(self):
         world = World(s.mapped_once())

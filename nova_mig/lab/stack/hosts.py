@@ -12,7 +12,7 @@ from nova_mig.errors import BadInput, Unavailable
 from nova_mig.lab import paths, sandbox
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.services import Service, listens
-from nova_mig.systems import codec
+from nova_mig.systems.formats import codec
 
 _FIRST_NETWORK = paths.COMMON / "network"
 _URLS = (

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.nova import Mistake, Nova, Source
-from nova_mig.rules import mapping, trust
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.trust import Doubt
+from nova_mig.rules.nova import mapping, trust
+from nova_mig.rules.nova.trust import Doubt
 
 
 def sources(nova: Nova, kind: str | None, key: str) -> list[Source]:

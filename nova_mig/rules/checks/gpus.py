@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Slice
 from nova_mig.model.step import Action, SliceOn
-from nova_mig.rules import space
-from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.pools import Pool
+from nova_mig.rules.join import busy_slices
+from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.pools import Pool
 
 
 def check_health(case: Case) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def check_slices(case: Case) -> Iterator[Finding]:
 def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
     target = SliceOn(pool.card.address, piece.place)
     automatic = any(step.target == target for step in case.steps)
-    servers = space.of(case.view, case.shares, pool.card).holders.get(piece.place, ())
+    servers = busy_slices.of(case.view, case.shares, pool.card).holders.get(piece.place, ())
     who = ", ".join(servers) or "its guest"
     return Finding(
         "slice-incomplete",

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules import names
 from nova_mig.rules.case import Case
+from nova_mig.rules.layouts import notation
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -18,7 +18,7 @@ def check(case: Case) -> Iterator[Finding]:
             Severity.INFO,
             drain.card,
             f"{drain.card} is drained. {'A guest remains.' if vfs and not servers else state}",
-            f"nova-mig undrain {drain.card} brings back {names.spell(drain.layout)}.",
+            f"nova-mig undrain {drain.card} brings back {notation.spell(drain.layout)}.",
             servers=servers,
         )
     for asked in intents.reslices if intents else ():
@@ -26,7 +26,7 @@ def check(case: Case) -> Iterator[Finding]:
             "layout-unfinished",
             Severity.INFO,
             asked.card,
-            f"{asked.card} is on its way to {names.spell(asked.goal)}.",
+            f"{asked.card} is on its way to {notation.spell(asked.goal)}.",
             "nova-mig apply, or the agent, finishes that.",
             automatic=True,
         )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.managers import SLICER
-from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case, some
+from nova_mig.rules.join.cards import State
 
 
 def check(case: Case) -> Iterator[Finding]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.step import Action
-from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.view import VfView, View
+from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.state import VfView, View
 
 
 def check(case: Case) -> Iterator[Finding]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.pci import DeviceSpec, Pci
-from nova_mig.rules import pci
-from nova_mig.rules.cards import Card, State
 from nova_mig.rules.case import Case, count, some
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.state import VfView
+from nova_mig.rules.nova import pci
 
 _GENERATE = "nova-mig config generate prints the lines."
 

@@ -7,9 +7,9 @@ from datetime import datetime, timezone
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Action
-from nova_mig.rules import retirement
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.state import VfView
+from nova_mig.rules.nova import retirement
 
 
 def check(case: Case) -> Iterator[Finding]:

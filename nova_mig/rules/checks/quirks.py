@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.nova import DEFAULT_CLASS, Nova, TypeGroup
-from nova_mig.rules.cards import State
 from nova_mig.rules.case import Case
 from nova_mig.rules.checks import spelling
 from nova_mig.rules.checks.config import corrected, place
 from nova_mig.rules.checks.spelling import Quirk
-from nova_mig.rules.mapping import GROUPS_FOR_ANY_TYPE
-from nova_mig.rules.trust import Doubt
-from nova_mig.rules.view import View
+from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.state import View
+from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
+from nova_mig.rules.nova.trust import Doubt
 
 _TYPE = re.compile(r"[\w.-]+")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.missing import NO_MDEVS, Missing
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.missing import NO_MDEVS, Missing
+from nova_mig.rules.join.state import VfView
 
 
 def check(case: Case) -> Iterator[Finding]:

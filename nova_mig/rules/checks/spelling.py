@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from nova_mig.model.nova import Nova, Source
-from nova_mig.rules import pci
 from nova_mig.rules.checks.config import sources
+from nova_mig.rules.nova import pci
 
 Quirk = tuple[str, str, str]  # Where, what and the fix.
 _GROUP_KEYS = ("device_addresses", "mdev_class", "max_instances")

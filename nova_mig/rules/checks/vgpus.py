@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.step import Action
-from nova_mig.rules.cards import Card, State
 from nova_mig.rules.case import Case, count, some
-from nova_mig.rules.view import VfView
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.state import VfView
 
 _GENERATE = "nova-mig config generate"
 

@@ -7,7 +7,7 @@ from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.rules.fleet import specs
-from nova_mig.rules.names import as_flavor
+from nova_mig.rules.layouts.notation import as_flavor
 
 
 def offered_traits(cloud: Cloud) -> set[str]:

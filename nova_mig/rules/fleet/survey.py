@@ -10,10 +10,10 @@ from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.gpu import Hardware
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Retired
-from nova_mig.rules import retirement
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.fleet import cards, flavors, hosts
 from nova_mig.rules.fleet.cards import FleetCard
+from nova_mig.rules.nova import retirement
 
 _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 

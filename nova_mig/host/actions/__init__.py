@@ -1,0 +1,1 @@
+"""Each kind of step, as it is done to the real host."""

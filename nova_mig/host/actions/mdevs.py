@@ -1,0 +1,85 @@
+"""The steps that change mdevs. Each is confirmed in sysfs, and then awaited in libvirt."""
+
+import logging
+from dataclasses import replace
+
+from nova_mig.errors import Moved, Unavailable
+from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.systems.libvirt.libvirtd import Libvirt, NotShown
+from nova_mig.systems.nvidia import gpu_calls, sysfs
+
+LOG = logging.getLogger(__name__)
+
+
+def _log_before(mdev: Mdev) -> None:
+    flags = {"active": mdev.active, "defined": mdev.defined, "autostart": mdev.autostart}
+    state = ", ".join(name for name, value in flags.items() if value)
+    LOG.info("    before: mdev %s, type %s, %s", mdev.uuid, mdev.type, state)
+
+
+def create(
+    libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, was_defined: bool, is_pin: bool
+) -> None:
+    """It is defined only once it exists: a definition that cannot start stops nova-compute."""
+    try:
+        gpu_calls.create(gpu, mdev, seconds)
+    except Unavailable as error:
+        if mdev.vf != gpu.address and any(other.vf == mdev.vf for other in sysfs.mdevs()):
+            raise Moved("another mdev has just appeared on the VF") from None
+        if _has_no_room(gpu, mdev, seconds):
+            raise Moved("other vGPUs hold more slices than they seemed to") from None
+        raise Unavailable(f"the driver did not create it: {error}") from None
+    if mdev.vfio:  # The child has confirmed it, and libvirt knows only the VF.
+        return
+    if sysfs.mdev(mdev.uuid) is None:
+        raise Unavailable("the driver accepted the mdev, but sysfs does not show it")
+    try:
+        if libvirt.still_missed({mdev.uuid}):
+            sysfs.announce(mdev.uuid)
+        shown = mdev if was_defined else replace(mdev, defined=False, autostart=False)
+        libvirt.wait_until_shown(shown)
+    except NotShown:
+        # It would keep its slice from Nova. A server's own works all the same.
+        if is_pin and libvirt.still_missed({mdev.uuid}):
+            gpu_calls.remove(gpu, mdev, seconds)
+        raise
+    if mdev.defined and not was_defined:
+        define(libvirt, mdev)
+
+
+def _has_no_room(gpu: Gpu, mdev: Mdev, seconds: float) -> bool:
+    """The driver does not say which slices the idle ones are on, so a plan can be too hopeful."""
+    if not (gpu.hardware and gpu.hardware.mig):
+        return False
+    (now,) = gpu_calls.read([gpu], [mdev.type], seconds)
+    return not now.fault and not any((mdev.type, 1) in vf.available for vf in now.vfs)
+
+
+def announce(libvirt: Libvirt, mdev: Mdev) -> None:
+    sysfs.announce(mdev.uuid)
+    libvirt.wait_until_shown(mdev)
+
+
+def define(libvirt: Libvirt, mdev: Mdev) -> None:
+    libvirt.define(mdev)
+    libvirt.wait_until_shown(mdev)
+
+
+def undefine(libvirt: Libvirt, mdev: Mdev) -> None:
+    _log_before(mdev)
+    libvirt.undefine(mdev)
+    libvirt.wait_until_shown(replace(mdev, defined=False, autostart=False))
+
+
+def remove(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, listed: bool) -> None:
+    if mdev.vfio:
+        gpu_calls.remove(gpu, mdev, seconds)
+        return
+    _log_before(mdev)
+    if listed and libvirt.can_destroy():
+        libvirt.destroy(mdev)
+    else:
+        gpu_calls.remove(gpu, mdev, seconds)
+    if sysfs.mdev(mdev.uuid):
+        raise Unavailable("the mdev was removed, but sysfs still shows it")
+    libvirt.wait_until_shown(replace(mdev, active=False))

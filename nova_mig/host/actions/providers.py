@@ -1,0 +1,98 @@
+"""The steps that change Placement. Each rereads its provider, and writes under its generation."""
+
+import contextlib
+import logging
+import time
+
+from nova_mig.errors import Error, Moved
+from nova_mig.model.labels import Labels
+from nova_mig.model.placement import Provider, Retired, Tree
+from nova_mig.systems.openstack.placement import Placement, Record, retired_aggregate, retired_name
+
+LOG = logging.getLogger(__name__)
+
+
+def _unclaimed(placement: Placement, uuid: str) -> Record:
+    record = placement.record(uuid)
+    if record.consumers:
+        raise Moved("a server has just claimed the provider")
+    return record
+
+
+def _reserve(placement: Placement, record: Record, offered: dict[str, int]) -> None:
+    inventories = {
+        name: {**fields, "reserved": max(0, fields["total"] - offered.get(name, 0))}
+        for name, fields in record.inventories.items()
+    }
+    if inventories != record.inventories:
+        LOG.info("    before: %s", record)
+        placement.set_inventories(record, inventories)
+
+
+def fence(placement: Placement, provider: Provider) -> None:
+    _reserve(placement, _unclaimed(placement, provider.uuid), {})
+
+
+def lift(placement: Placement, provider: Provider, most: int) -> None:
+    record = placement.record(provider.uuid)
+    if record.consumers != provider.consumers or set(record.inventories) != set(provider.classes):
+        raise Moved("the provider has changed")
+    if provider.allocated:
+        offered = {held.resource_class: max(held.used, most) for held in provider.inventories}
+        _reserve(placement, record, offered)
+    elif all(fields["total"] <= most for fields in record.inventories.values()):
+        _reserve(placement, record, dict.fromkeys(record.inventories, most))
+    else:
+        LOG.info("    it stays fenced until Nova has corrected its total")
+
+
+def label(placement: Placement, provider: Provider, added: Labels, dropped: Labels) -> None:
+    record = placement.record(provider.uuid)
+    had = Labels(frozenset(record.traits), frozenset(record.aggregates))
+    wanted = (had | added) - dropped
+    if wanted.traits != had.traits:
+        record = placement.set_traits(record, tuple(sorted(wanted.traits)))
+    if wanted.aggregates != had.aggregates:
+        placement.set_aggregates(record, tuple(sorted(wanted.aggregates)))
+
+
+def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
+    """Safety rule 4. Detaching has no generation, so allocations are read on both sides of it."""
+    before = _unclaimed(placement, provider.uuid)
+    if any(fields["reserved"] < fields["total"] for fields in before.inventories.values()):
+        raise Moved("Nova has lifted the fence")
+    LOG.info("    before: name %s; %s", provider.name, before)
+    marker = retired_aggregate(tree.root_name)
+    try:
+        record = placement.set_inventories(before, {})
+        placement.set_aggregates(record, tuple(sorted({*record.aggregates, marker})))
+        if placement.consumers(provider.uuid):
+            raise Moved("a server has just claimed the provider")
+        placement.move(provider.uuid, retired_name(tree.root_name, provider.vf, time.time()), None)
+    except Error:
+        with contextlib.suppress(Error):
+            _put_back(placement, before, marker)
+        raise
+    if placement.consumers(provider.uuid):
+        # Only now is this safe: once Nova has seen it gone, attaching it breaks the host.
+        placement.move(provider.uuid, provider.name, tree.root_uuid)
+        _put_back(placement, before, marker)
+        raise Moved("a server claimed the provider as it was detached, so it is attached again")
+
+
+def _put_back(placement: Placement, before: Record, marker: str) -> None:
+    if placement.parent(before.uuid) is None:  # The detach went through, and its reply was lost.
+        return
+    record = placement.record(before.uuid)
+    if before.inventories and not record.inventories:
+        record = placement.set_inventories(record, before.inventories)
+    if marker in record.aggregates:
+        placement.set_aggregates(record, tuple(a for a in record.aggregates if a != marker))
+
+
+def delete(placement: Placement, retired: Retired) -> None:
+    record = _unclaimed(placement, retired.uuid)
+    if placement.parent(retired.uuid):
+        raise Moved("the provider has been attached again")
+    LOG.info("    before: name %s; %s", retired.name, record)
+    placement.delete(retired.uuid)

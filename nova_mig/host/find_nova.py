@@ -1,0 +1,146 @@
+"""Finds nova-compute's files, its release, and what it was started with."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from nova_mig.conf.options import Options
+from nova_mig.errors import BadInput
+from nova_mig.host import nova_start
+from nova_mig.model.nova import Nova, NovaConfig
+from nova_mig.systems.linux import clock
+from nova_mig.systems.linux.root import OURS, Root
+from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf, start_record
+from nova_mig.systems.nova.authorities import Authorities
+from nova_mig.systems.nova.deployments import Place
+from nova_mig.systems.nova.nova_compute import Process
+from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nova.nova_files import Arguments
+
+_FLAGS = "--nova-config-file, or with nova_config_files in nova-mig.conf"
+
+
+@dataclass(frozen=True)
+class Found:
+    nova: Nova
+    conf: NovaConf
+    place: Place
+    authorities: Authorities
+    libvirt_uri: str = field(repr=False)
+
+
+def find(options: Options) -> Found:
+    running, named = _distinct(nova_compute.running()), options.nova_arguments
+    if named:
+        own = _own(running, named)
+        place = replace(own, name="a flag or an option", arguments=named, root=OURS, copies=True)
+        conf = _read(place)
+    else:
+        own, conf = _choose(running)
+        place = own
+    if not conf.files and (own.process or not options.new_host):
+        raise BadInput(
+            "/etc/nova/nova.conf: not found, nor any other file that nova-compute looks for. "
+            f"Name its configuration with {_FLAGS}."
+        )
+    upcoming = conf  # What it would read at its next start.
+    if source := _read_source(place):
+        upcoming = source if source.changed_at > conf.changed_at else conf
+        changed_at = max(conf.changed_at, source.changed_at)
+        conf = replace(conf, watched=conf.watched + source.watched, changed_at=changed_at)
+    wall = clock.read()
+    nova = Nova(
+        files=upcoming.files,
+        config=upcoming.config,
+        detected_release=own.release,
+        configured_release=options.nova_release,
+        started_at=None,
+        started_with=None,
+        clock_advanced_at=wall.advanced_at,
+    )
+    if own.process:
+        started_at = wall.earliest(own.process.since_boot)
+        nova = replace(
+            nova,
+            started_at=started_at,
+            started_with=_started_with(own, started_at),
+            starting=nova_start.is_starting(own.process, options.nova_start_wait),
+        )
+    uri = options.libvirt_uri or deployments.libvirt_uri(conf.libvirt_uri, own, conf.files)
+    trusted = authorities.find(options.placement_cafile, conf.cafile, own)
+    return Found(nova, conf, place, trusted, uri)
+
+
+def _read_source(place: Place) -> NovaConf | None:
+    source = deployments.source_of(place)
+    return _read(source) if source else None
+
+
+def _read(place: Place) -> NovaConf:
+    return nova_conf.read(place.arguments, place.environment, place.root, not place.copies)
+
+
+def _distinct(processes: list[Process]) -> list[Place]:
+    """The oldest of those that share their arguments and their root."""
+    places: dict[object, Place] = {}
+    for process in processes:
+        with contextlib.suppress(OSError):  # It has just ended.
+            root = os.stat(process.root.path("/"))
+            key = (process.arguments, root.st_dev, root.st_ino)
+            places.setdefault(key, deployments.of(process))
+    return list(places.values())
+
+
+def _own(running: list[Place], named: Arguments) -> Place:
+    """The nova-compute that named files belong to, which gives the release and the environment."""
+
+    def serves_ironic(place: Place) -> bool:
+        with contextlib.suppress(BadInput):
+            return not _read(place).uses_libvirt
+        return False
+
+    given = [place for place in running if place.arguments == named]
+    if found := given or [place for place in running if not serves_ironic(place)]:
+        return found[0]
+    host = Root.of_host()
+    known = list(deployments.known(host))
+    same = (p for p in known if any((f, host.path(path)) in named for f, path in p.arguments))
+    return next(same, known[-1])
+
+
+def _for_libvirt(places: Iterable[Place]) -> list[tuple[Place, NovaConf]]:
+    return [(place, conf) for place in places if (conf := _read(place)).uses_libvirt]
+
+
+def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
+    """A nova-compute for Ironic may run beside ours, and an earlier install may have left files."""
+    read = _for_libvirt(running) or _for_libvirt(deployments.known(Root.of_host()))
+    if not read:
+        raise BadInput(
+            f"the only nova-compute to be found does not use libvirt. Name the files with {_FLAGS}."
+        )
+    real = [(place, conf) for place, conf in read if conf.files] or read[-1:]
+
+    def gist(conf: NovaConf) -> object:
+        return conf.mapping, conf.libvirt_uri, getattr(conf.auth, "auth_url", None)
+
+    if any(gist(conf) != gist(real[0][1]) for _, conf in real):
+        each = " and ".join(f"{', '.join(conf.files)} ({place.name})" for place, conf in real)
+        raise BadInput(f"{each} disagree. Name nova-compute's own files with {_FLAGS}.")
+    return real[0]
+
+
+def _started_with(own: Place, started_at: float) -> NovaConfig | None:
+    """From its own files, since any that were named need not be the ones that it read."""
+    assert own.process
+    if known := start_record.recall(own.process.identity):
+        return known
+    try:
+        conf, source = _read(own), _read_source(own)
+    except BadInput:
+        return None
+    if not (conf.files and nova_start.has_read(own, started_at, conf, source)):
+        return None
+    start_record.remember(own.process.identity, conf.config)
+    return conf.config

@@ -1,0 +1,1 @@
+"""Writing nova.conf's mapping, and previewing a change to it."""

@@ -1,0 +1,1 @@
+"""What differs between cards with mdevs and cards under vendor-specific VFIO."""

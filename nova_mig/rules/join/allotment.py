@@ -1,0 +1,144 @@
+"""Shares out the slices: to busy VFs, then those with an mdev, then those with a provider."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.gpu import Mdev
+from nova_mig.rules.join import missing, pools
+from nova_mig.rules.join.missing import Missing
+from nova_mig.rules.join.pools import Pool, PoolKey
+from nova_mig.rules.join.state import VfView, View
+
+
+@dataclass
+class Allotment:
+    pools: dict[PoolKey, Pool]
+    missing: list[Missing]
+    left: dict[PoolKey, int]  # Slices that nobody gets.
+    counted: Counter[str]  # Towards max_instances.
+    restored: list[Missing] = field(default_factory=list)
+    granted: set[PciAddress] = field(default_factory=set)  # VFs that get or keep a slice.
+    withheld: set[PciAddress] = field(default_factory=set)  # Granted, but not ours to fill.
+    capped: set[PciAddress] = field(default_factory=set)  # Refused only by max_instances.
+    totals: dict[PciAddress, int] = field(default_factory=dict)  # Of cards without VFs.
+
+    def pool(self, vf: VfView, kind: str | None) -> Pool | None:
+        key = pools.key(vf.card, kind)
+        return self.pools.get(key) if key else None
+
+    def keeps(self, vf: VfView, mdev: Mdev) -> bool:
+        """Whether an mdev that we could take stays."""
+        pool = self.pool(vf, mdev.type)
+        right = mdev.active and mdev.type == vf.type and vf.address in self.granted
+        return right and pool is not None and not pool.renew
+
+    def grant(self, vf: VfView, kind: str | None, cap: int | None, counts: bool) -> bool:
+        key = pools.key(vf.card, kind)
+        if key is None or kind is None or self.left.get(key, 0) <= 0:
+            return False
+        if counts and cap is not None and self.counted[kind] >= cap:
+            self.capped.add(vf.address)
+            return False
+        self.left[key] -= 1
+        self.counted[kind] += counts
+        self.granted.add(vf.address)
+        return True
+
+
+def share_out(view: View) -> Allotment:
+    lacking = missing.find(view)
+    gathered = pools.gather(view, lacking)
+    result = Allotment(
+        pools=gathered,
+        missing=lacking,
+        left={key: p.supply - len(p.mdevs) + len(p.idle) for key, p in gathered.items()},
+        counted=Counter(
+            mdev.type for vf in view.vfs.values() for mdev in _counted_for_good(view, vf)
+        ),
+    )
+    for lost in result.missing:
+        if lost.vf and not lost.obstacle:
+            known = _counted_for_good(view, lost.vf)
+            known = [mdev for mdev in known if mdev.uuid == lost.uuid or not lost.vf.is_card]
+            counts = lost.type == lost.vf.type and not known
+            if result.grant(lost.vf, lost.type, None, counts):
+                result.restored.append(lost)
+    _serve_allocated(view, result)
+    whole = (vf for vf in view.vfs.values() if vf.is_card and vf.usable and vf.workable)
+    for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(vf))):
+        _serve_card(view, result, vf)
+    for vf in sorted(filter(lambda vf: _is_open(view, vf), view.vfs.values()), key=_precedence):
+        result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
+    for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
+        offered = vf.excluded and vf.usable and vf.provider and vf.provider.free and not vf.active
+        if offered and result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True):
+            result.withheld.add(vf.address)
+    # Any free slice of the card may be the one that a server's mdev of unknown type needs.
+    unsure = {lost.vf.card.address for lost in result.missing if lost.vf and not lost.type}
+    result.withheld.update(
+        vf.address for vf in view.vfs.values() if vf.card.address in unsure and not vf.busy
+    )
+    return result
+
+
+def _counted_for_good(view: View, vf: VfView) -> list[Mdev]:
+    """The mdevs that Nova counts for this VF, and that no plan removes."""
+    present = vf.available is not None
+    return [m for m in vf.mdevs if present and m.type == vf.type and not view.may_take(m)]
+
+
+def _serve_allocated(view: View, result: Allotment) -> None:
+    """A server is being built, or has lost its mdev. If its total fell to 0, builds would fail."""
+    local = {domain.uuid for domain in view.domains}
+    homeless = any(lost.vf is None for lost in result.missing)
+    bereft = {lost.domain.uuid for lost in result.missing if lost not in result.restored}
+    for vf in view.vfs.values():
+        if not (vf.provider and vf.allocated and vf.type) or vf.active or vf.is_card:
+            continue
+        if vf.address in result.granted:
+            continue
+        counts = not _counted_for_good(view, vf)
+        if not vf.usable or pools.key(vf.card, vf.type) not in result.pools:
+            result.counted[vf.type] += counts
+        elif result.grant(vf, vf.type, view.mapping.caps.get(vf.type), counts):
+            consumers = set(vf.provider.consumers)
+            # A pin would stand where a server's own mdev has to come back.
+            awaited = bool(vf.domains or consumers & bereft or (homeless and consumers - local))
+            if awaited or vf.excluded or not vf.right_class:
+                result.withheld.add(vf.address)
+
+
+def _serve_card(view: View, result: Allotment, vf: VfView) -> None:
+    """Its own count is true, so it needs no pins. Under a cap, Nova offers all of it or none."""
+    key = pools.key(vf.card, vf.type)
+    if key is None or key not in result.pools or vf.type is None:
+        return
+    left = max(0, result.left[key])
+    if result.counted[vf.type] + left > view.mapping.caps.get(vf.type, math.inf):
+        result.capped.add(vf.address)
+        return
+    restored = [lost.type for lost in result.restored if lost.vf is vf]
+    kept = [mdev.type for mdev in vf.actives if not view.may_take(mdev)]
+    if total := [*restored, *kept].count(vf.type) + left:
+        result.left[key], result.totals[vf.address] = 0, total
+        result.counted[vf.type] += left
+        result.granted.add(vf.address)
+
+
+def _is_open(view: View, vf: VfView) -> bool:
+    free = vf.workable and not vf.busy and all(map(view.may_take, vf.mdevs))
+    return vf.usable and free and not vf.is_card
+
+
+def _precedence(vf: VfView) -> tuple[bool, ...]:
+    holds = vf.active is not None and vf.active.type == vf.type
+    offered = vf.provider is not None and not vf.provider.fenced
+    return (
+        vf.vfio and not vf.passthrough,
+        not holds,
+        vf.provider is None,
+        not vf.right_class,
+        not offered,
+    )

@@ -1,0 +1,136 @@
+"""The mdevs that domains name but that are not active, and where each belongs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.gpu import Mdev
+from nova_mig.model.host import Domain, Host
+from nova_mig.model.nova import DEFAULT_CLASS
+from nova_mig.rules.join.state import VfView, View
+
+NO_MDEVS = "the driver no longer has mdevs"
+
+
+@dataclass(frozen=True)
+class Missing:
+    uuid: str
+    domain: Domain
+    vf: VfView | None
+    type: str | None
+    obstacle: str | None  # Why we cannot restore it, even with a free slice.
+
+    @property
+    def vfio(self) -> bool:
+        return self.vf is not None and self.uuid == self.vf.address
+
+
+def find(view: View) -> list[Missing]:
+    active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
+    found: dict[str, Missing] = {}
+    promised: set[str] = set()
+    for domain in view.domains:
+        uuids = sorted(set(domain.mdevs) - active - set(found))
+        direct = [(uuid, view.vfs[PciAddress(uuid)]) for uuid in uuids if uuid in view.vfs]
+        others = [uuid for uuid in uuids if uuid not in view.vfs]
+        for uuid, vf in (*direct, *_pair(view, domain, others)):
+            kind = _type(view, uuid, vf) if vf else None
+            gone = uuid in others and (vf.vfio if vf else _has_no_mdevs(view))
+            obstacle = NO_MDEVS if gone else _obstacle(vf, kind, promised)
+            found[uuid] = Missing(uuid, domain, vf, kind, obstacle)
+            promised.update([vf.address] if vf and not vf.is_card else [])
+    return list(found.values())
+
+
+def _has_no_mdevs(view: View) -> bool:
+    return {gpu.vfio for gpu in view.host.gpus if gpu.vfs} == {True}
+
+
+def _definitions(view: View, uuid: str) -> list[Mdev]:
+    return [mdev for mdev in view.host.mdevs if mdev.uuid == uuid]
+
+
+def _former_vf(view: View, uuid: str) -> VfView | None:
+    seen = view.host.last_seen.mdev(uuid)
+    return view.vfs.get(seen.vf) if seen else None
+
+
+def _unclaimed(view: View, uuid: str, vf: VfView) -> bool:
+    """Nobody has claimed the VF since the mdev was on it. A migration may have held it then."""
+    if vf.is_card:
+        return True
+    seen = view.host.last_seen.mdev(uuid)
+    known = seen.consumers if seen and seen.vf == vf.address else ()
+    return not (vf.provider and vf.allocated) or set() < set(vf.provider.consumers) <= set(known)
+
+
+def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, VfView | None]]:
+    held = [
+        vf
+        for vf in view.vfs.values()
+        if vf.provider and domain.uuid in vf.provider.consumers and not vf.serves(domain.mdevs)
+    ]
+    # A card without VFs can give one server several mdevs.
+    roomy = [
+        vf
+        for vf in view.vfs.values()
+        if vf.is_card and vf.provider and domain.uuid in vf.provider.consumers
+    ]
+    held += roomy * max(0, len(uuids) - len(held))
+    undefined = []
+    for uuid in uuids:
+        homes = [view.vfs[mdev.vf] for mdev in _definitions(view, uuid) if mdev.vf]
+        if match := next((vf for vf in homes if vf in held), None):
+            held.remove(match)
+            yield uuid, match
+        elif homes:
+            # Starting it elsewhere would leave a definition that cannot start, and stop Nova.
+            own = len(homes) == 1 and not held and _unclaimed(view, uuid, homes[0])
+            yield uuid, homes[0] if own else None
+        elif (former := _former_vf(view, uuid)) and former in held:
+            held.remove(former)
+            yield uuid, former
+        elif former and not held and _unclaimed(view, uuid, former):
+            yield uuid, former
+        else:
+            undefined.append(uuid)
+    for uuid in undefined:
+        yield uuid, held.pop(0) if held else None
+
+
+def _type(view: View, uuid: str, vf: VfView) -> str | None:
+    """The type that the server had, which nova.conf may no longer give this VF."""
+    for mdev in vf.mdevs:
+        if mdev.uuid == uuid:
+            return mdev.type
+    if (seen := view.host.last_seen.mdev(uuid)) and seen.vf == vf.address:
+        return seen.type
+    if vf.vfio or (vf.type and vf.right_class):
+        return vf.type
+    # The class VGPU does not tell one type from another.
+    classes = set(vf.provider.classes if vf.provider else ()) - {DEFAULT_CLASS}
+    kinds = {kind for kind, name in view.mapping.listed.values() if name in classes}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _obstacle(vf: VfView | None, kind: str | None, promised: set[str]) -> str | None:
+    if vf is None:
+        return "its allocations and definitions do not agree on a VF for it"
+    if vf.excluded:
+        return f"{vf.address} is not managed"
+    if not vf.workable or vf.available is None:
+        return f"{vf.address} is not ready"
+    if vf.active and not vf.is_card:
+        return f"{vf.address} holds mdev {vf.active.uuid}, and an allocated VF is never emptied"
+    if vf.address in promised:
+        return f"another server's mdev belongs on {vf.address} too"
+    if kind is None:
+        return f"nothing tells any longer which type {vf.address} had"
+    return None
+
+
+def may_stop_nova(host: Host) -> bool:
+    """Whether a server's mdev is missing, or a definition is inactive. Either can fail a start."""
+    active = {mdev.uuid for mdev in host.mdevs if mdev.active}
+    named = {uuid for domain in host.domains or () for uuid in domain.mdevs}
+    return not (named <= active and all(mdev.active for mdev in host.mdevs))

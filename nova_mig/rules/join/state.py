@@ -1,0 +1,245 @@
+"""The four accounts of a host, joined by VF. It decides what is busy and what is ours."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.gpu import Mdev
+from nova_mig.model.host import Domain, Host
+from nova_mig.model.nova import Mapping
+from nova_mig.model.pci import DeviceSpec
+from nova_mig.model.placement import Provider
+from nova_mig.rules.join import cards, pins
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.nova import pci
+
+NO_MAPPING = Mapping({}, None, {})
+_WORKABLE = (State.READY, State.UNMAPPED)
+
+
+@dataclass(frozen=True)
+class VfView:
+    address: PciAddress
+    card: Card
+    available: dict[str, int] | None  # None if sysfs has no such mdev parent.
+    type: str | None  # None if nova.conf does not map it.
+    resource_class: str
+    mdevs: tuple[Mdev, ...]
+    provider: Provider | None
+    domains: tuple[Domain, ...]  # Those that name one of its mdevs.
+    opened: bool  # The driver says that a guest runs on it.
+    excluded: bool
+    drained: bool
+    passthrough: DeviceSpec | None = None  # The entry by which Nova offers it as a PCI device.
+    # The rest is for vendor-specific VFIO, where a VF has no provider of its own.
+    former: Provider | None = None  # The one from when it had mdevs.
+    claimants: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
+
+    @property
+    def vfio(self) -> bool:
+        return self.card.vfio
+
+    @property
+    def is_card(self) -> bool:
+        """A card without SR-IOV is its own mdev parent, and holds many."""
+        return self.address == self.card.address and self.available is not None
+
+    @property
+    def allocated(self) -> bool:
+        return self.provider is not None and self.provider.allocated
+
+    @property
+    def busy(self) -> bool:
+        """Safety rule 1."""
+        return self.allocated or bool(self.domains or self.claimants) or self.opened
+
+    @property
+    def active(self) -> Mdev | None:
+        return next((mdev for mdev in self.mdevs if mdev.active), None)
+
+    @property
+    def actives(self) -> tuple[Mdev, ...]:
+        return tuple(mdev for mdev in self.mdevs if mdev.active)
+
+    def serves(self, uuids: Collection[str]) -> bool:
+        return any(mdev.uuid in uuids for mdev in self.actives)
+
+    @property
+    def servers(self) -> tuple[str, ...]:
+        named = tuple(domain.uuid for domain in self.domains)
+        return named or (self.provider.consumers if self.provider else self.claimants)
+
+    @property
+    def workable(self) -> bool:
+        """Its mdevs may change, and its provider may be retired."""
+        return self.card.state in _WORKABLE and not self.excluded
+
+    @property
+    def is_offered(self) -> bool:
+        """nova.conf gives it a class."""
+        return bool(self.passthrough if self.vfio else self.type)
+
+    @property
+    def usable(self) -> bool:
+        """Nova reports it: it exists, is mapped, and supports its type."""
+        return self.type in (self.available or ())
+
+    @property
+    def can_hold(self) -> int:
+        """How many servers could have it as it is now."""
+        more = (
+            0 if self.active and not self.is_card else (self.available or {}).get(self.type or "")
+        )
+        return sum(mdev.type == self.type for mdev in self.actives) + (more or 0)
+
+    @property
+    def right_class(self) -> bool:
+        return self.provider is not None and self.provider.classes == (self.resource_class,)
+
+
+class View:
+    def __init__(self, host: Host, mapping: Mapping) -> None:
+        # Nova's max_instances counts mdevs, which a type of vf_types no longer has.
+        typed = {host.vf_types.get(vf.address) for gpu in host.gpus if gpu.vfio for vf in gpu.vfs}
+        caps = {kind: cap for kind, cap in mapping.caps.items() if kind not in typed}
+        self.host, self.mapping = host, replace(mapping, caps=caps)
+        self.card_providers = {p.vf: p for p in host.tree.cards} if host.tree else {}
+        self.cards = cards.survey(host, mapping)
+        self.domains = host.domains or ()
+        self.named = {uuid for domain in self.domains for uuid in domain.mdevs}
+        self.vfs = self._join()
+
+    def _join(self) -> dict[PciAddress, VfView]:
+        host, mapping, nova = self.host, self.mapping, self.host.nova
+        parents = {vf.address: dict(vf.available) for gpu in host.gpus for vf in gpu.vfs}
+        providers = {p.vf: p for p in host.tree.providers} if host.tree else {}
+        mdevs = defaultdict(list)
+        for mdev in host.mdevs:
+            if mdev.vf:
+                mdevs[mdev.vf].append(mdev)
+        opened = {uuid for gpu in host.gpus if gpu.hardware for uuid in gpu.hardware.open_mdevs}
+        joined = {}
+        typed = {*host.vf_types, *filter(None, map(PciAddress.parse, self.named))}
+        for address in sorted({*parents, *providers, *mdevs, *typed, *cards.listed_vfs(mapping)}):
+            key = cards.owner(host, address)
+            card = self.cards.get(key) or Card(key, None, State.UNMAPPED)
+            uuids = {mdev.uuid for mdev in mdevs[address]}
+            joined[address] = VfView(
+                address=address,
+                card=card,
+                available=parents.get(address),
+                type=self._type(address, card),
+                resource_class=mapping.class_of(address),
+                mdevs=tuple(mdevs[address]),
+                provider=providers.get(address),
+                domains=tuple(
+                    d for d in self.domains if uuids.intersection(d.mdevs) or address in d.devices
+                ),
+                opened=bool(uuids & opened),
+                drained=bool(host.intents and host.intents.drain(key)),
+                excluded=(
+                    card.state is State.FOREIGN
+                    or not {address, key}.isdisjoint((*host.excluded, *host.other_parents))
+                ),
+                passthrough=pci.spec_for(nova.config, nova.release, card.gpu, address),
+            )
+        for card in (card for card in self.cards.values() if card.vfio):
+            vfs = [vf for vf in joined.values() if vf.card is card]
+            joined.update((vf.address, vf) for vf in self._without_mdevs(card, vfs))
+        return joined
+
+    def _without_mdevs(self, card: Card, vfs: list[VfView]) -> Iterator[VfView]:
+        claimants = self._claimants(card, vfs)
+        running = sum(vf.address in domain.live_devices for vf in vfs for domain in vf.domains)
+        stranger = card.hardware is not None and card.hardware.nameless_guests > running
+        # If only Placement shows the card, any of its VFs may be the one on offer.
+        unknown = card.address in self.card_providers and not any(vf.passthrough for vf in vfs)
+        for vf in vfs:
+            spec = vf.passthrough if vf.available is not None else None
+            yield replace(
+                vf,
+                type=self.host.vf_types.get(vf.address),
+                resource_class=pci.class_of(spec, card.gpu) if spec and card.gpu else "",
+                passthrough=spec,
+                provider=None,
+                former=vf.provider,
+                # An empty VF can only gain a vGPU, which its claimant needs.
+                claimants=claimants if vf.active and (spec or unknown) else (),
+                opened=stranger and vf.active is not None,
+            )
+
+    def _claimants(self, card: Card, vfs: list[VfView]) -> tuple[str, ...]:
+        """Only Nova's database says which VF it has claimed, until a domain names it."""
+        settled = {domain.uuid for domain in self.domains if not domain.arriving}
+        found = set(self.host.tree.consumers if self.host.tree else ()) - settled
+        if provider := self.card_providers.get(card.address):
+            users = [d.uuid for vf in vfs for d in vf.domains if d.uuid in provider.consumers]
+            found.update(set(provider.consumers) - set(users))
+            if not found and sum(held.used for held in provider.inventories) > len(users):
+                found.update(provider.consumers)
+        return tuple(sorted(found))
+
+    def _type(self, address: PciAddress, card: Card) -> str | None:
+        kind = self.mapping.type_of(address)
+        if address in self.mapping.listed:
+            return kind
+        # The type without addresses passes over a card that does not support it.
+        if card.state is State.READY and card.hardware and not card.hardware.type(kind):
+            return None
+        return None if card.state is State.UNMAPPED else kind
+
+    def on(self, card: Card) -> list[VfView]:
+        return [vf for vf in self.vfs.values() if vf.card.address == card.address]
+
+    def is_time_sliced(self, card: Card) -> bool:
+        """It is mapped for that, whether or not it has its VFs yet."""
+        if card.hardware is None or card.hardware.mig:
+            return False
+        kinds = (card.hardware.type(vf.type) for vf in self.on(card))
+        return any(kind and kind.profile_id is None for kind in kinds)
+
+    def orphan(self, vf: VfView) -> Provider | None:
+        """The VF's provider, if nova.conf does not map it and no server needs it."""
+        if vf.former:
+            idle = not vf.former.allocated and self.mapping.type_of(vf.address) is None
+            return vf.former if idle else None
+        return vf.provider if vf.type is None and not vf.busy else None
+
+    @cached_property
+    def _all_ready(self) -> bool:
+        states = {card.state for card in self.cards.values()}
+        return State.READY in states and states.isdisjoint((State.NOT_READY, State.UNREADABLE))
+
+    def is_ours(self, mdev: Mdev) -> bool:
+        """Safety rule 5."""
+        vf = self.vfs[mdev.vf] if mdev.vf else None
+        if vf and not vf.workable:
+            return False
+        if vf and mdev.vfio:  # One that is offered and not in vf_types has another keeper.
+            return vf.card.state is State.READY and bool(vf.type or not vf.passthrough)
+        if vf and vf.vfio:
+            return mdev.type.startswith(cards.TYPE_PREFIX)
+        if vf and (vf.card.state is State.READY or vf.provider):
+            return True
+        if pins.is_pin(self.host.name, mdev):
+            return True
+        gone = not mdev.active and (vf is None or vf.available is None)
+        return gone and mdev.type.startswith(cards.TYPE_PREFIX) and self._all_ready
+
+    def may_take(self, mdev: Mdev) -> bool:
+        """libvirt undefines a UUID on all its VFs at once, so each must be able to lose it."""
+        twins = [other for other in self.host.mdevs if other.uuid == mdev.uuid]
+        return mdev.uuid not in self.named and all(map(self._can_spare, twins))
+
+    def _can_spare(self, mdev: Mdev) -> bool:
+        vf = self.vfs[mdev.vf] if mdev.vf else None
+        if vf and vf.busy:
+            # A spare definition beside the server's own mdev only inflates Nova's count.
+            served = vf.serves(self.named)
+            if vf.is_card:  # Unless a server that is being built there may be given it.
+                local = {domain.uuid for domain in self.domains}
+                served = local.issuperset(vf.provider.consumers if vf.provider else ())
+            return served and not mdev.active and self.is_ours(mdev)
+        return self.is_ours(mdev)

@@ -1,0 +1,1 @@
+"""Which slices are wanted, and where they fit."""

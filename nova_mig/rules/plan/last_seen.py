@@ -1,0 +1,68 @@
+"""What to keep for the next boot. A card that was not seen whole keeps its last record."""
+
+from collections.abc import Collection, Iterator
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.last_seen import LastSeen, SeenCard, SeenMdev
+from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.join.cards import Card, State, owner
+from nova_mig.rules.join.state import View
+
+
+def update(result: Assessment, half_made: Collection[PciAddress] = ()) -> LastSeen:
+    """Takes the cards whose slices a boot has begun to restore, and not finished."""
+    view, old = result.view, result.host.last_seen
+    if result.host.domains is None:
+        return old
+    active = {mdev.uuid for mdev in result.host.mdevs if mdev.active}
+    awaited = [mdev for mdev in old.mdevs if mdev.uuid in view.named - active]
+    # Their slices may be what a boot failed to bring back.
+    frozen = {owner(result.host, mdev.vf) for mdev in awaited}
+    cards = {card.address: card for card in old.cards}
+    mdevs = {mdev.uuid: mdev for mdev in old.mdevs}
+    for card in view.cards.values():
+        hardware, serves = card.hardware, any(vf.domains for vf in view.on(card))
+        ours = card.state is State.READY or (card.state is State.UNMAPPED and serves)
+        seen = ours and hardware is not None and (bool(hardware.slices) or _time_sliced(view, card))
+        unmapped = card.state is State.UNMAPPED and hardware is not None
+        let_go = (unmapped or card.state is State.FOREIGN) and not (ours or result.doubt)
+        if not (seen or let_go) or (card.address in half_made and _is_part(card, old)):
+            continue
+        mdevs = {
+            uuid: mdev
+            for uuid, mdev in mdevs.items()
+            if mdev in awaited or owner(result.host, mdev.vf) != card.address
+        }
+        mdevs.update((mdev.uuid, mdev) for mdev in (_mdevs(view, card) if seen else ()))
+        if card.address in frozen and card.address in cards:
+            continue
+        cards.pop(card.address, None)
+        if seen and hardware:
+            slices = tuple(piece.place for piece in hardware.slices)
+            needs_vfs = not any(vf.is_card for vf in view.on(card))
+            cards[card.address] = SeenCard(
+                card.address, hardware.name, slices, hardware.mig, needs_vfs
+            )
+    return LastSeen(
+        tuple(cards[key] for key in sorted(cards)), tuple(mdevs[key] for key in sorted(mdevs))
+    )
+
+
+def _time_sliced(view: View, card: Card) -> bool:
+    """Not a MIG card that a boot has taken out of that mode."""
+    working = card.state is State.READY or any(vf.active for vf in view.on(card))
+    return working and card.hardware is not None and not card.hardware.mig
+
+
+def _is_part(card: Card, old: LastSeen) -> bool:
+    now = {piece.place for piece in card.hardware.slices} if card.hardware else set()
+    return any(seen.address == card.address and now < set(seen.slices) for seen in old.cards)
+
+
+def _mdevs(view: View, card: Card) -> Iterator[SeenMdev]:
+    for vf in view.on(card):
+        for mdev in () if vf.excluded else vf.actives:
+            consumers = vf.provider.consumers if vf.provider else ()
+            if view.host.tree is None and (before := view.host.last_seen.mdev(mdev.uuid)):
+                consumers = before.consumers
+            yield SeenMdev(mdev.uuid, vf.address, mdev.type, consumers)

@@ -1,0 +1,1 @@
+"""libvirtd, and the mdevctl beside it."""

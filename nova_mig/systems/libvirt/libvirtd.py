@@ -1,0 +1,215 @@
+"""Domains and mdev definitions through libvirt."""
+
+import time
+import xml.etree.ElementTree as ET
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import tenacity
+
+from nova_mig.errors import Unavailable
+from nova_mig.model.address import PciAddress
+from nova_mig.model.gpu import Mdev
+from nova_mig.model.host import Domain
+from nova_mig.systems.libvirt.libvirt_link import Link, module
+from nova_mig.systems.nvidia import sysfs
+
+T = TypeVar("T")
+_DESTROYS = 6_005_000
+_DEFINES = 7_008_000  # Definitions came with 7.3, but autostart and isPersistent only with 7.8.
+_FLICKER_SECONDS = 3  # A device that was just defined can vanish from libvirt for 1.2 s.
+
+
+class NotShown(Unavailable):
+    """libvirt answers, but does not show a change that sysfs does."""
+
+
+def _named_mdevs(xml: ET.Element) -> set[str]:
+    sources = xml.findall("devices/hostdev[@type='mdev']/source/address")
+    return {source.attrib["uuid"].lower() for source in sources}
+
+
+def _named_devices(xml: ET.Element) -> set[PciAddress]:
+    return {
+        PciAddress(
+            "{:04x}:{:02x}:{:02x}.{:x}".format(
+                *(int(source.get(part, "0"), 16) for part in ("domain", "bus", "slot", "function"))
+            )
+        )
+        for source in xml.findall("devices/hostdev[@type='pci']/source/address")
+    }
+
+
+def _from_nova(xml: ET.Element, path: str, attribute: str) -> str | None:
+    """The version in the namespace of Nova's metadata differs between releases."""
+    found = xml.find(f"metadata/{{*}}instance/{path}")
+    return None if found is None else found.get(attribute)
+
+
+def _device_name(uuid: str) -> str:
+    return "mdev_" + uuid.replace("-", "_")
+
+
+class Libvirt:
+    def __init__(self, uri: str, seconds: float) -> None:
+        self._link, self._seconds = Link(uri, seconds), seconds
+        self._call = self._link.call
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _retried(self, call: Callable[[], T]) -> T:
+        """For calls that meet a domain or device as it goes, or as it flickers.
+
+        While libvirtd rereads mdevctl, a device that was just defined can also look transient.
+        """
+
+        def vanished(error: BaseException) -> bool:
+            libvirt = module()
+            gone = (
+                libvirt.VIR_ERR_NO_NODE_DEVICE,
+                libvirt.VIR_ERR_NO_DOMAIN,
+                libvirt.VIR_ERR_OPERATION_INVALID,
+            )
+            return isinstance(error, libvirt.libvirtError) and error.get_error_code() in gone
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(vanished),
+            wait=tenacity.wait_fixed(0.05),
+            stop=tenacity.stop_after_delay(_FLICKER_SECONDS),
+            reraise=True,
+        )
+        return self._call(lambda: retrying(call))
+
+    def hostname(self) -> str:
+        return self._call(lambda: str(self._link.connection.getHostname()))
+
+    def domains(self) -> tuple[Domain, ...]:
+        found = self._retried(
+            lambda: list(map(self._domain, self._link.connection.listAllDomains()))
+        )
+        return tuple(sorted(found, key=lambda domain: domain.uuid))
+
+    def _domain(self, domain: Any) -> Domain:
+        libvirt = module()
+        state, reason = domain.state()
+        running = state != libvirt.VIR_DOMAIN_SHUTOFF
+        xml = ET.fromstring(domain.XMLDesc(0))
+        inactive = (
+            ET.fromstring(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)) if running else xml
+        )
+        current, stored = _named_mdevs(xml), _named_mdevs(inactive)
+        arrivals = (libvirt.VIR_DOMAIN_PAUSED_MIGRATION, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP)
+        return Domain(
+            uuid=domain.UUIDString(),
+            name=domain.name(),
+            running=running,
+            arriving=state == libvirt.VIR_DOMAIN_PAUSED and reason in arrivals,
+            mdevs=tuple(sorted(current | stored)),
+            live_mdevs=tuple(sorted(current)) if running else (),
+            project=_from_nova(xml, "{*}owner/{*}project", "uuid"),
+            flavor=_from_nova(xml, "{*}flavor", "name"),
+            devices=tuple(sorted(_named_devices(xml) | _named_devices(inactive))),
+            live_devices=tuple(sorted(_named_devices(xml))) if running else (),
+        )
+
+    def _mdevs(self, prefix: str = "") -> list[Mdev]:
+        names = self._link.connection.listDevices("mdev")
+        return [self._mdev(name) for name in names if name.startswith(prefix)]
+
+    def _mdev(self, name: str) -> Mdev:
+        device = self._link.connection.nodeDeviceLookupByName(name)
+        xml = ET.fromstring(device.XMLDesc(0))
+        kind = xml.find("capability/type")
+        modern = self._link.version >= _DEFINES
+        active = bool(device.isActive()) if modern else xml.find("path") is not None
+        return Mdev(
+            uuid=name[5:41].replace("_", "-"),
+            # A definition whose VF is gone has the parent "computer", but its name tells.
+            vf=PciAddress.from_libvirt(xml.findtext("parent", ""))
+            or PciAddress.from_libvirt("pci" + name[41:]),
+            type="" if kind is None else kind.get("id", ""),
+            active=active,
+            defined=bool(device.isPersistent()) if modern else not active,
+            autostart=modern and bool(device.autostart()),
+        )
+
+    def mdevs(self) -> list[Mdev]:
+        return self._retried(self._mdevs)
+
+    def _is_active(self, uuid: str) -> bool:
+        return any(mdev.active for mdev in self._retried(lambda: self._mdevs(_device_name(uuid))))
+
+    def still_missed(self, uuids: set[str]) -> set[str]:
+        """Those of these mdevs that libvirt does not come to list as active, while they exist."""
+        give_up = time.monotonic() + _FLICKER_SECONDS
+        while uuids and time.monotonic() < give_up:
+            time.sleep(0.05)
+            uuids = {uuid for uuid in uuids if sysfs.mdev(uuid) and not self._is_active(uuid)}
+        return uuids
+
+    def _device(self, mdev: Mdev) -> Any:
+        """libvirt 7.7 added the parent to a device's name."""
+        name = _device_name(mdev.uuid)
+        if mdev.vf and name not in self._link.connection.listDevices("mdev"):
+            name += mdev.vf.libvirt_name.removeprefix("pci")
+        return self._link.connection.nodeDeviceLookupByName(name)
+
+    def daemon_version(self) -> int:
+        return self._call(lambda: self._link.daemon_version)
+
+    def may_write(self) -> bool:
+        """libvirt checks that before it reads the XML, which here describes nothing."""
+
+        def ask() -> bool:
+            try:
+                self._link.connection.nodeDeviceCreateXML("<nothing/>", 0)
+            except module().libvirtError as error:
+                return bool(error.get_error_code() != module().VIR_ERR_OPERATION_DENIED)
+            return True
+
+        return self._call(ask)
+
+    def can_destroy(self) -> bool:
+        return self._call(lambda: self._link.version >= _DESTROYS)
+
+    def can_define(self) -> bool:
+        return self._call(lambda: self._link.version >= _DEFINES)
+
+    def define(self, mdev: Mdev) -> None:
+        assert mdev.vf
+        device = ET.Element("device")
+        ET.SubElement(device, "parent").text = mdev.vf.libvirt_name
+        capability = ET.SubElement(device, "capability", type="mdev")
+        ET.SubElement(capability, "type", id=mdev.type)
+        ET.SubElement(capability, "uuid").text = mdev.uuid
+        if not self._retried(lambda: self._device(mdev).isPersistent()):
+            parent = mdev.vf.libvirt_name  # libvirt may not yet know a VF that is new.
+            self._retried(lambda: self._link.connection.nodeDeviceLookupByName(parent).name())
+            xml = ET.tostring(device, encoding="unicode")
+            self._call(lambda: self._link.connection.nodeDeviceDefineXML(xml, 0))
+        self._retried(lambda: self._device(mdev).setAutostart(True))
+
+    def undefine(self, mdev: Mdev) -> None:
+        self._retried(lambda: self._device(mdev).undefine(0))
+
+    def destroy(self, mdev: Mdev) -> None:
+        self._retried(lambda: self._device(mdev).destroy())
+
+    def wait_until_shown(self, mdev: Mdev) -> None:
+        """Nova reads through libvirt, which follows sysfs and mdevctl with a delay."""
+        wanted = [mdev] if mdev.active or mdev.defined else []
+        if self._link.version < _DEFINES:  # It cannot tell whether an active mdev is defined.
+            wanted = [replace(m, defined=not m.active, autostart=False) for m in wanted]
+        give_up = time.monotonic() + self._seconds
+        while True:
+            shown = self._retried(lambda: self._mdevs(_device_name(mdev.uuid)))
+            if [found for found in shown if found.vf == mdev.vf] == wanted:
+                return
+            if time.monotonic() > give_up:
+                raise NotShown(
+                    f"libvirt does not show the change to mdev {mdev.uuid} after "
+                    f"{self._seconds:g} s, so Nova does not see it. Restart libvirtd."
+                )
+            time.sleep(0.05)

@@ -1,0 +1,1 @@
+"""nova-compute: its files, its process and its deployment."""

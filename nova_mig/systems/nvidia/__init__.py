@@ -1,0 +1,1 @@
+"""NVIDIA's driver, through sysfs and NVML."""

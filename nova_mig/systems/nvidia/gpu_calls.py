@@ -1,0 +1,113 @@
+"""Calls into NVIDIA's driver, each in a child process and under a deadline."""
+
+import contextlib
+import dataclasses
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from nova_mig.errors import Unavailable
+from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.layout import Place
+from nova_mig.systems.formats import codec
+from nova_mig.systems.nvidia.gpu_child import Request
+
+
+def read(
+    gpus: Sequence[Gpu], enabled_types: Iterable[str], seconds: float, *, usage: bool = False
+) -> list[Gpu]:
+    """The cards with their hardware filled in, or else with their fault."""
+    return _ask(Request(tuple(gpus), seconds, tuple(enabled_types), usage=usage)) if gpus else []
+
+
+def create(gpu: Gpu, mdev: Mdev, seconds: float) -> None:
+    _change(Request((gpu,), seconds, create=mdev))
+
+
+def remove(gpu: Gpu, mdev: Mdev, seconds: float) -> None:
+    _change(Request((gpu,), seconds, remove=mdev))
+
+
+def enable_mig(gpu: Gpu, seconds: float) -> None:
+    _change(Request((gpu,), seconds, enable_mig=True))
+
+
+def enable_vfs(gpu: Gpu, program: str, seconds: float) -> None:
+    _change(Request((gpu,), seconds, sriov_manage=program))
+
+
+def add_slice(gpu: Gpu, piece: Place, seconds: float) -> None:
+    _change(Request((gpu,), seconds, add_slice=piece))
+
+
+def remove_slice(gpu: Gpu, piece: Place, seconds: float) -> None:
+    _change(Request((gpu,), seconds, remove_slice=piece))
+
+
+def _change(request: Request) -> None:
+    if fault := _ask(request)[0].fault:
+        raise Unavailable(fault)
+
+
+def _ask(request: Request) -> list[Gpu]:
+    readers, writers = zip(*(os.pipe() for _ in request.gpus), strict=True)
+    # Our streams stay with us: a child that cannot die would keep a pipeline from ending.
+    child = subprocess.Popen(
+        [sys.executable, "-m", "nova_mig.systems.nvidia.gpu_child", *map(str, writers)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",  # python -m imports from its working directory.
+        pass_fds=writers,
+        start_new_session=True,
+    )
+    try:
+        for writer in writers:
+            os.close(writer)
+        assert child.stdin
+        with contextlib.suppress(BrokenPipeError), child.stdin:
+            child.stdin.write(codec.encode(request))
+        answers = _collect(readers, request.seconds)
+    finally:
+        for reader in readers:
+            os.close(reader)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(0.2)
+        if child.returncode is None:
+            os.killpg(child.pid, signal.SIGKILL)
+            child.wait()  # Only its forks enter the driver, so this one does die.
+    return [
+        _decode(gpu, answers.get(reader), request.seconds)
+        for gpu, reader in zip(request.gpus, readers, strict=True)
+    ]
+
+
+def _collect(readers: Sequence[int], seconds: float) -> dict[int, bytes]:
+    deadline = time.monotonic() + seconds
+    partial, complete = dict.fromkeys(readers, b""), {}
+    with selectors.DefaultSelector() as selector:
+        for reader in readers:
+            selector.register(reader, selectors.EVENT_READ)
+        while partial and (ready := selector.select(deadline - time.monotonic())):
+            for key, _ in ready:
+                if data := os.read(key.fd, 1 << 16):
+                    partial[key.fd] += data
+                else:
+                    selector.unregister(key.fd)
+                    complete[key.fd] = partial.pop(key.fd)
+    return complete
+
+
+def _decode(gpu: Gpu, answer: bytes | None, seconds: float) -> Gpu:
+    if answer is None:
+        return dataclasses.replace(gpu, fault=f"no answer within {seconds:g} s")
+    try:
+        return codec.decode(answer, Gpu)
+    except msgspec.DecodeError:
+        return dataclasses.replace(gpu, fault="the process that asked it died")

@@ -1,0 +1,113 @@
+"""The short-lived process in which NVIDIA's driver is called. gpu_calls.py starts it.
+
+It forks once for each card, so the others answer unless the one that hangs holds the driver's
+global lock. Each fork keeps its card's own lock, so at most one for each card is stuck there.
+"""
+
+import dataclasses
+import gc
+import os
+import sys
+from dataclasses import dataclass
+
+from nova_mig.errors import Unavailable
+from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.layout import Place
+from nova_mig.systems.formats import codec
+from nova_mig.systems.linux import runtime
+from nova_mig.systems.nvidia import sysfs
+
+NEEDS_RESET = "MIG mode waits for a reset of the card"
+
+
+@dataclass(frozen=True)
+class Request:
+    gpus: tuple[Gpu, ...]
+    seconds: float
+    enabled_types: tuple[str, ...] = ()
+    create: Mdev | None = None
+    remove: Mdev | None = None
+    usage: bool = False
+    enable_mig: bool = False
+    sriov_manage: str | None = None  # Enables VFs with this program.
+    add_slice: Place | None = None
+    remove_slice: Place | None = None
+
+
+def _serve(request: Request, gpu: Gpu) -> Gpu:
+    if request.create:
+        sysfs.create(request.create)
+    elif request.remove:
+        sysfs.remove(request.remove)
+    elif request.enable_mig or request.sriov_manage or request.add_slice or request.remove_slice:
+        _set_up(request, gpu)
+    else:
+        return _read(request, gpu)
+    return gpu
+
+
+def _set_up(request: Request, gpu: Gpu) -> None:
+    from nova_mig.systems.nvidia import gpu_setup
+
+    if request.sriov_manage:
+        gpu_setup.enable_vfs(gpu.address, request.sriov_manage)
+    elif request.remove_slice:
+        gpu_setup.remove_slice(gpu, request.remove_slice)
+    elif request.add_slice:
+        gpu_setup.add_slice(gpu.address, request.add_slice)
+    else:
+        gpu_setup.enable_mig(gpu.address)
+
+
+def _read(request: Request, gpu: Gpu) -> Gpu:
+    from nova_mig.systems.nvidia import nvml, nvml_usage
+
+    names = sysfs.type_names(gpu.vfs[0].address) if gpu.vfs else {}
+    with nvml.opened(gpu.address) as device:
+        hardware = nvml.read(device, names, vfio=gpu.vfio)
+        if request.usage and hardware.open_mdevs:
+            hardware = dataclasses.replace(hardware, usage=nvml_usage.read(device, hardware.slices))
+    if gpu.vfio:
+        supported = [kind.id for kind in hardware.types]
+        vfs = tuple(sysfs.read_vfio(vf.address, supported, mig=hardware.mig) for vf in gpu.vfs)
+    else:
+        vfs = tuple(sysfs.read_vf(vf.address, request.enabled_types) for vf in gpu.vfs)
+    return dataclasses.replace(gpu, vfs=vfs, hardware=hardware)
+
+
+def _answer(request: Request, gpu: Gpu) -> Gpu:
+    stuck = "an earlier call is still stuck in the driver"
+    try:
+        with runtime.lock(gpu.address, request.seconds * 0.8, stuck):
+            return _serve(request, gpu)
+    except Unavailable as error:
+        fault = str(error)
+    except OSError as error:
+        fault = f"sysfs answers '{error.strerror}'"
+    except Exception as error:  # Nobody reads a child's traceback.
+        fault = f"reading it raised {type(error).__name__}: {error}"
+    return dataclasses.replace(gpu, fault=fault)
+
+
+def main(descriptors: list[str]) -> None:
+    request = codec.decode(sys.stdin.buffer.read(), Request)
+    if not (request.create or request.remove):
+        from nova_mig.systems.nvidia import nvml, nvml_usage  # noqa: F401  # Once, for all forks.
+    gc.freeze()  # Or each fork copies the heap as the collector walks it.
+    pipes = [int(descriptor) for descriptor in descriptors]
+    for gpu in request.gpus:
+        pipe = pipes.pop(0)
+        if not os.fork():
+            for other in pipes:
+                os.close(other)
+            with open(pipe, "wb") as stream:
+                stream.write(codec.encode(_answer(request, gpu)))
+            os._exit(0)
+        os.close(pipe)
+    for _ in request.gpus:
+        os.wait()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
+    os._exit(0)  # Our parent waits, and an orderly exit would take a tenth of the time.

@@ -1,0 +1,1 @@
+"""Placement, Nova's API and Keystone."""
