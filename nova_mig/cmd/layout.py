@@ -184,14 +184,13 @@ class _Change:
 
 
 def _check_names(card: Card, wanted: tuple[tuple[str, int], ...]) -> None:
-    """Before MIG mode is on, the vGPU types tell the profiles' compute units, and no more."""
+    """Before MIG mode is on, only the vGPU types tell, roughly, which profiles the card has."""
     assert card.hardware
     known = sorted({name for kind in card.hardware.types if (name := profile_in(kind.name))})
     if not known and not any(kind.profile_id is not None for kind in card.hardware.types):
         raise Refused(f"{card.address} ({card.hardware.name}) lists no vGPU type for MIG.")
-    units = {name.partition(".")[0] for name in known}
     for name, _ in wanted:
-        if known and not name.isdecimal() and name.partition(".")[0] not in units:
+        if known and not name.isdecimal() and not any(notation.is_near(name, k) for k in known):
             raise BadInput(
                 f"the card has no profile {name}; it has the like of {', '.join(known)}."
             )

@@ -35,7 +35,6 @@ def alone(scenario: Scenario) -> None:
 
 def first_of_a_cloud(scenario: Scenario) -> None:
     """It also runs the control plane."""
-    hosts.share()
     keystone.configure()
     control.configure()
     control.start_rabbit()
@@ -48,21 +47,22 @@ def first_of_a_cloud(scenario: Scenario) -> None:
     _start_libvirt(scenario, credentials)
     _fill_placement(scenario)
     control.start_conductor()
-    further = [hosts.start(host) for host in scenario.further_hosts]
+    hosts.let_start()
     services.LIBVIRT.wait()
     compute.SERVICE.start()
     control.open_up()
-    for service in (compute.SERVICE, *further):
-        service.wait()
+    compute.SERVICE.wait()
+    for further in scenario.further_hosts:
+        hosts.wait_for(further.host)
     control.discover_hosts()
     _set_faults(scenario)
 
 
 def further_in_a_cloud(scenario: Scenario) -> None:
     _install_host(scenario)
-    hosts.reach_the_first()
     install.clouds({"auth": keystone.ADMIN})
     _start_libvirt(scenario, keystone.NOVA_CREDENTIALS)
+    hosts.reach_the_first()
     services.LIBVIRT.wait()
     compute.SERVICE.start()
     compute.SERVICE.wait()

@@ -7,8 +7,10 @@ import sys
 from nova_mig.errors import Error
 from nova_mig.lab import boot, install, paths, sandbox
 from nova_mig.lab.scenario import Scenario
-from nova_mig.lab.stack import programs
+from nova_mig.lab.stack import hosts, programs
 from nova_mig.systems.formats import codec
+
+_BOOTS = {"alone": boot.alone, "first": boot.first_of_a_cloud, "further": boot.further_in_a_cloud}
 
 
 def _reap_until(child: int) -> int:
@@ -29,30 +31,22 @@ def _run(command: tuple[str, ...]) -> int:
         return 127 if isinstance(error, FileNotFoundError) else 126
 
 
-def _boot(scenario: Scenario, further: bool) -> None:
-    if further:
-        boot.further_in_a_cloud(scenario)
-    elif scenario.cloud:
-        boot.first_of_a_cloud(scenario)
-    else:
-        boot.alone(scenario)
-
-
 def main(role: str, descriptor: str, *command: str) -> int:
     # The default action spares PID 1 and ends its children, without a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with open(int(descriptor), "rb") as stream:
         document = stream.read()
-    scenario, further = codec.decode(document, Scenario), role == "further"
+    scenario = codec.decode(document, Scenario)
     try:
-        if not further:  # A further host has the environment of the first.
-            install.environment()
-            if scenario.cloud:
-                programs.put_on_path()
-        sandbox.isolate(scenario.host, further=further)
+        if role == "cloud":
+            return hosts.run_all(scenario, command)
+        install.environment()
+        if scenario.cloud:
+            programs.put_on_path()
+        sandbox.isolate(scenario.host, in_a_cloud=scenario.cloud)
         paths.SCENARIO.write_bytes(document)
         if not (booting := os.fork()):
-            _boot(scenario, further)
+            _BOOTS[role](scenario)
             return 0
     except Error as error:
         print(f"nova-mig-lab: {error}", file=sys.stderr)

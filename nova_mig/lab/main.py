@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.lab import hardware, paths, sandbox, scenario, services
-from nova_mig.lab.stack import compute, hosts, programs
+from nova_mig.lab.stack import compute, programs, remote
 from nova_mig.model.address import PciAddress
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
@@ -29,7 +29,8 @@ def _run(args: argparse.Namespace) -> int:
     with open(os.memfd_create("scenario"), "w+b") as stream:
         stream.write(codec.encode(loaded))
         stream.seek(0)
-        init = [sys.executable, "-m", "nova_mig.lab.init", "first", str(stream.fileno())]
+        role = "cloud" if loaded.cloud else "alone"
+        init = [sys.executable, "-m", "nova_mig.lab.init", role, str(stream.fileno())]
         command = [*sandbox.unshare(), *init, *args.command]
         lab = subprocess.Popen(command, pass_fds=[stream.fileno()])
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -39,7 +40,10 @@ def _run(args: argparse.Namespace) -> int:
 def _on(args: argparse.Namespace) -> int:
     if not args.command:
         raise BadInput("no command. Use nova-mig-lab on HOST -- COMMAND.")
-    hosts.run_on(scenario.current(), args.host, args.command)
+    if args.host == scenario.current().host:
+        os.execvp("env", ["env", *args.command])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return remote.run(args.host, args.command)
 
 
 def _nova_compute() -> services.Service:

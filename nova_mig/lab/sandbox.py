@@ -86,21 +86,19 @@ def mount(*arguments: str | Path) -> None:
     call("mount", "--no-mtab", *arguments)
 
 
-def isolate(host: str, *, further: bool = False) -> None:
+def isolate(host: str, *, in_a_cloud: bool = False) -> None:
     """Gives the lab its own name, loopback, /run, /etc, /var/lib and /dev.
 
-    A further host starts inside the first. It leaves that one's mounts, but for paths.COMMON.
+    Of the /run that it was started with, a host in a cloud keeps paths.COMMON.
     """
     if os.getpid() != 1:
         raise Unavailable("the lab's mounts need a new namespace. Use nova-mig-lab run.")
     socket.sethostname(host)
     call("ip", "link", "set", "lo", "up")
-    if further:
-        common = os.open(paths.COMMON, os.O_PATH)
-        call("umount", "--no-mtab", "--lazy", "/etc", "/var/lib", "/dev", "/sys")
+    common = os.open(paths.COMMON, os.O_PATH) if in_a_cloud else None
     mount("-t", "tmpfs", "-o", "mode=755", "lab", "/run")
     paths.SYSFS.mkdir(parents=True)
-    if further:
+    if in_a_cloud:
         paths.COMMON.mkdir()
         mount("--no-canonicalize", "--rbind", f"/proc/1/fd/{common}", paths.COMMON)
     _replace_etc(host)

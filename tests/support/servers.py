@@ -2,6 +2,7 @@
 
 import functools
 import re
+import socket
 import subprocess
 import time
 
@@ -104,7 +105,7 @@ def mdevs(found):
             readlink -e /sys/bus/mdev/devices/$mdev
         done"""
     host, command = found["OS-EXT-SRV-ATTR:host"], ["sh", "-ec", script, found["id"]]
-    here = host == subprocess.check_output(["uname", "-n"], text=True).strip()
+    here = host == socket.gethostname()  # It saves a start of Python, in each of many builds.
     done = subprocess.run(command, capture_output=True, text=True) if here else on(host, *command)
     assert done.returncode == 0, done.stderr
     return {uuid: vf for vf, uuid in re.findall(r"([^/]+)/([^/\s]+)$", done.stdout, re.M)}

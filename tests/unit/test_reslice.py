@@ -49,7 +49,7 @@ class Properties(RuleTest):
             free = Counter(s.CLASSES[TYPES[place.profile[:2]]] for place in layout(world))
             free.subtract(world.offers[vf].resource_class for vf in used)
             self.assertEqual(dict(+free), world.free())
-        self.assertGreater(done, 50)
+        self.assertGreater(done, depth.size(quick=10, usual=50, slow=500))
 
 
 class Reslicing(RuleTest):

@@ -126,10 +126,12 @@ def unmapped(result: Assessment, card: Card, goal: Collection[Place]) -> Iterato
         elif len(spare) < lacking or not result.view.mapping.types:
             yield f"{head}. Use the groups from nova-mig config generate, and restart nova-compute."
         else:
-            new = f", with mdev_class = CUSTOM_MIG_{notation.as_class(profile.name)}, and enable {kind}"
+            name, new = f"CUSTOM_MIG_{notation.as_class(profile.name)}", ""
+            if kind not in result.view.mapping.types:
+                new = f", with mdev_class = {name}, and enable {kind}"
             yield (
                 f"{head}. Add {', '.join(spare[:lacking])} to device_addresses in [mdev_{kind}]"
-                f"{new * (kind not in result.view.mapping.types)}. Then restart nova-compute."
+                f"{new}. Then restart nova-compute."
             )
             del spare[:lacking]
 
