@@ -13,7 +13,7 @@ from nova_mig.systems.formats import files
 LOG = logging.getLogger(__name__)
 
 
-class Outlets:
+class Exporter:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._server: Any = None

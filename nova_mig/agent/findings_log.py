@@ -4,7 +4,6 @@ import logging
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.join import cards
 from nova_mig.rules.plan import overdue
 
 LOG = logging.getLogger(__name__)
@@ -15,7 +14,7 @@ _LEVELS = {
 }
 
 
-class Journal:
+class FindingsLog:
     def __init__(self) -> None:
         self._open: dict[object, Finding] = {}
         self._unchecked: set[str] = set()
@@ -62,5 +61,5 @@ def _hidden(result: Assessment, found: Finding) -> bool:
     if found.code in ("gpu-unreadable", "gpu-not-ready"):
         return found.subject in overdue.unreadable(result)
     blind = result.doubt is not None and not result.view.mapping.types
-    involved = {found.subject, *(cards.owner(result.host, vf) for vf in found.vfs)}
+    involved = {found.subject, *(result.host.card_of(vf) for vf in found.vfs)}
     return bool(result.host.unchecked or blind or involved & overdue.unreadable(result))

@@ -110,7 +110,7 @@ def _slice_labels(result: Assessment, vf: VfView, mdev: Mdev) -> list[str]:
     domain = next(domain for domain in vf.domains if mdev.uuid in domain.mdevs)
     pool = result.shares.pool(vf, mdev.type)
     return [
-        *(vf.card.address, vf.address, "" if mdev.vfio else mdev.uuid, pool.name if pool else ""),
+        *(vf.card.address, vf.address, mdev.mdev_uuid or "", pool.name if pool else ""),
         *(capacity.class_in_use(vf), domain.uuid, domain.project or "", domain.flavor or ""),
     ]
 

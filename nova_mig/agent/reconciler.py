@@ -1,134 +1,134 @@
-"""One pass: observe, amend the plan with what only the agent knows, and apply it."""
+"""One pass: observe, plan with what only the agent knows, and apply."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
-from nova_mig.agent.findings_log import Journal
-from nova_mig.agent.slicer import Slicer
-from nova_mig.agent.timers import Backoff, Lasting, jittered
+from nova_mig.agent.findings_log import FindingsLog
+from nova_mig.agent.timers import Backoff, Stopwatches, jittered
 from nova_mig.conf.options import Options
-from nova_mig.host.apply import Applier, Outcome, card_of, start_seconds
+from nova_mig.host.apply import Applier, Outcome, record, start_seconds
 from nova_mig.host.builds import Deferring
-from nova_mig.host.observe import Observer
+from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
+from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
 from nova_mig.model.host import Host
-from nova_mig.model.step import Action, Step
+from nova_mig.model.layout import Intents, Place
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.layouts.progress import advance
+from nova_mig.rules.layouts import declarations, progress
 from nova_mig.rules.nova.trust import Doubt
-from nova_mig.rules.plan import labels, overdue, repair
+from nova_mig.rules.plan import last_seen, overdue, policies
+from nova_mig.rules.plan.policies import BackoffKey, backoff_key
 
-_Lane = tuple[PciAddress | None, bool]
 _SOON_SECONDS = 5
-_LONGEST_HOLD_SECONDS = 600
+_LONGEST_REST_SECONDS = 600
 
 
-class Keeper:
-    def __init__(self, stop: threading.Event, journal: Journal) -> None:
-        self._stop, self._journal = stop, journal
-        self._unreadable: Lasting[PciAddress] = Lasting()
-        self._unpublished: Lasting[PciAddress] = Lasting()
+class Reconciler:
+    def __init__(self, stop: threading.Event, log: FindingsLog) -> None:
+        self._stop, self._log = stop, log
+        self._unreadable: Stopwatches[PciAddress] = Stopwatches()
+        self._unpublished: Stopwatches[PciAddress] = Stopwatches()
+        self._slice_ages: Stopwatches[tuple[PciAddress, Place]] = Stopwatches()
         self._patience, self._start_patience = Deferring(0), Deferring(0)
-        self._slicer = Slicer()
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
-        self._holds: defaultdict[_Lane, Backoff] = defaultdict(Backoff)
+        self._rests: defaultdict[BackoffKey, Backoff] = defaultdict(Backoff)
 
     def configure(self, options: Options) -> None:
-        self._slicer.configure(options)
+        self._options = options
+        self._goals = Goals(
+            layouts=LayoutGoals(options.declared(), options.keep_free),
+            labels=LabelGoals(options.type_labels, options.label_providers),
+        )
         self._patience.seconds = options.agent_build_wait
         self._start_patience.seconds = start_seconds(options)
-        self._holds.clear()
+        self._rests.clear()
 
-    def run(self, observer: Observer, seen: Callable[[Assessment], None]) -> Outcome:
+    def run(self, site: Site, seen: Callable[[Assessment], None]) -> Outcome:
         """Calls seen with each observation, so that a long repair does not hide its cause."""
-        wanted: set[_Lane] = set()
-        repairs = observer.options.repairs
 
-        def amend(plain: Assessment) -> Assessment:
-            result = self._amend(plain, observer)
-            self._journal.note(result)
-            observer.memento.keep(result)
+        def on_look(result: Assessment) -> None:
+            self._log.note(result)
             seen(result)
-            wanted.clear()
-            wanted.update(_lane(result.host, step) for step in result.steps)
-            held = {lane for lane, hold in self._holds.items() if hold.left}
 
-            def rests(step: Step) -> bool:
-                harmless = step.action is Action.FENCE or repair.needs_no_mapping(step)
-                return not repairs or (_lane(result.host, step) in held and not harmless)
-
-            return replace(result, steps=tuple(repair.leave_out(result.view, result.steps, rests)))
-
-        plain = assess(observer.observe())
-        result = amend(plain)
-        outcome = Outcome(result, result)
-        intends = any(
-            new != plain.host.intents for new in (self._slicer.intend(plain), advance(plain, ()))
-        )
-        if result.steps or (repairs and intends):
+        result = self._judge(site.look())
+        if self._options.repairs and (result.steps or self._changes_intents(result)):
+            on_look(result)
             applier = Applier(
-                observer,
+                site,
                 self._stop,
-                amend=amend,
+                self._judge,
                 patience=self._patience,
                 start_patience=self._start_patience,
+                on_look=on_look,
             )
-            outcome = applier.run(self._slicer.intend)
-            self._slicer.learn(outcome)
-        self._learn(outcome, wanted)
+            outcome = applier.run(self._intend, must_store=False)
+        else:
+            if last_seen.update(result) != result.host.last_seen:
+                with site.lock():
+                    result = record(site, self._judge, self._judge(site.look()))
+            on_look(result)
+            outcome = Outcome(result, result)
+        self._learn(outcome)
         return outcome
 
-    def _amend(self, result: Assessment, observer: Observer) -> Assessment:
-        options = observer.options
+    def _intend(self, result: Assessment) -> Intents | None:
+        return declarations.intend(result, result.goals.layouts)
+
+    def _changes_intents(self, result: Assessment) -> bool:
+        now = result.host.intents
+        return self._intend(result) != now or progress.advance(result, ()) != now
+
+    def _judge(self, host: Host) -> Assessment:
+        resting = {key for key, rest in self._rests.items() if rest.left}
+        modes = [policies.resting(resting) if self._options.repairs else policies.observe_only]
+        result = assess(host, self._goals, modes)
+        # What is overdue follows from the plan. That seldom changes, so one look is the rule.
+        if (goals := self._with_times(result)) != self._goals:
+            self._goals, result = goals, assess(host, goals, modes)
+        return result
+
+    def _with_times(self, result: Assessment) -> Goals:
+        options, seconds = self._options, self._options.report_unpublished_after
         sick = self._unreadable.overdue(overdue.unreadable(result), options.fence_unreadable_after)
-        seconds = options.report_unpublished_after
-        late = self._unpublished.overdue(overdue.unpublished(result), seconds)
-        extra = [
-            *overdue.fences(result, sick),
-            *labels.plan(result, options.type_labels, options.label_providers, sick),
-        ]
-        # After the first restores and fences, and before anything that may have to wait.
-        first = [s.settle or s.action not in (Action.RESTORE, Action.FENCE) for s in result.steps]
-        cut = [*first, True].index(True)
-        allowed = result.doubt in (None, Doubt.RESTART)
+        late = self._unpublished.overdue(overdue.unpublished(result, result.plan.wanted), seconds)
+        slices = {
+            (gpu.address, piece.place)
+            for gpu in (result.host.gpus if options.keep_free else ())
+            for piece in (gpu.hardware.slices if gpu.hardware else ())
+        }
+        young = frozenset(slices - self._slice_ages.overdue(slices, options.hold_down))
         return replace(
-            result,
-            findings=(
-                *overdue.findings(result, late, seconds),
-                *self._slicer.findings(result),
-                *result.findings,
-            ),
-            steps=(*result.steps[:cut], *(extra if allowed else ()), *result.steps[cut:]),
+            self._goals,
+            overdue=Overdue(frozenset(sick), frozenset(late), seconds if late else 0),
+            layouts=replace(self._goals.layouts, young=young),
         )
 
-    def _learn(self, outcome: Outcome, wanted: set[_Lane]) -> None:
-        host = outcome.after.host
-        stuck = {_lane(host, step) for step, _ in outcome.failures}
+    def _learn(self, outcome: Outcome) -> None:
+        host, layouts = outcome.after.host, self._goals.layouts
+        # Each attempt takes idle slices away for a while, so a card gets no second one.
+        layouts = replace(layouts, refused={**layouts.refused, **outcome.refused})
+        self._goals = replace(self._goals, layouts=layouts)
+        stuck = {backoff_key(host, step) for step, _ in outcome.failures}
         if not outcome.put_off:
             self._patience.reset()
             self._start_patience.reset()
-            stuck.update(_lane(host, step) for step in outcome.after.steps)
-        for lane in stuck:
-            self._holds[lane].fail(_LONGEST_HOLD_SECONDS)
-        for lane in set(self._holds) - wanted - stuck if not host.unchecked else ():
-            del self._holds[lane]
+            stuck.update(backoff_key(host, step) for step in outcome.after.steps)
+        for key in stuck:
+            self._rests[key].fail(_LONGEST_REST_SECONDS)
+        wanted = {backoff_key(host, step) for step in outcome.after.plan.wanted}
+        for key in set(self._rests) - wanted - stuck if not host.unchecked else ():
+            del self._rests[key]
 
-    def next_pass(self, observer: Observer, outcome: Outcome) -> float:
+    def next_pass(self, outcome: Outcome) -> float:
         """Seconds until something falls due that no event will announce."""
-        options = observer.options
         waits = [
-            jittered(options.interval),
-            self._unreadable.next_due(options.fence_unreadable_after),
-            *(hold.left for hold in self._holds.values() if hold.left),
+            jittered(self._options.interval),
+            self._unreadable.next_due(self._options.fence_unreadable_after),
+            *(rest.left for rest in self._rests.values() if rest.left),
         ]
         # A restart of nova-compute sends no event, and is when stale providers appear.
         if outcome.put_off or outcome.after.doubt is Doubt.RESTART:
             waits.append(_SOON_SECONDS)
         return min(waits)
-
-
-def _lane(host: Host, step: Step) -> _Lane:
-    """What a server needs does not wait behind a card's other steps."""
-    return card_of(host, step), step.urgent or (step.action is Action.RESTORE and not step.settle)

@@ -2,25 +2,25 @@
 
 import contextlib
 import logging
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable
 
 from nova_mig.agent import logs
-from nova_mig.agent.exporter import Outlets
-from nova_mig.agent.findings_log import Journal
+from nova_mig.agent.exporter import Exporter
+from nova_mig.agent.findings_log import FindingsLog
 from nova_mig.agent.metrics import Metrics
 from nova_mig.agent.quarantine import Quarantine
-from nova_mig.agent.reconciler import Keeper
+from nova_mig.agent.reconciler import Reconciler
 from nova_mig.agent.timers import Backoff
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
 from nova_mig.host.apply import Outcome
 from nova_mig.host.observe import Observer, require_root
+from nova_mig.host.site import LiveHost
 from nova_mig.systems.libvirt.libvirt_events import Events
-from nova_mig.systems.linux import runtime, systemd
+from nova_mig.systems.linux import runtime, signals, systemd
 from nova_mig.systems.nova import nova_files
 
 LOG = logging.getLogger(__name__)
@@ -34,10 +34,10 @@ class Agent:
     def __init__(self, load: Callable[[], Options], *, debug: bool = False) -> None:
         self._load, self._debug = load, debug
         self._stop, self._reload, self._wake = (threading.Event() for _ in range(3))
-        self._journal, self._metrics = Journal(), Metrics()
-        self._keeper = Keeper(self._stop, self._journal)
+        self._findings, self._metrics = FindingsLog(), Metrics()
+        self._reconciler = Reconciler(self._stop, self._findings)
         self._quarantine = Quarantine(self._wake.set)
-        self._outlets = Outlets(self._metrics)
+        self._exporter = Exporter(self._metrics)
         self._observer: Observer | None = None
         self._events: Events | None = None
         self._listening = False
@@ -50,15 +50,15 @@ class Agent:
         logs.set_up(options, self._debug)
         self._options, self._metrics.repairs = options, options.repairs
         self._quarantine.usage = bool(options.metrics_port or options.metrics_textfile)
-        self._keeper.configure(options)
+        self._reconciler.configure(options)
         self._disconnect()
 
     def run(self) -> None:
         require_root()
         with runtime.lock("agent", 0, "another nova-mig-agent runs on this host. Stop it first."):
-            self._catch_signals()
+            signals.relay((signal.SIGHUP, signal.SIGINT, signal.SIGTERM), self._on_signal)
             LOG.info("Started in %s mode.", self._options.conf.mode)
-            self._outlets.update(self._options)
+            self._exporter.update(self._options)
             systemd.notify("READY=1")
             while not self._stop.is_set():
                 if self._reload.is_set():
@@ -67,20 +67,9 @@ class Agent:
             systemd.notify("STOPPING=1")
             LOG.info("Stopped.")
 
-    def _catch_signals(self) -> None:
-        """In a thread: a handler that sets an Event can deadlock the wait that it interrupts."""
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        signal.set_wakeup_fd(writer)
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, frame: None)
-
-        def relay() -> None:
-            while True:
-                (self._reload if os.read(reader, 1)[0] == signal.SIGHUP else self._stop).set()
-                self._wake.set()
-
-        threading.Thread(target=relay, name="signals", daemon=True).start()
+    def _on_signal(self, number: int) -> None:
+        (self._reload if number == signal.SIGHUP else self._stop).set()
+        self._wake.set()
 
     def _reconfigure(self) -> None:
         self._reload.clear()
@@ -100,7 +89,7 @@ class Agent:
         conf = self._observer.conf if self._observer else None
         return conf is not None and nova_files.changed_at(conf.watched) != conf.changed_at
 
-    def _connect(self) -> Observer:
+    def _connect(self) -> LiveHost:
         """Anew when nova.conf changes, since the credentials and the libvirt URI are in it."""
         if self._files_changed():
             self._disconnect()
@@ -109,13 +98,14 @@ class Agent:
             aggregates = any(labels.aggregates for labels in options.type_labels.values())
             self._observer = Observer(options, self._quarantine.read, aggregates=aggregates)
             self._observer.opens_cards_without_vfs = False
+            self._site = LiveHost(self._observer, "agent")
             uri = self._observer.libvirt_uri
             self._events = Events(uri, options.libvirt_timeout, self._wake.set)
         self._listening = False
         with contextlib.suppress(Unavailable):  # The observation reports it.
             self._events.listen()
             self._listening = True
-        return self._observer
+        return self._site
 
     def make_pass(self) -> float:
         """Returns the seconds until the next."""
@@ -123,19 +113,18 @@ class Agent:
         outcome: Outcome | None = None
         systemd.feed_watchdog()
         try:
-            observer = self._connect()
-            outcome = self._keeper.run(observer, self._metrics.observed)
-            seconds = self._keeper.next_pass(observer, outcome)
-            self._journal.recovered()
+            outcome = self._reconciler.run(self._connect(), self._metrics.observed)
+            seconds = self._reconciler.next_pass(outcome)
+            self._findings.recovered()
         except Error as error:
-            self._journal.failure(str(error))
+            self._findings.failure(str(error))
             self._disconnect()
         except Exception as error:  # A restart would meet the same host, and forget its clocks.
-            if self._journal.failure(f"{type(error).__name__}, which is a bug in nova-mig."):
+            if self._findings.failure(f"{type(error).__name__}, which is a bug in nova-mig."):
                 LOG.exception("Please report this:")
             self._disconnect()
         self._metrics.passed(outcome, time.monotonic() - started)
-        self._outlets.update(self._options)
+        self._exporter.update(self._options)
         systemd.notify(f"STATUS={_status(outcome)}")
         LOG.debug("The pass took %.2f s.", time.monotonic() - started)
         seen = outcome and not outcome.after.host.unchecked

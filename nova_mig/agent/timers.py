@@ -15,7 +15,7 @@ def jittered(seconds: float) -> float:
     return seconds * random.uniform(1 - _JITTER, 1 + _JITTER)
 
 
-class Lasting(Generic[T]):
+class Stopwatches(Generic[T]):
     def __init__(self) -> None:
         self._since: dict[T, float] = {}
 

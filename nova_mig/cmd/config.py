@@ -14,7 +14,7 @@ from nova_mig.report import generated, layouts, terminal
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count
 from nova_mig.rules.config import generate, preview
-from nova_mig.rules.plan import overdue, reslice
+from nova_mig.rules.plan import overdue
 from nova_mig.systems.nova import nova_conf
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _is_new(result: Assessment) -> bool:
     cards = result.view.cards.values()
-    return all(reslice.is_new(result.view, result.shares, card) for card in cards)
+    return all(result.is_new(card) for card in cards)
 
 
 def _generate(args: argparse.Namespace) -> int:

@@ -47,7 +47,7 @@ def _nova_argument(kind: str, path: str) -> tuple[str, str]:
     return f"--config-{kind}", os.path.abspath(path)
 
 
-def add_host_flags(parser: argparse.ArgumentParser) -> None:
+def add_own_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-file",
         action="append",
@@ -55,6 +55,17 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="nova-mig's own options, in place of /etc/nova-mig/nova-mig.conf",
     )
+    parser.add_argument(
+        "--config-dir",
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a directory of further *.conf files with nova-mig's own options; repeats",
+    )
+
+
+def add_host_flags(parser: argparse.ArgumentParser) -> None:
+    add_own_flags(parser)
     for kind, what in (("file", "one of its files"), ("dir", "a directory of its files")):
         parser.add_argument(
             f"--nova-config-{kind}",
@@ -74,11 +85,15 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def options(args: argparse.Namespace) -> Options:
-    """A flag beats the file."""
+def own_options(args: argparse.Namespace) -> Options:
     from nova_mig.conf.options import load
 
-    loaded = load(args.config_file)
+    return load(args.config_file, args.config_dir)
+
+
+def options(args: argparse.Namespace) -> Options:
+    """A flag beats the file."""
+    loaded = own_options(args)
     return replace(
         loaded,
         nova_release=args.nova_release or loaded.nova_release,

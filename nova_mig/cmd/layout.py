@@ -5,27 +5,29 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
-from nova_mig.cmd import flags, host
+from nova_mig.cmd import apply, flags, host
+from nova_mig.cmd.signals import stop_on_signals
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput, Refused, Unavailable
-from nova_mig.host.actions import hardware
 from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.observe import Observer
-from nova_mig.model.gpu import profile_in
+from nova_mig.host.site import LiveHost
+from nova_mig.model.goals import Goals
+from nova_mig.model.host import Host
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.managers import SLICER
 from nova_mig.report import document, layouts, terminal, text
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.join import cards
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.layouts import declarations, notation, requests, solver
 from nova_mig.rules.layouts.requests import Refusal
-from nova_mig.rules.plan import repair, reslice
-from nova_mig.systems.linux import runtime
+from nova_mig.rules.plan import policies, turn_on
 
 LOG = logging.getLogger(__name__)
+T = TypeVar("T")
 Ask = Callable[[Assessment, Card], Reslice | Drain | Refusal]
 
 
@@ -56,7 +58,7 @@ def _report(args: argparse.Namespace) -> int:
         )
     else:
         _print_cards(args, result, seen)
-    new = all(reslice.is_new(result.view, result.shares, card) for card in named)
+    new = all(result.is_new(card) for card in named)
     blind = [u for u in result.unchecked if not (new and u in result.host.unchecked)]
     return int(report_unchecked(blind))
 
@@ -78,14 +80,20 @@ def _print_cards(args: argparse.Namespace, result: Assessment, seen: list[Card])
         print(json.dumps({**document.audit(result), "gpus": entries}, indent=2))
 
 
+def _granted(answer: T | Refusal) -> T:
+    if isinstance(answer, Refusal):
+        raise Refused(answer.reason)
+    return answer
+
+
 class _Change:
     """One command's change to one card."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.options = replace(flags.options(args), new_host=True)
-        self.observer = Observer(self.options, aggregates=True)
-        self.first = assess(self.observer.observe())
+        self.site = LiveHost(Observer(self.options, aggregates=True))
+        self.first = assess(self.site.look())
         address, intents = notation.address(args.gpu), self.first.host.intents
         present = any(gpu.address == address for gpu in self.first.host.gpus)
         if (
@@ -98,61 +106,57 @@ class _Change:
             self.card = Card(address, None, State.NOT_READY)
         else:
             self.card = _card(self.first, args.gpu)
-        self.stop = host.stop_on_signals()
+        self.stop, self._goals = stop_on_signals(), Goals()
 
     def require_sight(self, result: Assessment, *, of_card: bool = True) -> Card:
         card = result.view.cards[self.card.address]
-        new = reslice.is_new(result.view, result.shares, card) and result.host.intents is not None
+        new = result.is_new(card) and result.host.intents is not None
         if of_card and card.state is State.UNREADABLE:
             raise Unavailable(f"could not check {card.address}: {card.reason}.")
         if result.host.unchecked and not new:
             entry = result.host.unchecked[0]
             raise Unavailable(f"could not check {entry.subject}: {entry.reason}")
-        if of_card and (refusal := requests.obstacle(result, card)):
-            raise Refused(refusal.reason)
+        if of_card:
+            _granted(requests.obstacle(result, card))
         return card
 
-    def turn_on(self) -> bool:
-        """False if a dry run cannot go on, since the driver lists no profile without MIG mode."""
-        if not requests.is_off(self.card):
-            return True
-        if self.args.dry_run:
-            LOG.info("%s would first get MIG mode and VFs.", self.card.address)
-            return False
-        with runtime.host_lock(self.options.lock_timeout):
-            try:
-                hardware.turn_on(self.card, self.options, self.stop)
-            except Unavailable as error:
-                raise Unavailable(f"{self.card.address}: {error}.") from None
-        return True
+    def _judge(self, seen: Host) -> Assessment:
+        return assess(seen, self._goals, [policies.only_card(self.card.address)])
 
-    def _only_this_card(self, result: Assessment) -> Assessment:
-        steps = repair.only_on(result.view, self.card.address, result.steps)
-        return replace(result, steps=tuple(steps))
-
-    def make(self, ask: Ask, *, of_card: bool = True) -> tuple[Outcome, Reslice | Drain]:
+    def make(self, ask: Ask, *, of_card: bool = True, turns_on: bool = False) -> int:
+        """With turns_on, a card that is off first gets MIG mode and VFs, and is then asked."""
+        self._goals = Goals(turn_on=frozenset([self.card.address] if turns_on else []))
         asked: list[Reslice | Drain] = []
 
-        def intend(result: Assessment) -> Intents:
-            answer = ask(result, self.require_sight(result, of_card=of_card))
-            if isinstance(answer, Refusal):
-                raise Refused(answer.reason)
-            asked.append(answer)
+        def intend(result: Assessment) -> Intents | None:
+            card = self.require_sight(result, of_card=of_card)
+            if turns_on and turn_on.is_off(card):
+                return result.host.intents
+            asked.append(_granted(ask(result, card)))
             assert result.host.intents
-            return result.host.intents.with_(self.card.address, asked[0])
+            return result.host.intents.with_(card.address, asked[0])
 
         if self.args.dry_run:
-            result = self._only_this_card(
-                assess(replace(self.first.host, intents=intend(self.first)))
+            result = self._judge(replace(self.first.host, intents=intend(self.first)))
+            self._print_plan(result, fits=bool(asked))
+            return self.finish(Outcome(result, result), asked[0]) if asked else 0
+        outcome = Applier(self.site, self.stop, self._judge).run(intend)
+        if not asked:
+            cause = outcome.failures[0][1] if outcome.failures else "it still lacks MIG mode or VFs"
+            raise Unavailable(f"{self.card.address}: {cause.rstrip('.')}.")
+        return self.finish(outcome, asked[0])
+
+    def _print_plan(self, result: Assessment, *, fits: bool) -> None:
+        if self.args.format == "json":
+            print(json.dumps(document.plan(result), indent=2))
+        else:
+            text.plan(terminal.console(), result)
+        if not fits:
+            LOG.warning(
+                "nova-mig: %s would first get MIG mode and VFs. Whether the layout fits is "
+                "unchecked, since the driver lists no profile until then.",
+                self.card.address,
             )
-            if self.args.format == "json":
-                print(json.dumps(document.plan(result), indent=2))
-            else:
-                text.plan(terminal.console(), result)
-            return Outcome(result, result), asked[0]
-        outcome = Applier(self.observer, self.stop, amend=self._only_this_card).run(intend)
-        self.observer.memento.keep(outcome.after)
-        return outcome, asked[0]
 
     def finish(self, outcome: Outcome, asked: Reslice | Drain) -> int:
         after, address = outcome.after, self.card.address
@@ -164,12 +168,10 @@ class _Change:
             LOG.warning("nova-mig: %s undoes this at the next boot. Change its file too.", SLICER)
         if self.args.dry_run:
             return 0
-        new = reslice.is_new(after.view, after.shares, card) and (
-            after.doubt or after.host.unchecked
-        )
+        new = after.is_new(card) and (after.doubt or after.host.unchecked)
         now = requests.room_of(after, card).now if card.hardware and card.hardware.mig else None
         if self.args.format == "json" or not new:
-            host.print_outcome(self.args, outcome)
+            apply.print_outcome(self.args, outcome)
         if self.args.format == "text" and now is not None:
             terminal.paragraph(
                 terminal.console(), f"{address} now has: {notation.spell(now)}", style="bold"
@@ -181,19 +183,6 @@ class _Change:
         if isinstance(asked, Reslice) and solver.counts(now or ()) != solver.counts(asked.goal):
             raise Refused("a server took a slice meanwhile, so the layout no longer fits.")
         return 3 if after.errors and not new else 0
-
-
-def _check_names(card: Card, wanted: tuple[tuple[str, int], ...]) -> None:
-    """Before MIG mode is on, only the vGPU types tell, roughly, which profiles the card has."""
-    assert card.hardware
-    known = sorted({name for kind in card.hardware.types if (name := profile_in(kind.name))})
-    if not known and not any(kind.profile_id is not None for kind in card.hardware.types):
-        raise Refused(f"{card.address} ({card.hardware.name}) lists no vGPU type for MIG.")
-    for name, _ in wanted:
-        if known and not name.isdecimal() and not any(notation.is_near(name, k) for k in known):
-            raise BadInput(
-                f"the card has no profile {name}; it has the like of {', '.join(known)}."
-            )
 
 
 def _set(args: argparse.Namespace) -> int:
@@ -214,43 +203,23 @@ def _set(args: argparse.Namespace) -> int:
         except LookupError as error:
             raise BadInput(f"{error}.") from None
 
-    def ask(result: Assessment, card: Card) -> Reslice:
-        _refuse_if_drained(result, card)
-        if isinstance(answer := requests.to_layout(result, card, target(card)), Refusal):
-            raise Refused(answer.reason)
-        return answer
+    def ask(result: Assessment, card: Card) -> Reslice | Refusal:
+        refusal = requests.against_a_layout(result, card, declared, wanted)
+        return refusal or requests.to_layout(result, card, target(card))
 
-    if declared and declared.slices is not None and dict(declared.slices) != dict(wanted):
-        raise Refused(
-            f"{declared.source} declares this card's layout, and the agent would restore it. "
-            "Change it there."
-        )
-    _refuse_if_drained(change.first, card)
+    _granted(requests.against_a_layout(change.first, card, declared, wanted))
     if card.hardware and card.hardware.mig:
-        ask(change.first, card)
-    else:
-        _check_names(card, wanted)
-    return change.finish(*change.make(ask)) if change.turn_on() else 0
-
-
-def _refuse_if_drained(result: Assessment, card: Card) -> None:
-    if result.host.intents and result.host.intents.drain(card.address):
-        raise Refused(f"{card.address} is drained. Run nova-mig undrain first.")
+        _granted(ask(change.first, card))
+    elif cause := requests.unknown_profile(card, wanted):
+        raise BadInput(f"{cause}.")
+    return change.make(ask, turns_on=True)
 
 
 def _drain(args: argparse.Namespace) -> int:
     change = _Change(args)
-    # A card that is sick or not ready is the very one to be serviced.
-    sick = change.card.state in (State.UNREADABLE, State.NOT_READY)
-    only_fenced = sick or change.first.view.is_time_sliced(change.card)
-    if change.card.vfio:
-        raise Refused(
-            f"Nova can take any VF of {change.card.address} that device_spec offers, with a vGPU "
-            "or without. To drain it, take its VFs out of device_spec and restart nova-compute."
-        )
-    if not only_fenced and not cards.is_sliceable(change.card):
-        raise Refused(f"{change.card.address} has no vGPUs that nova-mig manages.")
-    status = change.finish(*change.make(requests.to_drain, of_card=not only_fenced))
+    _granted(requests.against_a_drain(change.first, change.card))
+    only_fenced = requests.is_drained_by_fences(change.first, change.card)
+    status = change.make(requests.to_drain, of_card=not only_fenced)
     LOG.warning(
         "nova-mig: Nova can undo a fence, so the drain is airtight only for flavors that require "
         "%s. The agent, or nova-mig apply, takes each slice away as its server leaves.",
@@ -261,9 +230,9 @@ def _drain(args: argparse.Namespace) -> int:
 
 def _forget(change: _Change, why: str, then: str = "") -> int:
     if not change.args.dry_run:
-        with runtime.host_lock(change.options.lock_timeout):
-            if intents := change.observer.observe().intents:
-                change.observer.save_intents(intents.with_(change.card.address, None))
+        with change.site.lock():
+            if intents := change.site.look().intents:
+                change.site.save_intents(intents, intents.with_(change.card.address, None))
     verb = "would be" if change.args.dry_run else "is"
     LOG.warning("nova-mig: %s, so its drain %s forgotten.%s", why, verb, then)
     return 0
@@ -285,6 +254,4 @@ def _undrain(args: argparse.Namespace) -> int:
         then = " The agent, or nova-mig apply, offers it again."
         return _forget(change, f"{change.card.address} has no slices to bring back", then)
     change.require_sight(change.first)
-    if not change.turn_on():
-        return 0
-    return change.finish(*change.make(lambda r, card: requests.to_undrain(r, card, kept(r))))
+    return change.make(lambda r, card: requests.to_undrain(r, card, kept(r)), turns_on=True)

@@ -43,18 +43,25 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         formats = {"snapshot": ("json",), **fleet_flags.FORMATS}.get(name, ("text", "json"))
+        module = "apply" if name in ("apply", "boot") else "host"
         command = _add(
-            commands, name, summary, "host", formats, name in ("status", "audit", "plan")
+            commands, name, summary, module, formats, name in ("status", "audit", "plan")
         )
         if name in ("plan", "apply"):
             _switch(command, "--force", "decommission a host whose nova.conf enables no type")
+            _switch(command, "--layouts", "count declared layouts in, with MIG mode and VFs")
+        if name == "plan":
+            command.add_argument("--out", metavar="FILE", help="also save it, for apply --plan")
         if name == "apply":
+            command.add_argument("--plan", metavar="FILE", help="take no step that this lacks")
             _switch(command, "--wait", "stay until retired providers are deleted")
         if name == "audit":
             group = command.add_argument_group("a whole cloud")
             group.add_argument("--fleet", action="store_true", help=fleet_flags.SUMMARIES[name])
             _add_cloud_flags(group, name)
+            command.set_defaults(fleet_flags=group._group_actions)
     _add(commands, "doctor", "show what was found, and test each connection", "doctor")
+    _add_history(commands)
     _add_fleet(commands)
     _add_layout(commands)
     _add_config(commands)
@@ -72,7 +79,7 @@ def _add(
     command: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=summary, allow_abbrev=False
     )
-    command.set_defaults(snapshot=None, force=False, module=module)
+    command.set_defaults(snapshot=None, force=False, layouts=False, module=module)
     flags.add_host_flags(command)
     command.add_argument("--format", choices=formats, default=formats[0])
     if offline:
@@ -87,6 +94,16 @@ def _switch(command: argparse.ArgumentParser, flag: str, text: str) -> None:
 def _verbs(commands: Any, name: str, summary: str) -> Any:
     group = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
     return group.add_subparsers(dest="verb", required=True, metavar="VERB")
+
+
+def _add_history(commands: Any) -> None:
+    summary = "list what commands, the agent and the boot unit have changed"
+    command = commands.add_parser("history", help=summary, description=summary, allow_abbrev=False)
+    command.set_defaults(module="history")
+    flags.add_own_flags(command)
+    command.add_argument("--format", choices=("text", "json"), default="text")
+    text = "a time ago, such as 2h or 7d, or a local date and time"
+    command.add_argument("--since", metavar="WHEN", help=text)
 
 
 def _add_cloud_flags(command: Any, words: str) -> None:
@@ -117,13 +134,14 @@ def _module(args: argparse.Namespace) -> str:
     if args.fleet and (
         args.snapshot
         or args.config_file
+        or args.config_dir
         or args.nova_arguments
         or args.nova_release
         or args.libvirt_uri
     ):
         raise BadInput("--fleet takes no flag about one host's files. Did you mean --snapshots?")
-    cloudy = args.os_cloud or args.host or args.aggregate or args.placement_only or args.snapshots
-    if not args.fleet and (cloudy or args.by or args.format in ("csv", "html")):
+    cloudy = any(getattr(args, flag.dest) != flag.default for flag in args.fleet_flags)
+    if not args.fleet and (cloudy or args.format in ("csv", "html")):
         raise BadInput("that flag or format is for a whole cloud. Add --fleet.")
     return "fleet" if args.fleet else "host"
 
@@ -188,6 +206,8 @@ def guarded(run: Callable[[], int]) -> int:
     log = logging.getLogger("nova_mig")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    if sys.stdout is None:  # It is closed, and the next file that we open would take its place.
+        sys.stdout = open(os.devnull, "w")  # noqa: SIM115
     try:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

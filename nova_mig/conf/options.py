@@ -1,6 +1,7 @@
 """The file that sets our options."""
 
 import difflib
+import glob
 import os
 import re
 import uuid
@@ -81,7 +82,14 @@ class Options:
         return (*self.layouts, *mig_parted.load(self.mig_parted_file, self.mig_parted_config))
 
 
-def load(paths: Sequence[str]) -> Options:
+def _in_folder(folder: str) -> list[str]:
+    """As oslo.config takes them: *.conf, in the order of their names."""
+    if not os.path.isdir(folder):
+        raise BadInput(f"{folder}: no such directory. Check --config-dir.")
+    return [os.path.join(folder, name) for name in sorted(glob.glob("*.conf", root_dir=folder))]
+
+
+def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
     conf = cfg.ConfigOpts()
     conf.register_opts(OPTIONS)
     conf([], default_config_files=[], default_config_dirs=[], use_env=False)
@@ -89,6 +97,7 @@ def load(paths: Sequence[str]) -> Options:
     layouts: dict[str, str] = {}  # Where each group begins, in order.
     listed: dict[str, str] = {}  # Where each type's vfs are.
     paths = tuple(paths or filter(os.path.lexists, [DEFAULT_FILE]))
+    paths += tuple(path for folder in folders for path in _in_folder(folder))
     for path in paths:
         text = files.read_text(path, ini.MAX_MIB)
         for assignment in ini.scan(path, text):
@@ -209,6 +218,25 @@ _HOMES = {
 }
 
 
+def _without_comments(key: str, value: str) -> str:
+    """A semicolon begins a comment, unless only further items of the list follow it."""
+
+    def is_item(word: str) -> bool:
+        try:
+            return bool(_ITEMS[key](word))
+        except ValueError:
+            return False
+
+    def kept(comment: re.Match[str]) -> str:
+        words = re.findall(r"[^\s,;]+", comment[0].partition("#")[0])
+        lists_more = key in _ITEMS and comment[1] and words and all(map(is_item, words))
+        # One on a line of its own is commented out.
+        follows_an_item = comment.string[: comment.end(1)].rpartition("\n")[2].strip()
+        return "".join(f",{word}" for word in words) if lists_more and follows_an_item else ""
+
+    return _COMMENT.sub(kept, value).strip()
+
+
 def _set(conf: cfg.ConfigOpts, where: str, assignment: ini.Assignment) -> None:
     section, key = assignment.section.strip().lower(), assignment.key.lower()
     known = {option.dest: option for option in _known(conf, where, section, key)}
@@ -220,13 +248,15 @@ def _set(conf: cfg.ConfigOpts, where: str, assignment: ini.Assignment) -> None:
         fix = "Did you mean vfs?" if key == "device_addresses" and "vfs" in known else fix
         raise BadInput(f"{where}: unknown option {assignment.key}. {fix}")
     try:
-        text = _COMMENT.sub("", assignment.value).strip()
+        text = _without_comments(key, assignment.value)
         value: Any = option.type(text) if text else None
         if value != value:
             raise ValueError("not a number")
         if value and isinstance(option.type, types.List):
             value = [str(_ITEMS.get(key, str)(item)) for item in value if item]
-            if key == "keep_free":
+            if key in _ITEMS:  # A second line adds to the first. Losing one could do harm.
+                value = list(dict.fromkeys([*(conf[group] if group else conf)[key], *value]))
+            elif key == "keep_free":
                 notation.slices(value)
             elif key == "class_rules":
                 list(map(class_rule, value))

@@ -131,7 +131,7 @@ class FleetObserver:
         for server in cloud.servers or ():
             on[server.node].append(server)
         strays: list[Stray] = []
-        bereft: list[Server] = []
+        without_slices: list[Server] = []
         for node in cloud.nodes:
             servers = on[node.name]
             concerned = any(cards.of(node)) or any(specs.slices(s.flavor, known) for s in servers)
@@ -139,10 +139,12 @@ class FleetObserver:
                 self._progress(f"Reading the allocations on {node.name}.")
                 held = self._look_closer(cloud, node, {s.uuid for s in servers}, strays)
                 short = (s for s in servers if not specs.slices(s.flavor, known) <= held[s.uuid])
-                bereft += [s for s in short if s.settled and self._still_lacks(s, known)]
+                without_slices += [s for s in short if s.settled and self._still_lacks(s, known)]
         if strays:  # Nova ends a server or a migration a moment before it frees the allocation.
             time.sleep(_GRACE_SECONDS)
-        return replace(cloud, strays=tuple(filter(self._stays, strays)), bereft=tuple(bereft))
+        return replace(
+            cloud, strays=tuple(filter(self._stays, strays)), without_slices=tuple(without_slices)
+        )
 
     def _look_closer(
         self, cloud: Cloud, node: Node, here: set[str], strays: list[Stray]

@@ -1,21 +1,17 @@
 """The run before nova-compute starts. It ends within boot_timeout, whatever is down."""
 
-import itertools
 import logging
 import threading
 import time
-from dataclasses import replace
 
-from nova_mig.errors import Unavailable
-from nova_mig.host.actions import hardware
-from nova_mig.host.apply import Applier, Outcome
+from nova_mig.host.apply import Applier, Outcome, record
 from nova_mig.host.builds import Waiting
-from nova_mig.host.observe import Observer
-from nova_mig.model.last_seen import SeenCard
-from nova_mig.model.step import Action
+from nova_mig.host.site import LiveHost
+from nova_mig.model.goals import BootGoals, Goals
+from nova_mig.model.host import Host
+from nova_mig.model.step import Step
 from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.join.cards import Card
-from nova_mig.rules.plan import boot
+from nova_mig.rules.plan import boot_cards, policies
 from nova_mig.systems.linux import runtime
 
 LOG = logging.getLogger(__name__)
@@ -24,17 +20,15 @@ _WAITING_SHARE = 0.85  # Of boot_timeout. The rest is for the cards that have co
 _RUNS = 8  # One more for each step that fails.
 
 
-def restore(observer: Observer, stop: threading.Event) -> Outcome:
-    run, options = _Boot(observer, stop), observer.options
-    timer = threading.Timer(options.boot_timeout, run.give_up)
+def restore(site: LiveHost, stop: threading.Event) -> Outcome:
+    run = _Boot(site, stop)
+    timer = threading.Timer(site.options.boot_timeout, run.give_up)
     timer.daemon = True
     timer.start()
     try:
-        outcome = run.run()
+        return run.run()
     finally:
         timer.cancel()
-    observer.memento.keep(outcome.after)
-    return replace(outcome, after=boot.with_outages(outcome.after))
 
 
 def _cards_with_vfs(result: Assessment) -> int:
@@ -42,29 +36,32 @@ def _cards_with_vfs(result: Assessment) -> int:
 
 
 class _Boot:
-    def __init__(self, observer: Observer, stop: threading.Event) -> None:
-        self._observer, self._options, self._stop = observer, observer.options, stop
+    def __init__(self, site: LiveHost, stop: threading.Event) -> None:
+        self._site, self._options, self._stop = site, site.options, stop
         self._wait_until = time.monotonic() + self._options.boot_wait
         self._last_wait = time.monotonic() + self._options.boot_timeout * _WAITING_SHARE
+        self._failed: tuple[Step, ...] = ()
 
     def give_up(self) -> None:
         LOG.error("boot_timeout has passed. Run nova-mig boot again to finish.")
         self._stop.set()
 
-    def _note(self, result: Assessment) -> Assessment:
-        """Placement's timeout before each step would use up the time."""
-        for entry in result.host.unchecked:
-            if entry.subject == "Placement":
-                self._observer.without_placement = entry
-        return result
+    def _judge(self, host: Host) -> Assessment:
+        for entry in host.unchecked:
+            if entry.subject == "Placement":  # Its timeout before each step would use up the time.
+                self._site.observer.without_placement = entry
+        goals = Goals(boot=BootGoals(self._options.restore_hardware, self._failed))
+        return assess(host, goals, () if self._options.repairs else [policies.observe_only])
 
     def _look(self) -> Assessment:
-        return self._note(assess(self._observer.observe()))
+        return self._judge(self._site.look())
 
     def _wait(self, result: Assessment, *, cards: bool) -> Assessment:
         """For libvirt and the driver, and perhaps for the host's own units, which may be late."""
         announced, most = None, _cards_with_vfs(result)
-        while (what := boot.awaited(result, slices=cards)) and time.monotonic() < self._wait_until:
+        while time.monotonic() < self._wait_until:
+            if not (what := boot_cards.awaited(result, slices=cards)):
+                break
             if what != announced:
                 LOG.info("Waiting for %s.", announced := what)
             if self._stop.wait(_POLL_SECONDS):
@@ -77,48 +74,41 @@ class _Boot:
         return result
 
     def run(self) -> Outcome:
-        self._observer.opens_cards_without_vfs = False
+        self._site.observer.opens_cards_without_vfs = False
         first = self._look()
         if not self._options.repairs:
             LOG.warning("mode is observe, so nothing is restored.")
-            return Outcome(first, first)
+            with self._site.lock():
+                return Outcome(first, record(self._site, self._judge, self._look()))
         result = self._wait(first, cards=not self._options.restore_hardware)
         if self._options.restore_hardware:  # Then it is we who enable the VFs.
-            self._observer.opens_cards_without_vfs = True
+            self._site.observer.opens_cards_without_vfs = True
             result = self._wait(self._look(), cards=False)
+            for card, why in boot_cards.obstacles(result):
+                LOG.error("Could not restore %s: it %s.", card, why)
         outcome = Outcome(first, result)
-        for card, seen in boot.wanted_cards(result) if self._options.restore_hardware else ():
-            if card.hardware and not self._stop.is_set():
-                self._restore_card(card, seen)
-                # At once, so that a slow card further on cannot use up these servers' time.
-                if outcome.after.shares.missing:
-                    self._apply(outcome, Action.RESTORE)
         for _ in range(_RUNS):
-            if not self._apply(outcome, *Action) or self._stop.is_set():
+            if not self._apply(outcome) or self._stop.is_set():
                 break
+        self._forget_finished_cards(outcome)
         return outcome
 
-    def _restore_card(self, card: Card, seen: SeenCard) -> None:
-        with runtime.host_lock(self._options.lock_timeout):
-            try:
-                hardware.restore(card, seen, self._options, self._stop)
-            except Unavailable as error:
-                LOG.error("Could not restore %s: %s.", card.address, error)
-
-    def _apply(self, so_far: Outcome, *actions: Action) -> bool:
+    def _apply(self, so_far: Outcome) -> bool:
         """Adds a run to the outcome. True if a step failed, so that another run can do more."""
-        failed = [step for step, _ in so_far.failures]
-
-        def amend(result: Assessment) -> Assessment:
-            steps = boot.plan(self._note(result), failed)
-            due = itertools.takewhile(lambda step: step.action in actions, steps)
-            return replace(result, steps=tuple(due))
-
         # Whatever was being built here went down with the host.
         stopped = so_far.after.host.nova.started_at is None
         patience = Waiting(0 if stopped else self._options.build_wait, self._stop)
-        run = Applier(self._observer, self._stop, amend=amend, patience=patience).run()
-        so_far.after = run.after
+        run = Applier(self._site, self._stop, self._judge, patience=patience).run()
+        so_far.after, so_far.put_off = run.after, run.put_off
         so_far.taken += run.taken
         so_far.failures += run.failures
+        self._failed = tuple(step for step, _ in so_far.failures)
         return bool(run.failures)
+
+    def _forget_finished_cards(self, outcome: Outcome) -> None:
+        unfinished = {s.vf for s in (*self._failed, *outcome.after.plan.wanted) if s.rebuilds}
+        if self._options.restore_hardware:
+            with self._site.lock():
+                for gpu in outcome.after.host.gpus:
+                    if gpu.hardware and gpu.address not in unfinished:
+                        runtime.half_made(gpu.address).unlink(missing_ok=True)

@@ -126,7 +126,7 @@ def _vf_drivers(libvirt: Libvirt, options: Options) -> Iterator[Check]:
 
 def _has_no_mdevs() -> bool:
     parents = [gpu for gpu in sysfs.gpus()[0] if gpu.vfs]
-    return bool(parents) and all(gpu.vfio for gpu in parents)
+    return bool(parents) and not any(gpu.framework.nova_sets_types for gpu in parents)
 
 
 def _definitions(libvirt: Libvirt) -> Iterator[Check]:
@@ -190,9 +190,7 @@ def _card(gpu: Gpu) -> Check:
         return Check(gpu.address, Result.FAILED, f"It {TYPELESS}. {typeless_fix(gpu.address)}")
     if not gpu.vfs:
         return Check(gpu.address, Result.WARNING, f"{facts}. It has no VFs: run sriov-manage -e.")
-    facts += (
-        f", {count(gpu.sriov_vfs or 0, 'VF')}, {'vendor-specific VFIO' if gpu.vfio else 'mdevs'}"
-    )
+    facts += f", {count(gpu.sriov_vfs or 0, 'VF')}, {gpu.framework.name}"
     if not sysfs.is_writable(gpu):
         return Check(gpu.address, Result.FAILED, f"{facts}. /sys is read-only: mount it writable.")
     return Check(gpu.address, Result.OK, facts)

@@ -11,7 +11,7 @@ from nova_mig.host import nova_start
 from nova_mig.model.nova import Nova, NovaConfig
 from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import OURS, Root
-from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf, start_record
+from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf
 from nova_mig.systems.nova.authorities import Authorities
 from nova_mig.systems.nova.deployments import Place
 from nova_mig.systems.nova.nova_compute import Process
@@ -27,6 +27,7 @@ class Found:
     conf: NovaConf
     place: Place
     authorities: Authorities
+    notes: nova_start.Notes
     libvirt_uri: str = field(repr=False)
 
 
@@ -59,17 +60,19 @@ def find(options: Options) -> Found:
         started_with=None,
         clock_advanced_at=wall.advanced_at,
     )
+    notes = nova_start.Notes(wall, own.process)
     if own.process:
-        started_at = wall.earliest(own.process.since_boot)
+        started_at, known = wall.earliest(own.process.since_boot), nova_start.on_record(own.process)
+        notes = replace(notes, started_with=None if known else _started_with(own, started_at))
         nova = replace(
             nova,
             started_at=started_at,
-            started_with=_started_with(own, started_at),
+            started_with=known or notes.started_with,
             starting=nova_start.is_starting(own.process, options.nova_start_wait),
         )
     uri = options.libvirt_uri or deployments.libvirt_uri(conf.libvirt_uri, own, conf.files)
     trusted = authorities.find(options.placement_cafile, conf.cafile, own)
-    return Found(nova, conf, place, trusted, uri)
+    return Found(nova, conf, place, trusted, notes, uri)
 
 
 def _read_source(place: Place) -> NovaConf | None:
@@ -133,14 +136,9 @@ def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
 
 def _started_with(own: Place, started_at: float) -> NovaConfig | None:
     """From its own files, since any that were named need not be the ones that it read."""
-    assert own.process
-    if known := start_record.recall(own.process.identity):
-        return known
     try:
         conf, source = _read(own), _read_source(own)
     except BadInput:
         return None
-    if not (conf.files and nova_start.has_read(own, started_at, conf, source)):
-        return None
-    start_record.remember(own.process.identity, conf.config)
-    return conf.config
+    has_read = conf.files and nova_start.has_read(own, started_at, conf, source)
+    return conf.config if has_read else None

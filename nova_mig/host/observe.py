@@ -6,12 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput, Unavailable
-from nova_mig.host import find_nova, nova_start
-from nova_mig.host.memento import Memento
+from nova_mig.host import find_nova
+from nova_mig.host.state import StateStore
 from nova_mig.model import managers
 from nova_mig.model.gpu import Gpu, Mdev
 from nova_mig.model.host import Domain, Host, Unchecked
@@ -20,9 +19,8 @@ from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import DRIVER
-from nova_mig.systems.formats import stored
 from nova_mig.systems.libvirt.libvirtd import Libvirt
-from nova_mig.systems.linux import meminfo, systemd
+from nova_mig.systems.linux import meminfo, runtime, systemd
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_conf import NovaConf
 from nova_mig.systems.nvidia import gpu_calls, sysfs
@@ -50,19 +48,19 @@ def require_root() -> None:
 
 
 class Observer:
-    """Keeps its connections from one observation to the next."""
+    """It only reads. It keeps its connections from one observation to the next."""
 
     def __init__(
         self, options: Options, read_cards: ReadCards = gpu_calls.read, *, aggregates: bool = False
     ) -> None:
         require_root()
         self.options, self._read_cards, self._aggregates = options, read_cards, aggregates
-        self._first: find_nova.Found | None = find_nova.find(options)
-        self.conf = self._first.conf  # The one that the connections were made from.
-        self.libvirt_uri = self._first.libvirt_uri
+        self.found, self._is_fresh = find_nova.find(options), True  # As of the last observation.
+        self.conf = self.found.conf  # The one that the connections were made from.
+        self.libvirt_uri = self.found.libvirt_uri
         self.libvirt = Libvirt(self.libvirt_uri, options.libvirt_timeout)
-        self._connect_to_placement(self._first)
-        self.memento = Memento(options.state_dir)
+        self._connect_to_placement(self.found)
+        self.store = StateStore(options.state_dir)
         self.without_placement: Unchecked | None = None  # Set, it is not asked.
         # Whoever looks again and again must not: sriov-manage fails on a card that is open.
         self.opens_cards_without_vfs = True
@@ -83,7 +81,8 @@ class Observer:
         The order is that of a build: allocation, then mdev and domain. So whatever a later
         read shows as in use, no earlier one makes it look idle.
         """
-        found, self._first = self._first or find_nova.find(self.options), None
+        self.found = found = self.found if self._is_fresh else find_nova.find(self.options)
+        self._is_fresh = False
         if found.authorities != self._authorities:  # nova-compute has started, or stopped.
             self.placement.close()
             self._connect_to_placement(found)
@@ -112,27 +111,23 @@ class Observer:
             excluded=self.options.exclude_addresses,
             unchecked=tuple(unchecked),
             memory=_memory(found.conf, tree, guests.domains),
-            last_seen=self.memento.recall(),
+            last_seen=self.store.last_seen(),
             intents=intents,
             vf_types=self.options.vf_types,
             managers=systemd.enabled(*managers.UNITS),
             slicing=self.options.slicing,
             unlisted=tuple(mdev.uuid for mdev in active if mdev.uuid in self._unlisted),
             libvirt_version=guests.version,
+            half_made=tuple(g.address for g in gpus if runtime.half_made(g.address).exists()),
         )
-        host = vfio.as_mdevs(host)
-        nova_start.remember_if_confirmed(found.place.process, host)
-        return host
+        return vfio.as_mdevs(host)
 
     def _intents(self, unchecked: list[Unchecked]) -> Intents | None:
         try:
-            return stored.INTENTS.load(Path(self.options.state_dir, stored.INTENTS.name))
+            return self.store.intents()
         except BadInput as error:
             unchecked.append(Unchecked("drains", str(error)))
             return None
-
-    def save_intents(self, intents: Intents) -> None:
-        stored.INTENTS.save(Path(self.options.state_dir, stored.INTENTS.name), intents)
 
     def _hostname(self, unchecked: list[Unchecked]) -> str:
         try:
@@ -163,7 +158,7 @@ class Observer:
                 {*(mdev.vf for mdev in active), *(gpu.address for gpu in gpus)},
                 aggregates=self._aggregates,
                 ram_ratio=conf.ram_ratio is None,
-                cards=typed.union(gpu.address for gpu in gpus if gpu.vfio),
+                cards=typed.union(gpu.address for gpu in gpus if not gpu.framework.provider_per_vf),
             )
             _require_own(tree, name)
             return tree
@@ -188,7 +183,7 @@ class Observer:
 
     def _cards(self, gpus: list[Gpu], types: list[str], reuse: Iterable[Gpu]) -> tuple[Gpu, ...]:
         def shape(gpu: Gpu) -> object:
-            return gpu.address, gpu.driver, gpu.vfio, tuple(vf.address for vf in gpu.vfs)
+            return gpu.address, gpu.driver, gpu.framework, tuple(vf.address for vf in gpu.vfs)
 
         known = {shape(gpu): gpu for gpu in reuse}
         due = [

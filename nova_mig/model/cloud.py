@@ -18,6 +18,7 @@ class Node:
     other_classes: frozenset[str] = frozenset()  # Of children that are no VFs.
     other_traits: frozenset[str] = frozenset()
     pci: tuple[Provider, ...] = ()  # Those among them that stand for a PCI card.
+    misnamed: tuple[Provider, ...] = ()  # And those that are named after another host name.
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Cloud:
     flavors: tuple[Flavor, ...] | None = None
     servers: tuple[Server, ...] | None = None
     strays: tuple[Stray, ...] = ()
-    bereft: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
+    without_slices: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
     unchecked: tuple[Unchecked, ...] = ()
 
 

@@ -5,8 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.model.layout import MAX_MEMORY_UNITS, Place, Profile
 
 
@@ -102,14 +104,23 @@ class Hardware:
         end = max((piece.start + piece.size for piece in self.slices), default=0)
         if not end <= self.memory_units <= MAX_MEMORY_UNITS:
             raise ValueError(f"a card of {self.memory_units} memory units cannot hold its slices")
+        if (self.slices or self.profiles) and not self.mig:
+            raise ValueError("a card has slices and profiles only in MIG mode")
 
     def type(self, type_id: str | None) -> MdevType | None:
-        return next((kind for kind in self.types if kind.id == type_id), None)
+        return self._types.get(type_id)
+
+    @cached_property
+    def _types(self) -> dict[str | None, MdevType]:
+        return {kind.id: kind for kind in reversed(self.types)}
+
+    @cached_property
+    def _shared_profiles(self) -> set[int | None]:
+        return {None, *(kind.profile_id for kind in self.types if kind.per_slice > 1)}
 
     def is_shared(self, profile_id: int | None) -> bool:
         """Whether such a slice, or for None the whole card, can carry several vGPUs."""
-        kinds = (kind for kind in self.types if kind.profile_id == profile_id)
-        return profile_id is None or any(kind.per_slice > 1 for kind in kinds)
+        return profile_id in self._shared_profiles
 
     def size(self, kind: MdevType) -> int:
         """vGPUs share a slice or a card only with those of their own size. 0 if they cannot."""
@@ -155,6 +166,10 @@ class Gpu:
     vf_driver: str | None = None  # Under VFIO, the one that its VFs are bound to.
 
     @property
+    def framework(self) -> Framework:
+        return VFIO if self.vfio else MDEV
+
+    @property
     def awaits_vfs(self) -> bool:
         """It has none that can hold a vGPU, so sriov-manage may be about to run."""
         return self.sriov_vfs is not None and not self.vfs
@@ -185,3 +200,13 @@ class Mdev:
     @property
     def vfio(self) -> bool:
         return self.uuid == self.vf
+
+    @property
+    def mdev_uuid(self) -> str | None:
+        """None for a vGPU that is no mdev."""
+        return None if self.vfio else self.uuid
+
+    @property
+    def flags(self) -> list[str]:
+        states = {"active": self.active, "defined": self.defined, "autostart": self.autostart}
+        return [name for name, value in states.items() if value]

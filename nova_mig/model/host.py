@@ -1,6 +1,7 @@
 """Everything that one observation saw."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Mdev
@@ -57,6 +58,7 @@ class Host:
     slicing: bool = False  # Our options have us make slices.
     unlisted: tuple[str, ...] = ()  # Active mdevs that libvirt, and so Nova, does not see.
     libvirt_version: int | None = None  # The daemon's, as 9000000 for 9.0.
+    half_made: tuple[PciAddress, ...] = ()  # Cards whose slices a boot has not finished.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:
@@ -65,3 +67,11 @@ class Host:
         times = [self.observed_at, *(provider.retired_at for provider in retired)]
         if not all(0 <= moment < _YEAR_3000 for moment in times):
             raise ValueError("a time is out of range")
+
+    @cached_property
+    def _owners(self) -> dict[PciAddress, PciAddress]:
+        return {vf.address: gpu.address for gpu in reversed(self.gpus) for vf in gpu.vfs}
+
+    def card_of(self, vf: PciAddress) -> PciAddress:
+        """The address of its card, whether or not the VF exists."""
+        return self._owners.get(vf) or vf.first_on_bus

@@ -24,6 +24,11 @@ class Place:
     def mask(self) -> int:
         return ((1 << self.size) - 1) << self.start
 
+    @property
+    def fields(self) -> dict[str, str | int]:
+        """As reports give it."""
+        return {"profile": self.profile, "start": self.start, "size": self.size}
+
     def __str__(self) -> str:
         return f"{self.profile}@{self.start}"
 
@@ -75,6 +80,9 @@ class Intents:
 
     def drain(self, card: PciAddress) -> Drain | None:
         return next((item for item in self.drains if item.card == card), None)
+
+    def has(self, card: PciAddress) -> bool:
+        return bool(self.reslice(card) or self.drain(card))
 
     def with_(self, card: PciAddress, intent: Reslice | Drain | None) -> "Intents":
         """A card has one at most."""

@@ -57,6 +57,14 @@ class NovaConfig:
 
 
 @dataclass(frozen=True)
+class StartRecord:
+    """What a nova-compute started with, since it cannot be asked. It is a stored format."""
+
+    process: str = ""
+    config: NovaConfig | None = None
+
+
+@dataclass(frozen=True)
 class Nova:
     files: tuple[str, ...]
     config: NovaConfig

@@ -73,3 +73,4 @@ class Tree:
     ram_ratio: float | None = None  # None if not read.
     cards: tuple[Provider, ...] = ()  # Nova's PCI tracker has one for all the VFs of a card.
     consumers: tuple[str, ...] = ()  # The root's. Read only where Nova may claim a VF of ours.
+    misnamed: tuple[Provider, ...] = ()  # Named as Nova's are, but after another host name.

@@ -24,6 +24,8 @@ class Action(enum.Enum):
     LABEL = "label"
     DESTROY = "destroy"
     CREATE = "create"
+    ENABLE_MIG = "enable-mig"
+    ENABLE_VFS = "enable-vfs"
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,30 @@ class SliceOn:
 
 
 @dataclass(frozen=True)
+class WholeCard:
+    card: PciAddress
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """A step as reports, saved plans and the history have it. Its fields are stored formats."""
+
+    action: str
+    subject: str
+    reason: str
+    mdev: str | None
+    type: str | None
+    provider: str | None
+    slice: dict[str, str | int] | None
+    lost_traits: tuple[str, ...]
+    lost_aggregates: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Step:
     action: Action
     # The mdev as it is, or for a restore, pin or define as it will be; else the provider.
-    target: Mdev | Provider | Retired | SliceOn
+    target: Mdev | Provider | Retired | SliceOn | WholeCard
     reason: str
     settle: bool = False  # A VF loses something, so claims in flight must land first.
     lost_traits: tuple[str, ...] = ()
@@ -46,6 +68,7 @@ class Step:
     urgent: bool = False  # A server's VF lacks a slice, which fails every build meanwhile.
     local: bool = False  # It rests on this host alone, and can do without Placement.
     most: int = 1  # For a lift, the largest total that is true.
+    rebuilds: bool = False  # The slice is one of several that a boot brings back.
 
     @property
     def waits_for_builds(self) -> bool:
@@ -63,6 +86,8 @@ class Step:
     @property
     def key(self) -> str:
         target = self.target
+        if isinstance(target, WholeCard):
+            return target.card
         return f"{target.place} on {target.card}" if isinstance(target, SliceOn) else target.uuid
 
     @property
@@ -72,12 +97,35 @@ class Step:
     @property
     def vf(self) -> PciAddress | None:
         """For a slice, its card."""
-        return self.target.card if isinstance(self.target, SliceOn) else self.target.vf
+        return self.target.card if isinstance(self.target, SliceOn | WholeCard) else self.target.vf
 
-    def __str__(self) -> str:
+    @property
+    def deed(self) -> str:
+        """What it does, in words."""
         target, what = self.target, "provider of"
+        if isinstance(target, WholeCard):
+            what = "MIG mode" if self.action is Action.ENABLE_MIG else "the VFs"
+            return f"turn on {what} of {target.card}"
         if isinstance(target, Mdev):
             what = f"{target.type} {'vGPU' if target.vfio else 'mdev'} on"
         elif isinstance(target, SliceOn):
             what = f"{target.place.profile} slice at {target.place.start} on"
-        return f"{self.action.value} the {what} {self.subject}: {self.reason}"
+        return f"{self.action.value} the {what} {self.subject}"
+
+    @property
+    def record(self) -> StepRecord:
+        target = self.target
+        return StepRecord(
+            action=self.action.value,
+            subject=self.subject,
+            reason=self.reason,
+            mdev=target.mdev_uuid if isinstance(target, Mdev) else None,
+            type=target.type if isinstance(target, Mdev) else None,
+            provider=target.uuid if isinstance(target, Provider | Retired) else None,
+            slice=target.place.fields if isinstance(target, SliceOn) else None,
+            lost_traits=self.lost_traits,
+            lost_aggregates=self.lost_aggregates,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.deed}: {self.reason}"

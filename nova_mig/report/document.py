@@ -1,14 +1,15 @@
 """Reports as JSON. Scripts depend on these keys, so one may be added but never changed."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nova_mig.model.finding import Capacity, Finding
-from nova_mig.model.gpu import Mdev, Slice
+from nova_mig.model.framework import VFIO
+from nova_mig.model.gpu import Slice
 from nova_mig.model.host import Unchecked
-from nova_mig.model.layout import Place
-from nova_mig.model.placement import Provider, Retired
-from nova_mig.model.step import SliceOn, Step
+from nova_mig.model.placement import Provider
+from nova_mig.model.step import Step
 from nova_mig.report import status as status_page
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.join.cards import Card
@@ -43,23 +44,8 @@ def unchecked(entries: Iterable[Unchecked]) -> list[Document]:
     return [{"subject": entry.subject, "reason": entry.reason} for entry in entries]
 
 
-def place(piece: Place) -> Document:
-    return {"profile": piece.profile, "start": piece.start, "size": piece.size}
-
-
 def _step(step: Step) -> Document:
-    target = step.target
-    return {
-        "action": step.action.value,
-        "subject": step.subject,
-        "reason": step.reason,
-        "mdev": target.uuid if isinstance(target, Mdev) and not target.vfio else None,
-        "type": target.type if isinstance(target, Mdev) else None,
-        "provider": target.uuid if isinstance(target, Provider | Retired) else None,
-        "slice": place(target.place) if isinstance(target, SliceOn) else None,
-        "lost_traits": step.lost_traits,
-        "lost_aggregates": step.lost_aggregates,
-    }
+    return dataclasses.asdict(step.record)
 
 
 def audit(result: Assessment) -> Document:
@@ -72,8 +58,13 @@ def audit(result: Assessment) -> Document:
     }
 
 
-def plan(result: Assessment) -> Document:
-    return {**audit(result), "steps": list(map(_step, result.steps))}
+def plan(result: Assessment, layout_steps: Sequence[Step] = ()) -> Document:
+    return {
+        **audit(result),
+        "steps": list(map(_step, result.steps)),
+        "layout_steps": list(map(_step, layout_steps)),
+        "held_steps": [{**_step(item.step), "why": item.why} for item in result.plan.held],
+    }
 
 
 def applied(
@@ -123,7 +114,7 @@ def _vf(result: Assessment, vf: VfView) -> Document:
         "mdevs": [
             {"uuid": m.uuid, "type": m.type, "active": m.active, "defined": m.defined}
             for m in vf.mdevs
-            if not m.vfio
+            if m.mdev_uuid
         ],
         "vgpu": vf.active.type if vf.active else None,
         "servers": vf.servers,
@@ -140,7 +131,7 @@ def _card(result: Assessment, card: Card) -> Document:
         "name": hardware.name if hardware else None,
         "uuid": hardware.uuid if hardware else None,
         "mig": hardware.mig if hardware else None,
-        "vfio": card.vfio,
+        "vfio": card.framework is VFIO,
         "provider": _provider(provider) if provider else None,
         "slices": list(map(_slice, hardware.slices)) if hardware else None,
         "vfs": [_vf(result, vf) for vf in result.view.on(card)],

@@ -22,7 +22,7 @@ def card_json(card: Card, room: Space, drained: bool) -> Document:
         "layout": notation.spell(room.now),
         "drained": drained,
         "slices": [
-            {**document.place(p), "busy": p in room.busy, "servers": room.holders.get(p, ())}
+            {**p.fields, "busy": p in room.busy, "servers": room.holders.get(p, ())}
             for p in solver.ordered(room.now)
         ],
     }

@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.framework import VFIO
 from nova_mig.model.gpu import Hardware
 from nova_mig.report import text as report
 from nova_mig.report.terminal import paragraph, table, text
@@ -117,7 +118,8 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
         facts.append(count(len(hardware.slices), "slice"))
     elif result.view.is_time_sliced(card):
         facts.append("time-sliced")
-    facts += ["vendor-specific VFIO"] * card.vfio
+    if card.framework is VFIO:
+        facts.append(VFIO.name)
     quiet = card.state is State.READY or (card.state is State.UNMAPPED and result.doubt)
     if not quiet:
         subject = "it " if card.state is State.NOT_READY else ""
@@ -126,7 +128,11 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
     if hardware and hardware.mig:
         out.print(bar(hardware))
     if rows := [_row(result, vf) for vf in vfs if matters(vf)]:
-        table(out, ["VGPU" if card.vfio and name == "MDEV" else name for name in _COLUMNS], rows)
+        table(
+            out,
+            ["VGPU" if card.framework is VFIO and name == "MDEV" else name for name in _COLUMNS],
+            rows,
+        )
     if idle := [vf for vf in vfs if not matters(vf) and vf.available is not None]:
         span = " to ".join(dict.fromkeys((idle[0].address, idle[-1].address)))
         paragraph(out, f"{count(len(idle), 'empty VF')} from {span} not shown", style="dim")

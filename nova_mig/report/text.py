@@ -7,7 +7,6 @@ from rich.console import Console
 from rich.text import Text
 
 from nova_mig.model.finding import Capacity, Finding, Severity
-from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Step
 from nova_mig.report.terminal import paragraph, table, text
@@ -95,18 +94,25 @@ def audit(out: Console, result: Assessment) -> None:
 
 def _step(out: Console, number: int, step: Step) -> None:
     paragraph(out, str(step), f"{number:3}. ")
-    if isinstance(step.target, Mdev) and not step.target.vfio:
-        paragraph(out, f"UUID {step.target.uuid}", "     ", "dim")
+    if uuid := step.record.mdev:
+        paragraph(out, f"UUID {uuid}", "     ", "dim")
     for name, lost in (("traits", step.lost_traits), ("aggregates", step.lost_aggregates)):
         if lost:
             paragraph(out, f"Its {name} will be lost: {', '.join(lost)}", "     ", "yellow")
 
 
-def plan(out: Console, result: Assessment) -> None:
-    for number, step in enumerate(result.steps, 1):
+def _steps(out: Console, steps: Sequence[Step]) -> None:
+    for number, step in enumerate(steps, 1):
         _step(out, number, step)
-    if result.steps:
+    if steps:
         out.print()
+
+
+def plan(out: Console, result: Assessment, layout_steps: Sequence[Step] = ()) -> None:
+    _steps(out, result.steps)
+    if layout_steps:
+        paragraph(out, "For declared layouts and keep_free, the agent would do this next:")
+        _steps(out, layout_steps)
     blocker = result.doubt.value if result.doubt else None
     manual = [
         f for f in result.findings if f.code == blocker or (f in result.errors and not f.automatic)
@@ -115,7 +121,8 @@ def plan(out: Console, result: Assessment) -> None:
         out.print("nova-mig apply leaves these to you:")
         findings(out, manual)
     partial = " Not everything could be checked." if result.unchecked else ""
-    summary = f"{count(len(result.steps), 'step')} planned. Nothing was changed.{partial}"
+    more = f", and {len(layout_steps)} by the agent for layouts" if layout_steps else ""
+    summary = f"{count(len(result.steps), 'step')} planned{more}. Nothing was changed.{partial}"
     paragraph(out, f"{result.host.name}: {summary}", style="bold")
 
 

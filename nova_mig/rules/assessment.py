@@ -1,12 +1,15 @@
-"""From an observed host to its findings, its capacity and its plan."""
+"""From an observed host to its plan, its findings and its capacity. Every run goes through here."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Capacity, Finding, Severity
+from nova_mig.model.goals import NO_GOALS, Goals
 from nova_mig.model.host import Host, Unchecked
-from nova_mig.model.step import Action, Step
+from nova_mig.model.plan import Plan
+from nova_mig.model.step import Step
 from nova_mig.rules.case import Case
 from nova_mig.rules.checks import (
     config,
@@ -19,17 +22,16 @@ from nova_mig.rules.checks import (
     passthrough,
     providers,
     quirks,
+    records,
     servers,
+    unsafe,
     vgpus,
 )
-from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.join import allotment, capacity
-from nova_mig.rules.join.allotment import Allotment
+from nova_mig.rules.join import capacity, host_state
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import NO_MAPPING, View
-from nova_mig.rules.nova import trust
-from nova_mig.rules.nova.trust import Doubt
-from nova_mig.rules.plan import repair, reslice
+from nova_mig.rules.join.host_state import HostState
+from nova_mig.rules.plan import draft, labels, policies, safety
+from nova_mig.rules.plan.policies import Policy
 
 Check = Callable[[Case], Iterable[Finding]]
 
@@ -40,96 +42,92 @@ _NEED_ONLY_FILES: tuple[Check, ...] = (
     memory.check,
     managers.check,
     passthrough.check,
+    layouts.check_declared,
+    records.check,
+    servers.check_at_boot,
 )
 _NEED_ALL_SYSTEMS: tuple[Check, ...] = (
     servers.check,
     providers.check_retired,
+    providers.check_misnamed,
     layouts.check,
     libvirt.check,
     vgpus.check,
 )
-_NEED_A_MAPPING: tuple[Check, ...] = (gpus.check_slices, mdevs.check, providers.check)
+_NEED_A_MAPPING: tuple[Check, ...] = (
+    gpus.check_slices,
+    mdevs.check,
+    providers.check,
+    providers.check_unpublished,
+)
 
 
 @dataclass(frozen=True)
-class Assessment:
-    view: View
-    shares: Allotment
-    doubt: Doubt | None
+class Assessment(HostState):
+    goals: Goals
+    plan: Plan
     findings: tuple[Finding, ...]
-    capacity: tuple[Capacity, ...]
-    card_capacity: dict[PciAddress, tuple[Capacity, ...]]
-    unchecked: tuple[Unchecked, ...]
-    steps: tuple[Step, ...]
 
     @property
-    def host(self) -> Host:
-        return self.view.host
+    def steps(self) -> tuple[Step, ...]:
+        return self.plan.steps
 
-    @property
+    @cached_property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(found for found in self.findings if found.severity is Severity.ERROR)
 
+    @cached_property
+    def capacity(self) -> tuple[Capacity, ...]:
+        return capacity.measure(self, list(self.view.cards.values()), list(self.view.vfs.values()))
 
-def assess(host: Host, *, force: bool = False) -> Assessment:
-    weighed = trust.weigh(host, force=force)
-    view = View(host, weighed.mapping or NO_MAPPING)
-    shares = allotment.share_out(view)
-    mapped = weighed.mapping is not None
-    # Safety rule 6: without libvirt or Placement, any VF may be busy.
-    seen = host.domains is not None and host.tree is not None and host.intents is not None
-    steps = repair.plan(view, shares) if seen and mapped else []
-    typing = host.domains is not None and any(card.vfio for card in view.cards.values())
-    fills = list(vfio.fills(view, steps or repair.plan(view, shares))) if typing else []
-    case = Case(weighed, view, shares, tuple(steps or fills))
-    if seen and not weighed.doubt:
-        steps = reslice.amend(view, shares, steps)
-    checks = _NEED_ONLY_FILES + _NEED_ALL_SYSTEMS * seen + _NEED_A_MAPPING * (seen and mapped)
-    findings = [found for check in checks for found in check(case)]
-    if weighed.doubt:
-        steps = _in_spite_of(weighed.doubt, host, steps)
-    if weighed.doubt or not seen:
-        steps = [*fills, *(step for step in steps if not vfio.is_fill(step))]
-    if weighed.doubt:
-        findings = [_held_back(found, weighed.doubt, steps) for found in findings]
-    if weighed.doubt or not seen:
-        steps += reslice.on_new_cards(view, shares)
-    order = list(Severity)
-    return Assessment(
-        view=view,
-        shares=shares,
-        doubt=weighed.doubt,
-        findings=tuple(sorted(findings, key=lambda found: order.index(found.severity))),
-        capacity=capacity.measure(view, shares, list(view.vfs.values()), mapped=mapped),
-        card_capacity={
-            address: capacity.measure(view, shares, view.on(card), mapped=mapped)
-            for address, card in view.cards.items()
-        },
-        unchecked=host.unchecked + _unchecked_cards(view),
-        steps=tuple(steps),
-    )
+    @cached_property
+    def card_capacity(self) -> dict[PciAddress, tuple[Capacity, ...]]:
+        return {
+            address: capacity.measure(self, [card], self.view.on(card))
+            for address, card in self.view.cards.items()
+        }
+
+    @cached_property
+    def unchecked(self) -> tuple[Unchecked, ...]:
+        return self.host.unchecked + tuple(
+            Unchecked(card.address, card.reason)
+            for card in self.view.cards.values()
+            if card.state in (State.UNREADABLE, State.UNSUPPORTED)
+        )
 
 
-def _in_spite_of(doubt: Doubt, host: Host, steps: list[Step]) -> list[Step]:
-    if doubt is Doubt.RESTART:
-        return list(filter(repair.needs_no_mapping, steps))
-    if doubt is Doubt.RETURNED and host.nova.started_at is None:
-        # Only a start of nova-compute clears this doubt, and a missing mdev can prevent that.
-        restores = (step for step in steps if step.action is Action.RESTORE and not step.settle)
-        return [replace(step, local=True) for step in restores]
-    return []
+def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) -> Assessment:
+    state = host_state.join(host, force=goals.force)
+    plan = draft.plan(state, goals)
+    # Policies only hold steps back, so the checks already see all that the final plan wants.
+    case = Case(state.trust, state.view, state.shares, goals, plan.wanted)
+    findings = [found for check in _checks(state) for found in check(case)]
+    plan = draft.insert_early(plan, list(labels.plan(case, findings)))
+    for policy in (policies.when_in_doubt, *modes):
+        plan = policy(state, plan)
+    plan = safety.enforce(state, goals, plan)
+    findings = [*unsafe.check(plan), *_with_what_is_held(state, plan, findings)]
+    findings.sort(key=lambda found: list(Severity).index(found.severity))
+    return Assessment(state.trust, state.view, state.shares, goals, plan, tuple(findings))
 
 
-def _held_back(finding: Finding, doubt: Doubt, steps: list[Step]) -> Finding:
-    acted_on = {step.subject for step in steps}
-    if not finding.automatic or finding.subject in acted_on or set() < set(finding.vfs) <= acted_on:
-        return finding
-    return replace(finding, automatic=False, fix=f"First clear {doubt.value}. Then {finding.fix}")
+def _checks(state: HostState) -> Iterator[Check]:
+    yield from _NEED_ONLY_FILES
+    if not state.is_blind:
+        yield from _NEED_ALL_SYSTEMS
+        if state.is_mapped:
+            yield from _NEED_A_MAPPING
 
 
-def _unchecked_cards(view: View) -> tuple[Unchecked, ...]:
-    return tuple(
-        Unchecked(card.address, card.reason)
-        for card in view.cards.values()
-        if card.state in (State.UNREADABLE, State.UNSUPPORTED)
-    )
+def _with_what_is_held(state: HostState, plan: Plan, findings: list[Finding]) -> Iterator[Finding]:
+    """A finding is automatic only if nothing keeps apply from acting on it."""
+    acted_on = {step.subject for step in plan.steps}
+    unsafe_cards = {violation.card for violation in plan.violations}
+    for found in findings:
+        involved = {found.subject, *(state.host.card_of(vf) for vf in found.vfs)}
+        blocker = "plan-unsafe" if involved & unsafe_cards else state.doubt and state.doubt.value
+        goes_on = found.subject in acted_on or (found.vfs and acted_on.issuperset(found.vfs))
+        if found.automatic and blocker and not goes_on:
+            yield replace(found, automatic=False, fix=f"First clear {blocker}. Then {found.fix}")
+        else:
+            yield found

@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.goals import Goals
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.join.allotment import Allotment
-from nova_mig.rules.join.state import View
-from nova_mig.rules.nova.trust import Trust
+from nova_mig.rules.join.host_state import HostState
 
 
 @dataclass(frozen=True)
-class Case:
-    trust: Trust
-    view: View
-    shares: Allotment
-    steps: tuple[Step, ...]  # As if nothing were in doubt.
+class Case(HostState):
+    goals: Goals
+    steps: tuple[Step, ...]  # The plan's, with those that are held back.
+
+    @cached_property
+    def _planned(self) -> set[tuple[Action, PciAddress | None]]:
+        return {(step.action, step.vf) for step in self.steps}
 
     def plans(self, action: Action, vf: PciAddress | None) -> bool:
-        return any(step.action is action and step.vf == vf for step in self.steps)
+        return (action, vf) in self._planned
 
 
 def count(number: int, noun: str) -> str:

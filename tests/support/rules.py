@@ -3,7 +3,9 @@
 import testtools
 
 from nova_mig.model.finding import Severity
-from nova_mig.rules.assessment import Assessment
+from nova_mig.model.goals import Goals, LabelGoals, Overdue
+from nova_mig.model.step import Action
+from nova_mig.rules.assessment import Assessment, assess
 from tests.support.world import World
 
 
@@ -11,6 +13,11 @@ def assessed(given):
     if isinstance(given, Assessment):
         return given
     return (given if isinstance(given, World) else World(given)).assess()
+
+
+def label_steps(host, listed=None, given_up=()):
+    goals = Goals(labels=LabelGoals(listed or {}, True), overdue=Overdue(frozenset(given_up)))
+    return [step for step in assess(host, goals).steps if step.action is Action.LABEL]
 
 
 class RuleTest(testtools.TestCase):

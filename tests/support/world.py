@@ -6,21 +6,22 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from nova_mig.conf import options
-from nova_mig.host.apply import MAX_ROUNDS
 from nova_mig.lab import scenario as scenarios
+from nova_mig.lab.cards import products
 from nova_mig.model.address import PciAddress
+from nova_mig.model.goals import NO_GOALS
 from nova_mig.model.gpu import Gpu, Hardware, Mdev, MdevType, Slice, Vf
-from nova_mig.model.host import Domain, Host
+from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents, Profile
 from nova_mig.model.nova import Nova
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
-from nova_mig.model.step import Action
+from nova_mig.model.step import Action, SliceOn, WholeCard
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.layouts import progress
 from nova_mig.rules.nova import inventory, mapping
 from nova_mig.systems.nova import nova_conf
+from tests.support.site import WorldSite
 
 NOW = 1_800_000_000.0
 
@@ -38,6 +39,34 @@ def read_options(text):
     with tempfile.NamedTemporaryFile("w") as stream:
         print(text, file=stream, flush=True)
         return options.load([stream.name])
+
+
+def _product(device_id):
+    return next(product for product in products().values() if product.device_id == device_id)
+
+
+@functools.cache
+def _types(device_id):
+    product = _product(device_id)
+    counts = {profile.id: profile.max_count for profile in product.profiles}
+    return tuple(
+        MdevType(
+            k.id,
+            k.name,
+            k.profile_id,
+            k.max_instances // counts.get(k.profile_id, 1),
+            k.framebuffer_gb << 10,
+        )
+        for k in product.types
+    )
+
+
+@functools.cache
+def _profiles(device_id):
+    profiles = _product(device_id).profiles
+    return tuple(
+        Profile(p.id, p.name, p.compute_units, p.max_count, p.size, p.starts) for p in profiles
+    )
 
 
 @dataclass
@@ -62,6 +91,8 @@ class World:
         self.now, self.retired, self.excluded = NOW, [], ()
         self.last_seen, self.intents = LastSeen(), Intents()
         self.started_at = self.started_with = None
+        self.half_made, self.goals, self.starting = set(), NO_GOALS, False
+        self.placement_up = True
         self.definitions = {(str(m.uuid), m.vf): m.type for m in scenario.mdevs if m.defined}
         self.offers = {
             vf: Offer(
@@ -115,7 +146,13 @@ class World:
             name=self.scenario.host,
             observed_at=self.now,
             nova=Nova(
-                ("nova.conf",), self.config, release, None, self.started_at, self.started_with
+                ("nova.conf",),
+                self.config,
+                release,
+                None,
+                self.started_at,
+                self.started_with,
+                self.starting,
             ),
             gpus=tuple(self._gpu(*pair) for pair in ours),
             other_parents=tuple(
@@ -124,12 +161,13 @@ class World:
             mdevs=mdevs,
             domains=tuple(self.domains),
             can_define=True,
-            tree=tree,
+            tree=tree if self.placement_up else None,
             excluded=tuple(map(PciAddress, self.excluded)),
-            unchecked=(),
+            unchecked=() if self.placement_up else (Unchecked("Placement", "down"),),
             last_seen=self.last_seen,
             intents=self.intents,
             vf_types=self.vf_types,
+            half_made=tuple(self.half_made),
         )
         return vfio.as_mdevs(host)
 
@@ -155,7 +193,6 @@ class World:
             vfs = tuple(Vf(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs)
         named = [vgpu for vgpu in card.vgpus if vgpu.open and card.mdevs]
         guests = {i: [v.uuid for v in named if v.instance is i] or [None] for i in card.instances}
-        counts = {profile.id: profile.max_count for profile in product.profiles}
         hardware = Hardware(
             product.name,
             card.uuid,
@@ -178,23 +215,11 @@ class World:
                 for i in sorted(card.instances, key=lambda instance: instance.start)
                 for p in [i.profile]
             ),
-            tuple(
-                MdevType(
-                    k.id,
-                    k.name,
-                    k.profile_id,
-                    k.max_instances // counts.get(k.profile_id, 1),
-                    k.framebuffer_gb << 10,
-                )
-                for k in product.types
-            ),
+            _types(product.device_id),
             tuple(vgpu.uuid for vgpu in named),
             mixed_sizes=card.mixed_sizes,
             nameless_guests=sum(vgpu.open for vgpu in card.vgpus) - len(named),
-            profiles=tuple(
-                Profile(p.id, p.name, p.compute_units, p.max_count, p.size, p.starts)
-                for p in (product.profiles if card.mig else ())
-            ),
+            profiles=_profiles(product.device_id) if card.mig else (),
         )
         enabled_vfs = len(card.vfs) if product.vf_count else None
         return Gpu(
@@ -209,14 +234,17 @@ class World:
             vf_driver=card.vf_driver if card.vfs and not card.mdevs else None,
         )
 
+    def judge(self, host, force=False):
+        return assess(host, replace(self.goals, force=force))
+
     def assess(self, force=False):
-        return assess(self.observe(), force=force)
+        return self.judge(self.observe(), force)
 
     def take(self, step):
         """Does as it is told. Only the driver's own refusals raise."""
         target, action = step.target, step.action
-        if action in (Action.CREATE, Action.DESTROY):
-            self._slice(action, target)
+        if isinstance(target, SliceOn | WholeCard):
+            self._change_card(step)
         if action in (Action.RESTORE, Action.PIN):
             self.machine.create(target.vf, target.type, target.uuid)
         if action in (Action.RESTORE, Action.PIN, Action.DEFINE) and target.defined:
@@ -239,8 +267,17 @@ class World:
         elif action is Action.DELETE:
             self.retired.remove(target)
 
-    def _slice(self, action, target):
-        card = next(card for card in self.machine.cards if card.address == target.card)
+    def _change_card(self, step):
+        card = next(card for card in self.machine.cards if card.address == step.vf)
+        self.half_made.update([card.address] if step.rebuilds else [])
+        if step.action is Action.ENABLE_MIG:
+            card.mig = True
+        elif step.action is Action.ENABLE_VFS:
+            self.machine.set_vfs(card, True)
+        else:
+            self._slice(card, step.action, step.target)
+
+    def _slice(self, card, action, target):
         profile = next(p for p in card.product.profiles if p.id == target.place.profile_id)
         there = [i for i in card.instances if (i.profile, i.start) == (profile, target.place.start)]
         if action is Action.CREATE:
@@ -251,22 +288,13 @@ class World:
             card.destroy_instance(there[0])
 
     def apply(self, force=False, take=None):
-        """Returns the number of plans that it took."""
-        for rounds in range(MAX_ROUNDS):
-            self.intents = progress.advance(self.assess(force), ())
-            steps = self.assess(force).steps
-            if not steps:
-                return rounds
-            for step in steps:
-                try:
-                    (take or self.take)(step)
-                except OSError:  # As the product does, where a slice is held unseen.
-                    card = self.machine.card_of(step.vf)
-                    strays = any(v.instance_id and not v.instance for v in card.vgpus)
-                    if "RTX" not in card.product.name and not strays:
-                        raise
-                    break
-        raise AssertionError(f"the plans do not end: {list(map(str, steps))}")
+        """By the real executor. Returns the number of plans that it took."""
+        outcome = WorldSite(self, take).run(functools.partial(self.judge, force=force))
+        assert not outcome.failures, outcome.failures
+        assert not outcome.after.steps, (
+            f"the plans do not end: {list(map(str, outcome.after.steps))}"
+        )
+        return outcome.rounds
 
     @property
     def mapping(self):

@@ -2,15 +2,20 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
-from nova_mig.model.host import Unchecked
+from nova_mig.model.goals import BootGoals, Goals
+from nova_mig.model.last_seen import LastSeen
 from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import boot, last_seen
+from nova_mig.rules.plan import boot_cards, last_seen
 from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import GPU, ONE, THREE, TWO, A, B, C, D
+from tests.support.site import WorldSite
 from tests.support.world import NOW, World, read_config
+
+BOOT, WITH_HARDWARE = Goals(boot=BootGoals()), Goals(boot=BootGoals(restore_hardware=True))
 
 
 def remembered(document):
@@ -19,17 +24,24 @@ def remembered(document):
     return world
 
 
-def offline(world):
-    return assess(replace(world.observe(), tree=None, unchecked=(Unchecked("Placement", "down"),)))
+def offline(world, goals=BOOT):
+    with mock.patch.object(world, "placement_up", False):
+        return online(world, goals)
 
 
-def run_boot(world, look=offline):
-    taken = []
-    while steps := boot.plan(look(world)):
-        for step in steps:
-            world.take(step)
-            taken.append((step.action.value, step.vf))
-    return taken
+def online(world, goals=BOOT):
+    return assess(world.observe(), goals)
+
+
+def run_boot(world, look=offline, goals=BOOT):
+    with mock.patch.object(world, "placement_up", look is online):
+        outcome = WorldSite(world).run(lambda host: assess(host, goals))
+    assert not (outcome.failures or outcome.after.steps), outcome
+    return [(step.action.value, step.vf) for step in outcome.taken]
+
+
+def slices(world):
+    return [str(piece.place) for piece in world.observe().gpus[0].hardware.slices]
 
 
 def placed(world):
@@ -58,8 +70,9 @@ class Record(RuleTest):
     def test_a_layout_that_a_boot_left_half_made_is_not_kept(self):
         world = World(s.host(gpus=[s.gpu(s.MIXED[:1])]))
         world.last_seen = remembered(s.pinned()).last_seen
-        self.assertEqual(world.last_seen, last_seen.update(world.assess(), [GPU]))
         self.assertNotEqual(world.last_seen, last_seen.update(world.assess()))
+        world.half_made.add(GPU)
+        self.assertEqual(world.last_seen, last_seen.update(world.assess()))
 
     def test_a_card_without_its_driver_is_not_taken_for_unmapped(self):
         world = World(s.host({ONE: []}, {}, [s.gpu([], driver="none")]))
@@ -69,7 +82,7 @@ class Record(RuleTest):
     def test_a_card_that_left_the_mapping_is_forgotten(self):
         world = World(s.host("", {}))
         world.last_seen = remembered(s.pinned()).last_seen
-        self.assertEqual([], list(boot.wanted_cards(world.assess())))
+        self.assertEqual([], list(boot_cards.wanted(world.assess())))
         self.assertEqual((), last_seen.update(world.assess()).cards)
 
     def test_version_1(self):
@@ -82,7 +95,7 @@ class Record(RuleTest):
 class Restore(RuleTest):
     def test_each_mdev_returns_to_its_own_vf_not_to_the_sorted_one(self):
         mdevs = [s.mdev(1, D, THREE), s.mdev(2, A, ONE)]
-        for look in (offline, World.assess):
+        for look in (offline, online):
             world = remembered(
                 s.host(mdevs=mdevs, servers=[s.server(1, "stopped", [A, D], [1, 2])])
             )
@@ -135,18 +148,66 @@ class Restore(RuleTest):
     def test_without_placement_a_lost_mdev_is_still_called_an_outage(self):
         world = remembered(s.pinned(servers=[s.server(1, "stopped", [B], [2])]))
         world.reboot(slices=False)
-        self.assertIn(
-            "outage", self.finding(boot.with_outages(offline(world)), "mdev-missing").message
-        )
-        self.assertIn(GPU, boot.awaited(offline(world), slices=True))
-        self.assertIsNone(boot.awaited(offline(world), slices=False))
+        self.assertIn("outage", self.finding(offline(world), "mdev-missing").message)
+        self.assertIn(GPU, boot_cards.awaited(offline(world), slices=True))
+        self.assertIsNone(boot_cards.awaited(offline(world), slices=False))
 
     def test_only_our_own_half_made_layout_is_completed(self):
-        (seen,) = remembered(s.pinned()).last_seen.cards
-        hardware = World(s.host(gpus=[s.gpu(s.MIXED[:3])])).observe().gpus[0].hardware
-        self.assertEqual([], boot.lacking_slices(hardware, seen, begun=False))
-        self.assertEqual([seen.slices[3]], boot.lacking_slices(hardware, seen, begun=True))
+        world = World(s.host(gpus=[s.gpu(s.MIXED[:3])]))
+        world.last_seen = record = remembered(s.pinned()).last_seen
+        run_boot(world, goals=WITH_HARDWARE)
+        self.assertEqual(s.MIXED[:3], slices(world))
+        world.last_seen, world.half_made = record, {GPU}
+        run_boot(world, goals=WITH_HARDWARE)
+        self.assertEqual(s.MIXED, slices(world))
+
+
+class StaleRecord(RuleTest):
+    """Safety rule 11."""
+
+    def boot(self, document, record, look=online):
+        world = World(document)
+        before, world.last_seen = placed(world), record
+        world.machine.reset()
+        world.reboot()
+        run_boot(world, look, WITH_HARDWARE)
+        self.assertLessEqual(before.items(), placed(world).items())
+        self.assertTrue(all(vgpu.can_start for vgpu in world.machine.vgpus.values()))
+        return world
+
+    def record(self, layout):
+        return replace(remembered(s.host(s.MAP_ONCE, {}, [s.gpu(layout)])).last_seen, mdevs=())
+
+    def test_servers_get_their_slices_and_the_record_what_is_left(self):
+        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], THREE)])
+        for layout, expected in (
+            (["7g.40gb@0"], ["3g.20gb"]),
+            (s.SEVEN, ["1g.5gb"] * 4 + ["3g.20gb"]),
+        ):
+            world = self.boot(document, self.record(layout))
+            self.assertEqual(expected, sorted(name.partition("@")[0] for name in slices(world)))
+
+    def test_with_no_record_at_all_a_definition_tells(self):
+        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], THREE, defined=True)])
+        for look in (online, offline):
+            self.boot(document, LastSeen(), look)
+
+    def test_mig_is_not_turned_on_under_a_time_sliced_server_or_mapping(self):
+        shared = "nvidia-471"
+        for servers in ([s.server(1, "stopped", [A], [1])], []):
+            mdevs = [s.mdev(1, A, shared)] if servers else []
+            card = s.gpu([], mig=False)
+            document = s.host({shared: [A]}, {"VGPU": [A]}, [card], mdevs=mdevs, servers=servers)
+            world = self.boot(document, self.record(s.MIXED))
+            self.assertEqual((False, 1), (world.machine.cards[0].mig, len(placed(world))))
+
+    def test_the_audit_says_so_until_it_is_written(self):
+        world = World(s.pinned())
+        world.last_seen = self.record(s.SEVEN)
+        self.assert_findings(world, ("record-stale", GPU))
+        world.apply()
+        self.assert_findings(world)
 
 
 def boot_steps(world):
-    return [(step.action.value, step.vf) for step in boot.plan(world.assess())]
+    return [(step.action.value, step.vf) for step in online(world).steps]

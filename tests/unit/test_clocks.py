@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import fixtures
 
-from nova_mig.agent.findings_log import Journal
-from nova_mig.agent.timers import Backoff, Lasting
+from nova_mig.agent.findings_log import FindingsLog
+from nova_mig.agent.timers import Backoff, Stopwatches
 from nova_mig.model.host import Unchecked
 from nova_mig.rules.assessment import assess
 from tests.support import scenarios as s
@@ -26,7 +26,7 @@ class Clocks(RuleTest):
             self.assertAlmostEqual(seconds, backoff.left, delta=seconds / 5)
 
     def test_a_gap_starts_the_clock_again(self):
-        lasting, answers = Lasting(), []
+        lasting, answers = Stopwatches(), []
         for self.clock.return_value, present in ((0, "ab"), (5, "a"), (10, "ab"), (20, "b")):
             answers.append(lasting.overdue(present, 10))
         self.assertEqual([set(), set(), {"a"}, {"b"}], answers)
@@ -35,7 +35,7 @@ class Clocks(RuleTest):
 class Findings(RuleTest):
     def test_what_cannot_be_seen_has_not_cleared(self):
         log = self.useFixture(fixtures.FakeLogger("nova_mig.agent", level=logging.INFO))
-        world, journal = World(s.broken()), Journal()
+        world, journal = World(s.broken()), FindingsLog()
         blind = replace(world.observe(), tree=None, unchecked=(Unchecked("Placement", "down"),))
         sick = World(s.host(gpus=[s.gpu(fault="hang")])).assess()
         for result in (world.assess(), assess(blind), sick, world.assess()):

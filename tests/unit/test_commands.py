@@ -11,9 +11,10 @@ from pathlib import Path
 import fixtures
 import testtools
 
+from nova_mig import errors
 from nova_mig.host import snapshot
 from nova_mig.model.host import Unchecked
-from nova_mig.systems.nova import start_record
+from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
 from tests.support.world import World
@@ -178,8 +179,8 @@ class StoredFormats(SnapshotTest):
         )
 
     def test_start_record_version_1(self):
-        data = (DATA / "start-record-1.json").read_bytes()
-        process = json.loads(data)["process"]
-        self.assertEqual(s.ONE, start_record.parse(data, process).groups[0].type)
-        self.assertIsNone(start_record.parse(data, "another:process"))
-        self.assertIsNone(start_record.parse(data[:-9], process))
+        path = Path(__file__).parents[1] / "data/start-record-1.json"
+        record = stored.START_RECORD.load(path)
+        self.assertEqual(json.loads(path.read_text())["process"], record.process)
+        self.assertEqual(s.ONE, record.config.groups[0].type)
+        self.assertRaises(errors.BadInput, stored.START_RECORD.parse, path.read_text()[:-9], path)

@@ -12,10 +12,10 @@ from nova_mig.model.last_seen import LastSeen, SeenCard
 from nova_mig.model.layout import Drain, Place
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import requests
-from nova_mig.rules.plan import boot, labels
+from nova_mig.rules.plan import boot_cards
 from tests.support import depth
 from tests.support import scenarios as s
-from tests.support.rules import RuleTest
+from tests.support.rules import RuleTest, label_steps
 from tests.support.scenarios import C1, C3, GPU, ONE, THREE, A, B, D
 from tests.support.world import World
 
@@ -102,7 +102,7 @@ class Multiprocessors(RuleTest):
             self.assertEqual(sms, [piece.sms for piece in world.machine.cards[0].instances], state)
 
     def test_a_flavor_that_requires_the_verified_trait_still_boots(self):
-        steps = labels.plan(self.world("stopped").assess(), {}, True, ())
+        steps = label_steps(self.world("stopped").observe())
         self.assertEqual([A, B], [step.vf for step in steps if VERIFIED in step.added.traits])
 
 
@@ -123,7 +123,7 @@ class Others(RuleTest):
         seen = SeenCard(PciAddress(GPU), "Tesla T4", (), mig=False, needs_vfs=False)
         early = replace(host.gpus[0], vfs=(), sriov_vfs=0)
         result = assess(replace(host, gpus=(early,), last_seen=LastSeen((seen,))))
-        self.assertEqual(f"the driver of {GPU}", boot.awaited(result, slices=False))
+        self.assertEqual(f"the driver of {GPU}", boot_cards.awaited(result, slices=False))
         self.assertNotIn("sriov-manage", self.finding(result, "gpu-not-ready").fix)
 
     def test_a_card_that_was_left_unopened_is_not_ready_and_not_unreadable(self):

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED, Labels
-from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import labels, overdue
 from tests.support import scenarios as s
-from tests.support.rules import RuleTest
+from tests.support.rules import RuleTest, label_steps
 from tests.support.scenarios import GPU, ONE, TWO, A, B, C, D
 from tests.support.world import World
 
@@ -15,7 +14,7 @@ GOLD = {TWO: Labels(frozenset(["CUSTOM_GOLD"]))}
 
 
 def verified(world, listed=GOLD, given_up=()):
-    for step in list(labels.plan(world.assess(), listed, True, given_up)):
+    for step in label_steps(world.observe(), listed, given_up):
         world.take(step)
     return [vf for vf, offer in sorted(world.offers.items()) if VERIFIED in offer.traits]
 
@@ -41,7 +40,7 @@ class Verified(RuleTest):
         world = World(s.pinned())
         verified(world)
         blind = replace(world.observe(), domains=None, unchecked=(Unchecked("libvirt", "down"),))
-        self.assertEqual([], list(labels.plan(assess(blind), {}, True, ())))
+        self.assertEqual([], label_steps(blind))
         sick = World(s.host(gpus=[s.gpu(fault="hang")], servers=[s.server(1, "building", [A])]))
         for vf, offer in sick.offers.items():
             offer.traits = world.offers[vf].traits

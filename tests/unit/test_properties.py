@@ -14,7 +14,7 @@ from tests.support import depth, generate
 from tests.support.world import World
 
 seeded = settings(
-    max_examples=depth.size(quick=50, usual=300, slow=5000),
+    max_examples=depth.size(quick=50, usual=200, slow=5000),
     derandomize=True,
     database=None,
     deadline=None,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import repair
+from nova_mig.rules.plan import policies
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import C1, C2, GPU, ONE, TWO, A, B, C, E, mdev, server
@@ -231,4 +231,4 @@ class SlippedClaims(RuleTest):
         )
         result = world.assess()
         self.assertIn(far, [step.vf for step in result.steps])
-        self.assertEqual([], repair.only_on(result.view, s.GPU2, result.steps))
+        self.assertEqual((), policies.only_card(s.GPU2)(result, result.plan).steps)

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Intents
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.fleet import survey
 from nova_mig.rules.layouts import notation, requests
-from nova_mig.rules.plan import boot, labels, last_seen
+from nova_mig.rules.plan import last_seen
 from tests.support import clouds
 from tests.support import scenarios as s
-from tests.support.rules import RuleTest
+from tests.support.rules import RuleTest, label_steps
 from tests.support.scenarios import A40_2Q, A40_4Q, GPU, GPU2, RTX_8Q, RTX_12Q, T4_4Q, T4_8Q, A, B
 from tests.support.world import World
 
@@ -94,7 +95,7 @@ class TimeSliced(RuleTest):
         self.assertFalse(seen.mig)
 
     def test_the_agents_traits_let_the_fleet_judge_it(self):
-        step = next(labels.plan(repaired(a40()).assess(), {}, True, ()))
+        step = label_steps(repaired(a40()).observe())[0]
         self.assertLessEqual({VERIFIED, "CUSTOM_NOVA_MIG_SHARE_1_OF_24"}, step.added.traits)
         for number, codes in ((24, []), (25, ["capacity-impossible"])):
             vfs = [clouds.provider(vf, s.C1, traits=step.added.traits) for vf in VFS[:number]]
@@ -144,7 +145,7 @@ class WithoutVfs(RuleTest):
         world.last_seen = last_seen.update(world.assess())
         world.reboot()
         blind = replace(world.observe(), tree=None, unchecked=(Unchecked("Placement", "down"),))
-        self.assertEqual(3, len(boot.plan(assess(blind))))
+        self.assertEqual(3, len(assess(blind, Goals(boot=BootGoals())).steps))
 
     def test_a_cap_below_a_whole_card_hides_it(self):
         text = s.conf({T4_4Q: [GPU]}, {T4_4Q: 3})

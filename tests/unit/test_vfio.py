@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from hypothesis import given
 
+from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Action
 from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import boot, last_seen, overdue
+from nova_mig.rules.plan import last_seen, overdue
 from tests.support import hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
@@ -88,7 +89,7 @@ class Types(RuleTest):
         world.last_seen = last_seen.update(world.assess())
         world.reboot()
         self.assertTrue(self.finding(world, "vgpu-missing").automatic)
-        while steps := boot.plan(blind(world)):
+        while steps := assess(blind(world).host, Goals(boot=BootGoals())).steps:
             list(map(world.take, steps))
         self.assertEqual({**FULL, C: TWO}, types(world))
 

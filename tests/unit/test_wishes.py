@@ -5,6 +5,7 @@ from collections import Counter
 
 from nova_mig.conf import mig_parted, options
 from nova_mig.errors import BadInput
+from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.layout import Declared
 from nova_mig.rules.layouts import declarations, elastic, notation
 from tests.bench import elastic as replay
@@ -33,7 +34,7 @@ def two_cards():
 
 
 def wanted(world, declared):
-    found, findings = declarations.declared_layouts(world.assess(), declared)
+    found, findings = declarations.declared_layouts(world.assess(), LayoutGoals(declared))
     return {key: notation.spell(value) for key, value in found.items()}, [f.code for f in findings]
 
 
@@ -59,7 +60,9 @@ class DeclaredLayouts(FileTest):
 
     def test_it_names_the_servers_that_it_waits_for(self):
         declared = [Declared("[layout_x]", (("7g.40gb", 1),))]
-        found, (finding,) = declarations.declared_layouts(World(s.mapped_once()).assess(), declared)
+        found, (finding,) = declarations.declared_layouts(
+            World(s.mapped_once()).assess(), LayoutGoals(declared)
+        )
         self.assertEqual(({GPU: at("3g.20gb@4")}, (s.server_id(1),)), (found, finding.servers))
 
     def test_a_mig_parted_file_as_people_save_it(self):
@@ -90,9 +93,8 @@ class Elastic(FileTest):
     def decide(self, world, keep, old=None):
         result = world.assess()
         every = [(gpu.address, x.place) for gpu in result.host.gpus for x in gpu.hardware.slices]
-        found = declarations.elastic_layouts(
-            result, notation.slices(keep), [], every if old is None else old
-        )
+        young = frozenset(() if old is None else set(every) - set(old))
+        found = declarations.elastic_layouts(result, LayoutGoals((), notation.slices(keep), young))
         return {key: notation.spell(value) for key, value in found.items()}
 
     def test_priority_decides_who_gets_the_idle_space(self):

@@ -5,16 +5,36 @@ from dataclasses import replace
 
 from nova_mig.errors import Moved, Unavailable
 from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.host import Host
+from nova_mig.model.step import Action, Step
 from nova_mig.systems.libvirt.libvirtd import Libvirt, NotShown
 from nova_mig.systems.nvidia import gpu_calls, sysfs
 
 LOG = logging.getLogger(__name__)
 
 
+def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
+    mdev = step.target
+    assert isinstance(mdev, Mdev)
+    is_known = any((other.uuid, other.vf) == (mdev.uuid, mdev.vf) for other in host.mdevs)
+    if step.action is Action.UNDEFINE:
+        if is_known:  # Or it went with its twin.
+            undefine(libvirt, mdev)
+    elif step.action is Action.DEFINE:
+        define(libvirt, mdev)
+    elif step.action is Action.ANNOUNCE:
+        announce(libvirt, mdev)
+    else:
+        gpu = next(gpu for gpu in host.gpus if mdev.vf and gpu.address == host.card_of(mdev.vf))
+        if step.action is Action.REMOVE:
+            remove(libvirt, gpu, mdev, seconds, listed=mdev.uuid not in host.unlisted)
+        else:
+            is_pin = step.action is Action.PIN
+            create(libvirt, gpu, mdev, seconds, was_defined=is_known, is_pin=is_pin)
+
+
 def _log_before(mdev: Mdev) -> None:
-    flags = {"active": mdev.active, "defined": mdev.defined, "autostart": mdev.autostart}
-    state = ", ".join(name for name, value in flags.items() if value)
-    LOG.info("    before: mdev %s, type %s, %s", mdev.uuid, mdev.type, state)
+    LOG.info("    before: mdev %s, type %s, %s", mdev.uuid, mdev.type, ", ".join(mdev.flags))
 
 
 def create(
@@ -29,7 +49,7 @@ def create(
         if _has_no_room(gpu, mdev, seconds):
             raise Moved("other vGPUs hold more slices than they seemed to") from None
         raise Unavailable(f"the driver did not create it: {error}") from None
-    if mdev.vfio:  # The child has confirmed it, and libvirt knows only the VF.
+    if not mdev.mdev_uuid:  # The child has confirmed it, and libvirt knows only the VF.
         return
     if sysfs.mdev(mdev.uuid) is None:
         raise Unavailable("the driver accepted the mdev, but sysfs does not show it")
@@ -72,7 +92,7 @@ def undefine(libvirt: Libvirt, mdev: Mdev) -> None:
 
 
 def remove(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, listed: bool) -> None:
-    if mdev.vfio:
+    if not mdev.mdev_uuid:
         gpu_calls.remove(gpu, mdev, seconds)
         return
     _log_before(mdev)

@@ -5,11 +5,28 @@ import logging
 import time
 
 from nova_mig.errors import Error, Moved
+from nova_mig.model.host import Host
 from nova_mig.model.labels import Labels
 from nova_mig.model.placement import Provider, Retired, Tree
+from nova_mig.model.step import Action, Step
 from nova_mig.systems.openstack.placement import Placement, Record, retired_aggregate, retired_name
 
 LOG = logging.getLogger(__name__)
+
+
+def take(placement: Placement, host: Host, step: Step) -> None:
+    target = step.target
+    assert isinstance(target, Provider | Retired) and host.tree
+    if isinstance(target, Retired):
+        delete(placement, target)
+    elif step.action is Action.FENCE:
+        fence(placement, target)
+    elif step.action is Action.LABEL:
+        label(placement, target, step.added, step.dropped)
+    elif step.action is Action.LIFT:
+        lift(placement, target, step.most)
+    else:
+        retire(placement, host.tree, target)
 
 
 def _unclaimed(placement: Placement, uuid: str) -> Record:
@@ -68,11 +85,13 @@ def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
         placement.set_aggregates(record, tuple(sorted({*record.aggregates, marker})))
         if placement.consumers(provider.uuid):
             raise Moved("a server has just claimed the provider")
-        placement.move(provider.uuid, retired_name(tree.root_name, provider.vf, time.time()), None)
     except Error:
         with contextlib.suppress(Error):
             _put_back(placement, before, marker)
         raise
+    # If this fails it may still land, so the provider stays empty and marked. Attached, the next
+    # run retires it. Detached, only the marker lets that run find it.
+    placement.move(provider.uuid, retired_name(tree.root_name, provider.vf, time.time()), None)
     if placement.consumers(provider.uuid):
         # Only now is this safe: once Nova has seen it gone, attaching it breaks the host.
         placement.move(provider.uuid, provider.name, tree.root_uuid)
@@ -81,8 +100,6 @@ def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
 
 
 def _put_back(placement: Placement, before: Record, marker: str) -> None:
-    if placement.parent(before.uuid) is None:  # The detach went through, and its reply was lost.
-        return
     record = placement.record(before.uuid)
     if before.inventories and not record.inventories:
         record = placement.set_inventories(record, before.inventories)

@@ -29,7 +29,7 @@ def check_health(case: Case) -> Iterator[Finding]:
         elif card.state is State.NOT_READY:
             fenced = (card.address, *(vf.address for vf in case.view.on(card)))
             fences = any(case.plans(Action.FENCE, address) for address in fenced)
-            file = "nova-mig.conf" if card.vfio else "nova.conf"
+            file = card.framework.mapping_file
             yield Finding(
                 "gpu-not-ready",
                 Severity.ERROR,
@@ -54,7 +54,7 @@ def check_slices(case: Case) -> Iterator[Finding]:
     for key, pool in case.shares.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
-        theirs = theirs or pool.card.vfio
+        theirs = theirs or not pool.card.framework.nova_sets_types
         if pool.card.state is State.UNMAPPED and theirs:
             continue
         yield from _unreachable(case, pool, 0 if pool.size else case.shares.left[key])

@@ -1,10 +1,12 @@
-"""Findings about drains and unfinished re-slices."""
+"""Findings about drains, declared layouts and unfinished re-slices."""
 
 from collections.abc import Iterator
 
+from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.step import Action
 from nova_mig.rules.case import Case
-from nova_mig.rules.layouts import notation
+from nova_mig.rules.layouts import declarations, notation
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -21,6 +23,7 @@ def check(case: Case) -> Iterator[Finding]:
             f"nova-mig undrain {drain.card} brings back {notation.spell(drain.layout)}.",
             servers=servers,
         )
+        yield from _still_offered(case, drain.card)
     for asked in intents.reslices if intents else ():
         yield Finding(
             "layout-unfinished",
@@ -30,3 +33,37 @@ def check(case: Case) -> Iterator[Finding]:
             "nova-mig apply, or the agent, finishes that.",
             automatic=True,
         )
+
+
+def _still_offered(case: Case, address: PciAddress) -> Iterator[Finding]:
+    offers = case.view.offers_on(case.view.cards[address]) if address in case.view.cards else []
+    if open_ones := [offer for offer in offers if offer.provider.free and not offer.excluded]:
+        fenced = [o for o in open_ones if case.plans(Action.FENCE, o.provider.vf)]
+        yield Finding(
+            "drained-but-offered",
+            Severity.ERROR if fenced else Severity.WARNING,
+            address,
+            f"{address} is drained, but Placement offers "
+            f"{sum(offer.provider.free for offer in open_ones)} on it, so a server can land there.",
+            "nova-mig apply fences it again, and the agent keeps doing so."
+            if fenced
+            else "Its provider has a server, so it is not fenced. Move the servers away, or "
+            "disable the host.",
+            automatic=bool(fenced),
+            vfs=tuple(offer.provider.vf for offer in open_ones),
+        )
+
+
+def check_declared(case: Case) -> Iterator[Finding]:
+    goals = case.goals.layouts
+    for card, what in goals.refused.items():
+        yield Finding(
+            "layout-refused",
+            Severity.WARNING,
+            card,
+            f"{card} could not be given the layout {what}. The agent re-slices it no more.",
+            "Ask for another layout, or mend the cause. Then reload the agent.",
+        )
+    yield from declarations.unknown_profiles(case, goals.keep_free)
+    yield from declarations.unknown_cards(case, goals.declared)
+    yield from declarations.declared_layouts(case, goals)[1]

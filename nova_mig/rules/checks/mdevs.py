@@ -18,7 +18,9 @@ def check(case: Case) -> Iterator[Finding]:
         if not mdev.active:
             if mdev.uuid in active or mdev.uuid not in view.named:
                 yield _stale_definition(case, mdev)
-        elif vf and not vf.vfio and mdev.type != vf.type and _is_idle(view, vf, mdev):
+        elif (
+            vf and vf.address in view.mdev_vfs and mdev.type != vf.type and _is_idle(view, vf, mdev)
+        ):
             yield _stale(case, vf, mdev)
     yield from _over_slices(case)
     yield from _over_caps(case)
@@ -53,7 +55,9 @@ def _stale(case: Case, vf: VfView, mdev: Mdev) -> Finding:
 
 
 def _stale_definition(case: Case, mdev: Mdev) -> Finding:
-    started = any(s.action is Action.PIN and s.key == mdev.uuid for s in case.steps)
+    started = case.plans(Action.PIN, mdev.vf) and any(
+        step.action is Action.PIN and step.key == mdev.uuid for step in case.steps
+    )
     if started:
         fix = "nova-mig apply starts it for the server that holds the VF."
     elif case.view.may_take(mdev):
@@ -120,9 +124,10 @@ def _over_caps(case: Case) -> Iterator[Finding]:
 
 
 def _unfinished(case: Case) -> Iterator[Finding]:
+    undefined = {step.key for step in case.steps if step.action is Action.UNDEFINE}
     for card in case.view.cards.values():
         vfs = tuple(vf.address for vf in case.view.on(card) if case.plans(Action.PIN, vf.address))
-        if vfs and not card.vfio:
+        if vfs and card.framework.provider_per_vf:
             yield Finding(
                 "slice-unpinned",
                 Severity.INFO,
@@ -134,7 +139,7 @@ def _unfinished(case: Case) -> Iterator[Finding]:
                 vfs=vfs,
             )
     for step in case.steps:
-        if step.action is Action.DEFINE and step.vf:
+        if step.action is Action.DEFINE and step.vf and step.key not in undefined:
             yield Finding(
                 "pin-undefined",
                 Severity.INFO,

@@ -10,6 +10,7 @@ from nova_mig.model.step import Action
 from nova_mig.rules.case import Case, count
 from nova_mig.rules.join.state import VfView
 from nova_mig.rules.nova import retirement
+from nova_mig.rules.plan import overdue
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -173,7 +174,7 @@ def _pending(case: Case) -> Iterator[Finding]:
 
 
 def _awaits_nova(case: Case, vf: VfView) -> bool:
-    if vf.vfio:
+    if not vf.framework.provider_per_vf:
         return False
     if vf.is_card and vf.provider and vf.provider.capacity:
         return vf.provider.capacity < case.shares.totals.get(vf.address, 0)
@@ -217,4 +218,45 @@ def _retired(case: Case, retired: Retired) -> Finding:
         "Nova's cache has forgotten it.",
         fix,
         automatic=due is not None,
+    )
+
+
+def check_unpublished(case: Case) -> Iterator[Finding]:
+    late, running = case.goals.overdue, case.host.nova.started_at is not None
+    for address in sorted(late.unpublished & overdue.unpublished(case, case.steps)):
+        yield Finding(
+            "provider-unpublished",
+            Severity.ERROR,
+            address,
+            f"{address} has been ready for over {late.unpublished_seconds:g} s, but Nova does not "
+            f"offer it as {case.view.vfs[address].resource_class}, so no server can have its "
+            "slice.",
+            "Look in nova-compute's log for a failing resource update."
+            if running
+            else "Start nova-compute.",
+            vfs=(address,),
+        )
+
+
+def check_misnamed(case: Case) -> Iterator[Finding]:
+    tree = case.host.tree
+    return map(misnamed, tree.misnamed if tree else ())
+
+
+def misnamed(provider: Provider) -> Finding:
+    """Nova never updates or deletes it, and by its name it is not ours to retire."""
+    then = (
+        f"Move {', '.join(provider.consumers) or 'its servers'} away. Then stop"
+        if provider.allocated
+        else "Stop"
+    )
+    return Finding(
+        "provider-misnamed",
+        Severity.ERROR if provider.free else Severity.WARNING,
+        provider.vf,
+        f"The provider {provider.name} has another name than its host, as after a renaming. Nova "
+        f"no longer updates it, and it offers {provider.free} to servers that cannot boot.",
+        f"{then} nova-compute, run openstack resource provider delete {provider.uuid}, and start "
+        "it again.",
+        servers=provider.consumers,
     )

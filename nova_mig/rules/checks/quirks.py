@@ -92,7 +92,7 @@ def _types(view: View) -> Iterator[Quirk]:
             )
             yield where, f"Nova takes {group.type!r} for a type, which no card has.", fix
     unmapped = all(
-        card.state is State.UNMAPPED and card.hardware and not card.vfio
+        card.state is State.UNMAPPED and card.hardware and card.framework.nova_sets_types
         for card in view.cards.values()
     )
     nothing_else = view.cards and unmapped and not view.host.other_parents
@@ -113,7 +113,12 @@ def _addresses(view: View) -> Iterator[Quirk]:
             yield where, f"Nova compares addresses as text, so {text} matches no VF.", fix
             continue
         vf = view.vfs[address]
-        if vf.card.state is not State.READY or vf.excluded or vf.vfio or not vf.card.hardware:
+        if (
+            vf.card.state is not State.READY
+            or vf.excluded
+            or vf.address not in view.mdev_vfs
+            or not vf.card.hardware
+        ):
             continue
         supported = vf.card.hardware.type(kind)
         if vf.available is None:

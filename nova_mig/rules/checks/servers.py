@@ -1,5 +1,6 @@
 """Findings about servers and their VFs. A busy VF gets one, for the cause."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from nova_mig.model.address import PciAddress
@@ -11,7 +12,7 @@ from nova_mig.rules.join.state import VfView
 
 def check(case: Case) -> Iterator[Finding]:
     """The candidates come in order of precedence."""
-    busy = [vf for vf in case.view.vfs.values() if vf.busy and not (vf.excluded or vf.vfio)]
+    busy = [vf for vf in case.view.mdev_vfs.values() if vf.busy and not vf.excluded]
     mapped = busy if case.trust.mapping else []
     candidates = [
         *(_type_conflict(case, vf) for vf in mapped),
@@ -27,6 +28,12 @@ def check(case: Case) -> Iterator[Finding]:
         if not (finding.vfs and explained.issuperset(finding.vfs)) or finding.automatic:
             explained.update(finding.vfs)
             yield finding
+
+
+def check_at_boot(case: Case) -> Iterator[Finding]:
+    """Without Placement an audit says nothing of servers, but a missing mdev needs no Placement."""
+    if case.goals.boot and case.host.tree is None:
+        yield from (missing_mdev(lost, False, True) for lost in case.shares.missing)
 
 
 def _who(vf: VfView) -> str:
@@ -70,7 +77,7 @@ def _class_conflict(vf: VfView) -> Finding | None:
 
 
 def _missing(case: Case, lost: Missing) -> Finding:
-    mapped = case.trust.mapping is not None or lost.vfio
+    mapped = case.trust.mapping is not None or lost.is_a_vf
     return missing_mdev(lost, mapped and lost in case.shares.restored, mapped)
 
 
@@ -92,7 +99,7 @@ def _missing_vgpu(lost: Missing, restorable: bool) -> Finding:
 
 
 def missing_mdev(lost: Missing, restorable: bool, mapped: bool) -> Finding:
-    if lost.vfio:
+    if lost.is_a_vf:
         return _missing_vgpu(lost, restorable)
     ways_out = (
         f"Or run mdevctl start -u {lost.uuid} -p VF -t TYPE yourself. Or give up the server's "
@@ -131,7 +138,7 @@ def _unallocated(case: Case, vf: VfView) -> Finding | None:
     users = {d.uuid for d in vf.domains if vf.serves(d.mdevs)}
     consumers = set(vf.provider.consumers) if vf.provider else set()
     # A consumer with no domain here may be the migration that stands in for this server.
-    stand_in = consumers - {domain.uuid for domain in case.view.domains}
+    stand_in = consumers - case.view.local
     in_use = users - consumers or (vf.opened and not users and not consumers)
     if not (vf.provider or vf.usable) or not in_use or stand_in:
         return None
@@ -146,12 +153,12 @@ def _unallocated(case: Case, vf: VfView) -> Finding | None:
 
 
 def _without_gpu(case: Case) -> Iterator[Finding]:
+    holdings = defaultdict(list)
+    for vf in case.view.vfs.values():
+        for consumer in vf.provider.consumers if vf.provider and not vf.excluded else ():
+            holdings[consumer].append(vf)
     for domain in case.view.domains:
-        held = [
-            vf
-            for vf in case.view.vfs.values()
-            if vf.provider and domain.uuid in vf.provider.consumers and not vf.excluded
-        ]
+        held = holdings[domain.uuid]
         if domain.running and not domain.arriving and len(domain.live_mdevs) < len(held):
             unused = [vf for vf in held if not vf.serves(domain.live_mdevs)]
             yield Finding(

@@ -13,8 +13,8 @@ _GENERATE = "nova-mig config generate"
 
 def check(case: Case) -> Iterator[Finding]:
     yield from _mapping(case)
-    for card in case.view.cards.values():
-        if card.vfio and card.state in (State.READY, State.UNMAPPED):
+    for card in case.view.vfio_cards:
+        if card.state in (State.READY, State.UNMAPPED):
             vfs = [vf for vf in case.view.on(card) if vf.available is not None and not vf.excluded]
             yield from _upgraded(case, card, vfs)
             yield from filter(None, (_wrong_type(case, vf) for vf in vfs))

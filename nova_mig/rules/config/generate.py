@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.framework import VFIO
 from nova_mig.model.gpu import Hardware, MdevType
 from nova_mig.model.layout import ClassRule
 from nova_mig.rules.case import count
@@ -50,7 +51,7 @@ def generate(view: View, wishes: Wishes) -> Generated:
     for card in view.cards.values():
         if not _is_ours(view, card, wishes):
             _carry_over(view, card, result)
-        elif card.vfio:
+        elif card.framework is VFIO:
             _pass_through(view, card, wishes, result)
         else:
             spare += _map_card(view, card, wishes, result)
@@ -107,7 +108,7 @@ def _choose_type(
     vfs, whole = view.on(card), profile_id is None
     in_use = {_type_in_use(view, vf) for vf in vfs if whole}
     here = Counter(vf.type for vf in vfs if vf.type)
-    if card.vfio:  # Also what a script has set, and what the host had with mdevs.
+    if card.framework is VFIO:  # Also what a script has set, and what the host had with mdevs.
         here = here or Counter(vf.active.type for vf in vfs if vf.active)
         here = here or Counter(filter(None, (view.mapping.type_of(vf.address) for vf in vfs)))
 

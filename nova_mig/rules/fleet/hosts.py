@@ -9,6 +9,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX, VERIFIED
 from nova_mig.model.placement import Provider
 from nova_mig.rules.case import count, some
+from nova_mig.rules.checks.providers import misnamed
 from nova_mig.rules.fleet import specs
 from nova_mig.rules.fleet.cards import FleetCard
 
@@ -23,6 +24,7 @@ def _vfs(providers: Sequence[Provider]) -> str:
 
 def check(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Iterator[Finding]:
     yield from _compute_node(cloud, node)
+    yield from map(misnamed, node.misnamed)
     traits = {provider.traits for provider in node.vfs}
     managed = any(trait.startswith(OUR_PREFIX) for group in traits for trait in group)
     for card in cards:
@@ -138,7 +140,7 @@ def adds_up(node: Node, servers: Sequence[Server], known: set[str]) -> bool:
 
 def check_allocations(cloud: Cloud) -> Iterator[tuple[str | None, Finding]]:
     yield from ((stray.node, _stray(stray)) for stray in cloud.strays)
-    yield from ((server.node, _bereft(server)) for server in cloud.bereft)
+    yield from ((server.node, _bereft(server)) for server in cloud.without_slices)
 
 
 def _stray(stray: Stray) -> Finding:

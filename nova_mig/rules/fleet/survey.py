@@ -103,7 +103,9 @@ def _rows(node: Node, own: list[FleetCard], seen: Assessment | None) -> Iterator
             {c.resource_class: c.real for c in seen.card_capacity.get(address, ())} if seen else {}
         )
         known = seen.view.cards.get(address) if seen else None
-        if seen and known and known.vfio and not card.providers:  # Placement may not tell.
+        if (
+            seen and known and not known.framework.provider_per_vf and not card.providers
+        ):  # Placement may not tell.
             yield CardRow(node.name, card, known.hardware, seen.card_capacity[address])
             continue
         names = sorted({*advertised, *(name for name, number in real.items() if number)})

@@ -1,1 +1,26 @@
 """What differs between cards with mdevs and cards under vendor-specific VFIO."""
+
+from typing import Protocol
+
+from nova_mig.model.framework import MDEV, VFIO, Framework
+from nova_mig.rules.frameworks import mdev, vfio
+from nova_mig.rules.join.allotment import Allotment
+from nova_mig.rules.join.offers import Offer
+from nova_mig.rules.join.state import View
+
+
+class OfferRules(Protocol):
+    """Each framework is a module with these functions."""
+
+    def why_fence(
+        self, view: View, shares: Allotment, offer: Offer, losing: set[object]
+    ) -> str | None: ...
+    def why_lift(self, view: View, shares: Allotment, offer: Offer) -> str | None: ...
+    def true_total(self, shares: Allotment, offer: Offer) -> int: ...
+
+
+_RULES: dict[Framework, OfferRules] = {MDEV: mdev, VFIO: vfio}
+
+
+def of(offer: Offer) -> OfferRules:
+    return _RULES[offer.card.framework]

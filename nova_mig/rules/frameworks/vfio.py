@@ -1,15 +1,15 @@
 """Vendor-specific VFIO: a VF's vGPU counts as an mdev, and one provider stands for the card."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Mdev
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.join import cards
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.offers import Offer
 from nova_mig.rules.join.state import View
 
 _ANY_TOTAL = 1 << 16  # Nova counts a card's VFs itself, and a part of them cannot be reserved.
@@ -61,19 +61,12 @@ def is_fill(step: Step) -> bool:
 def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
     """Giving an empty VF its type rests on nova-mig.conf alone, and takes nothing from anyone."""
     intents = view.host.intents
-    waiting = {cards.owner(view.host, s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
+    waiting = {view.host.card_of(s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
     for step in filter(is_fill, planned) if intents else ():
         assert step.vf and intents
-        card = cards.owner(view.host, step.vf)
+        card = view.host.card_of(step.vf)
         if card not in waiting and not intents.reslice(card):
             yield replace(step, local=True, settle=False)
-
-
-def fence(view: View, card: Card, reason: str) -> Iterator[Step]:
-    provider = view.card_providers.get(card.address)
-    used = any(vf.domains or vf.excluded for vf in view.on(card))
-    if card.vfio and provider and provider.capacity and not (provider.allocated or used):
-        yield Step(Action.FENCE, provider, reason)
 
 
 def _serves(view: View, shares: Allotment, card: Card) -> bool:
@@ -85,29 +78,25 @@ def _serves(view: View, shares: Allotment, card: Card) -> bool:
     )
 
 
-def fences(view: View, shares: Allotment, losing: Collection[PciAddress | None]) -> Iterator[Step]:
-    for card in view.cards.values():
-        if card.state is State.NOT_READY:
-            yield from fence(view, card, f"its card {card.reason}")
-        elif card.state is State.READY and not _serves(view, shares, card):
-            yield from fence(view, card, "none of its VFs has a vGPU")
-        elif any(vf.passthrough and vf.active and vf.address in losing for vf in view.on(card)):
-            yield from fence(view, card, "one of its VFs is about to lose its vGPU")
-    for vf in view.vfs.values():
-        if vf.former and vf.former.capacity and not (vf.former.allocated or vf.excluded):
-            yield Step(Action.FENCE, vf.former, "its VF no longer has mdevs")
+def why_fence(view: View, shares: Allotment, offer: Offer, losing: set[object]) -> str | None:
+    """Takes the VFs that are about to lose their vGPU."""
+    card = offer.card
+    if offer.left_over:
+        return "its VF no longer has mdevs"
+    if card.state is State.NOT_READY:
+        return f"its card {card.reason}"
+    if card.state is State.READY and not _serves(view, shares, card):
+        return "none of its VFs has a vGPU"
+    if any(vf.passthrough and vf.active and vf.address in losing for vf in offer.vfs):
+        return "one of its VFs is about to lose its vGPU"
+    return None
 
 
-def lifts(view: View, shares: Allotment, fencing: Collection[object]) -> Iterator[Step]:
-    held = "a server holds it, and a fence fails migrations"
-    for card in view.cards.values():
-        provider = view.card_providers.get(card.address)
-        ours = card.state is State.READY and not any(vf.excluded for vf in view.on(card))
-        if provider and card.vfio and ours and (provider.fenced or card.address in fencing):
-            if provider.allocated:
-                yield Step(Action.LIFT, provider, held, most=_ANY_TOTAL)
-            elif _serves(view, shares, card):
-                yield Step(Action.LIFT, provider, "its VFs have vGPUs", most=_ANY_TOTAL)
-    for vf in view.vfs.values():
-        if vf.former and vf.former.allocated and vf.former.fenced and not vf.excluded:
-            yield Step(Action.LIFT, vf.former, held)
+def why_lift(view: View, shares: Allotment, offer: Offer) -> str | None:
+    """For a provider that no server holds."""
+    serves = offer.card.state is State.READY and _serves(view, shares, offer.card)
+    return "its VFs have vGPUs" if serves and not offer.left_over else None
+
+
+def true_total(shares: Allotment, offer: Offer) -> int:
+    return 1 if offer.left_over else _ANY_TOTAL

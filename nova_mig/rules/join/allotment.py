@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
 from nova_mig.rules.join import missing, pools
+from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.missing import Missing
 from nova_mig.rules.join.pools import Pool, PoolKey
 from nova_mig.rules.join.state import VfView, View
@@ -27,6 +29,16 @@ class Allotment:
     def pool(self, vf: VfView, kind: str | None) -> Pool | None:
         key = pools.key(vf.card, kind)
         return self.pools.get(key) if key else None
+
+    def pools_on(self, card: Card) -> dict[PoolKey, Pool]:
+        return self._by_card.get(card.address, {})
+
+    @cached_property
+    def _by_card(self) -> dict[PciAddress, dict[PoolKey, Pool]]:
+        found: dict[PciAddress, dict[PoolKey, Pool]] = {}
+        for key, pool in self.pools.items():
+            found.setdefault(pool.card.address, {})[key] = pool
+        return found
 
     def keeps(self, vf: VfView, mdev: Mdev) -> bool:
         """Whether an mdev that we could take stays."""
@@ -69,7 +81,7 @@ def share_out(view: View) -> Allotment:
     whole = (vf for vf in view.vfs.values() if vf.is_card and vf.usable and vf.workable)
     for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(vf))):
         _serve_card(view, result, vf)
-    for vf in sorted(filter(lambda vf: _is_open(view, vf), view.vfs.values()), key=_precedence):
+    for vf in sorted(filter(view.is_open, view.vfs.values()), key=_precedence):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
         offered = vf.excluded and vf.usable and vf.provider and vf.provider.free and not vf.active
@@ -93,7 +105,7 @@ def _serve_allocated(view: View, result: Allotment) -> None:
     """A server is being built, or has lost its mdev. If its total fell to 0, builds would fail."""
     local = {domain.uuid for domain in view.domains}
     homeless = any(lost.vf is None for lost in result.missing)
-    bereft = {lost.domain.uuid for lost in result.missing if lost not in result.restored}
+    without_slices = {lost.domain.uuid for lost in result.missing if lost not in result.restored}
     for vf in view.vfs.values():
         if not (vf.provider and vf.allocated and vf.type) or vf.active or vf.is_card:
             continue
@@ -105,7 +117,9 @@ def _serve_allocated(view: View, result: Allotment) -> None:
         elif result.grant(vf, vf.type, view.mapping.caps.get(vf.type), counts):
             consumers = set(vf.provider.consumers)
             # A pin would stand where a server's own mdev has to come back.
-            awaited = bool(vf.domains or consumers & bereft or (homeless and consumers - local))
+            awaited = bool(
+                vf.domains or consumers & without_slices or (homeless and consumers - local)
+            )
             if awaited or vf.excluded or not vf.right_class:
                 result.withheld.add(vf.address)
 
@@ -127,16 +141,11 @@ def _serve_card(view: View, result: Allotment, vf: VfView) -> None:
         result.granted.add(vf.address)
 
 
-def _is_open(view: View, vf: VfView) -> bool:
-    free = vf.workable and not vf.busy and all(map(view.may_take, vf.mdevs))
-    return vf.usable and free and not vf.is_card
-
-
 def _precedence(vf: VfView) -> tuple[bool, ...]:
     holds = vf.active is not None and vf.active.type == vf.type
     offered = vf.provider is not None and not vf.provider.fenced
     return (
-        vf.vfio and not vf.passthrough,
+        not vf.is_offered,
         not holds,
         vf.provider is None,
         not vf.right_class,

@@ -35,10 +35,10 @@ class Space:
 
 
 def _profiles_needed(card: Card, shares: Allotment, vf: VfView) -> set[int | None]:
-    """None stands for any."""
+    """The profiles that this VF's server may be using. None means that it could be any."""
     assert card.hardware
     kinds = {lost.type for lost in shares.missing if lost.vf is vf} or {
-        vf.active.type if vf.active else vf.type if vf.right_class or vf.vfio else None
+        vf.active.type if vf.active else vf.type if vf.tells_its_type else None
     }
     return {found.profile_id if (found := card.hardware.type(kind)) else None for kind in kinds}
 
@@ -86,7 +86,8 @@ def _project(host: Host, gpu: Gpu, layout: Layout | None, types: set[str]) -> Gp
     hardware, addresses = replace(gpu.hardware, slices=slices), {vf.address for vf in gpu.vfs}
     active = [mdev for mdev in host.mdevs if mdev.active and mdev.vf in addresses]
     held = list(filter(None, (hardware.type(mdev.type) for mdev in active)))
-    kinds = sorted((k for k in hardware.types if gpu.vfio or k.id in types), key=lambda k: k.id)
+    every = not gpu.framework.nova_sets_types
+    kinds = sorted((k for k in hardware.types if every or k.id in types), key=lambda k: k.id)
     room = {kind.id: hardware.room_for(kind, held) for kind in kinds}
 
     def shown(vf: Vf) -> Vf:

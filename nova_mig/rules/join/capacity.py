@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Capacity
 from nova_mig.model.placement import Inventory
-from nova_mig.rules.join.allotment import Allotment
-from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import VfView, View
 
 _SEEN = (State.READY, State.NOT_READY, State.UNMAPPED)
@@ -17,44 +17,48 @@ def class_in_use(vf: VfView) -> str:
     return next((held.resource_class for held in inventories if held.used), vf.resource_class)
 
 
-def _real(view: View, shares: Allotment, vfs: list[VfView]) -> Counter[str]:
+def _real(state: HostState, cards: list[Card], vfs: list[VfView]) -> Counter[str]:
+    view, shares = state.view, state.shares
     real: Counter[str] = Counter()
     for vf in (vf for vf in vfs if vf.address in shares.granted):
         real[class_in_use(vf)] += shares.totals.get(vf.address, 1)
-    cards = {vf.card.address for vf in vfs} - set(shares.totals)
-    for pool in (pool for pool in shares.pools.values() if pool.card.address in cards):
-        holders = [view.vfs[mdev.vf] for mdev in pool.mdevs if mdev.vf and mdev not in pool.idle]
-        offered = [vf for vf in holders if vf.allocated or vf.can_hold or vf.vfio]
-        real.update(map(class_in_use, offered[: pool.seats]))
+    for card in (card for card in cards if card.address not in shares.totals):
+        for pool in shares.pools_on(card).values():
+            holders = [view.vfs[m.vf] for m in pool.mdevs if m.vf and m not in pool.idle]
+            if card.framework.provider_per_vf:
+                holders = [vf for vf in holders if vf.allocated or vf.can_hold]
+            real.update(map(class_in_use, holders[: pool.seats]))
     return real
 
 
-def _offers(view: View, vfs: list[VfView]) -> Iterator[tuple[VfView, Inventory]]:
+def _inventories(view: View, vfs: list[VfView]) -> Iterator[tuple[Card, Inventory]]:
     """Unless it reports them to Placement, Nova counts PCI devices by itself."""
     pci = view.host.nova.config.pci
-    for vf in vfs:
-        if provider := vf.provider or vf.former:
-            yield from ((vf, held) for held in provider.inventories)
-        if vf.vfio and vf.passthrough and not (pci and pci.reported):
-            yield vf, Inventory(vf.resource_class, 1, int(bool(vf.domains)), 1)
-    for vf in {vf.card.address: vf for vf in vfs}.values():
-        if provider := view.card_providers.get(vf.card.address):
-            yield from ((vf, held) for held in provider.inventories)
+    for card in {vf.card.address: vf.card for vf in vfs}.values():
+        providers = {offer.provider.uuid: offer.provider for offer in view.offers_on(card)}
+        if whole := view.card_providers.get(card.address):  # Also of a card that is passed whole.
+            providers[whole.uuid] = whole
+        yield from ((card, held) for p in providers.values() for held in p.inventories)
+    for vf in () if pci and pci.reported else vfs:
+        if vf.is_offered and not vf.framework.provider_per_vf:
+            yield vf.card, Inventory(vf.resource_class, 1, int(bool(vf.domains)), 1)
 
 
-def measure(
-    view: View, shares: Allotment, vfs: list[VfView], *, mapped: bool
-) -> tuple[Capacity, ...]:
-    """Takes all the VFs of one or more cards."""
+def measure(state: HostState, cards: list[Card], vfs: list[VfView]) -> tuple[Capacity, ...]:
+    """Takes one or more cards, and all of their VFs."""
     advertised: Counter[str] = Counter()
     used: Counter[str] = Counter()
-    named = [(vf, vf.resource_class) for vf in vfs if vf.is_offered and not vf.excluded]
-    for vf, held in _offers(view, vfs):
+    named = [(vf.card, vf.resource_class) for vf in vfs if vf.is_offered and not vf.excluded]
+    for card, held in _inventories(state.view, vfs):
         advertised[held.resource_class] += held.capacity
         used[held.resource_class] += held.used
-        named.append((vf, held.resource_class))
-    seen = {name for vf, name in named if (mapped or vf.vfio) and vf.card.state in _SEEN}
-    real, placed = _real(view, shares, vfs), view.host.tree is not None
+        named.append((card, held.resource_class))
+    seen = {
+        name
+        for card, name in named
+        if card.state in _SEEN and (state.is_mapped or not card.framework.nova_sets_types)
+    }
+    real, placed = _real(state, cards, vfs), state.host.tree is not None
     return tuple(
         Capacity(
             resource_class=name,

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.model.gpu import Gpu, Hardware, MdevType
 from nova_mig.model.host import Host
 from nova_mig.model.nova import Mapping
@@ -30,7 +31,7 @@ class Card:
     state: State
     reason: str = ""
     fix: str = ""
-    vfio: bool = False  # It has no mdevs, and nova-mig.conf gives its VFs their types.
+    framework: Framework = MDEV
 
     @property
     def hardware(self) -> Hardware | None:
@@ -50,11 +51,6 @@ def typeless_fix(card: PciAddress) -> str:
     )
 
 
-def owner(host: Host, vf: PciAddress) -> PciAddress:
-    cards = (gpu.address for gpu in host.gpus for parent in gpu.vfs if parent.address == vf)
-    return next(cards, vf.first_on_bus)
-
-
 def listed_vfs(mapping: Mapping) -> list[PciAddress]:
     """Only the addresses that can match: Nova compares them as text."""
     return [PciAddress(text) for text in mapping.listed if PciAddress.parse(text) == text]
@@ -64,11 +60,13 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
     gpus = {gpu.address: gpu for gpu in host.gpus}
     types: dict[PciAddress, set[str]] = {address: set() for address in gpus}
     for vf in listed_vfs(mapping):
-        types.setdefault(owner(host, vf), set()).add(mapping.listed[vf][0])
-    offered = {owner(host, provider.vf) for provider in host.tree.providers} if host.tree else set()
+        types.setdefault(host.card_of(vf), set()).add(mapping.listed[vf][0])
+    offered = (
+        {host.card_of(provider.vf) for provider in host.tree.providers} if host.tree else set()
+    )
     ours: dict[PciAddress, set[str]] = {}
     for vf, name in host.vf_types.items():
-        ours.setdefault(owner(host, vf), set()).add(name)
+        ours.setdefault(host.card_of(vf), set()).add(name)
     # A card that was left unopened for sriov-manage does not show its types.
     offered.update(
         seen.address
@@ -86,7 +84,7 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
         # Without its VFs, a card does not show which kind of driver it has.
         vfio = gpu.vfio if gpu and gpu.vfs else key in ours
         card = _classify(host, key, gpu, ours.get(key, set()) if vfio else types[key])
-        found[key] = replace(card, vfio=vfio)
+        found[key] = replace(card, framework=VFIO if vfio else MDEV)
     return found
 
 
@@ -111,11 +109,13 @@ def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str])
     unopened = gpu is not None and gpu.awaits_vfs and not gpu.fault
     if gpu and gpu.driver == DRIVER and gpu.hardware is None and not unopened:
         return Card(address, gpu, State.UNREADABLE, gpu.fault or "it was not asked")
+    whole = [domain.uuid for domain in host.domains or () if address in domain.devices]
+    if gpu and gpu.hardware and whole:
+        state = State.UNSUPPORTED if types else State.FOREIGN
+        return Card(address, gpu, state, f"server {whole[0]} has the whole card")
     if not types:
-        file = "nova-mig.conf" if gpu and gpu.vfio else "nova.conf"
+        file = gpu.framework.mapping_file if gpu else MDEV.mapping_file
         return Card(address, gpu, State.UNMAPPED, f"{file} maps none of its VFs")
-    if gpu and gpu.hardware and (whole := [d for d in host.domains or () if address in d.devices]):
-        return Card(address, gpu, State.UNSUPPORTED, f"server {whole[0].uuid} has the whole card")
     is_own_parent = any(c.address == address and not c.needs_vfs for c in host.last_seen.cards)
     return _readiness(address, gpu, types, is_own_parent)
 

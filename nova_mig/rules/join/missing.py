@@ -21,7 +21,8 @@ class Missing:
     obstacle: str | None  # Why we cannot restore it, even with a free slice.
 
     @property
-    def vfio(self) -> bool:
+    def is_a_vf(self) -> bool:
+        """The domain names the VF itself, and no mdev."""
         return self.vf is not None and self.uuid == self.vf.address
 
 
@@ -33,9 +34,11 @@ def find(view: View) -> list[Missing]:
         uuids = sorted(set(domain.mdevs) - active - set(found))
         direct = [(uuid, view.vfs[PciAddress(uuid)]) for uuid in uuids if uuid in view.vfs]
         others = [uuid for uuid in uuids if uuid not in view.vfs]
-        for uuid, vf in (*direct, *_pair(view, domain, others)):
+        for uuid, vf in (*direct, *(_pair(view, domain, others) if others else ())):
             kind = _type(view, uuid, vf) if vf else None
-            gone = uuid in others and (vf.vfio if vf else _has_no_mdevs(view))
+            gone = uuid in others and (
+                vf.address not in view.mdev_vfs if vf else _has_no_mdevs(view)
+            )
             obstacle = NO_MDEVS if gone else _obstacle(vf, kind, promised)
             found[uuid] = Missing(uuid, domain, vf, kind, obstacle)
             promised.update([vf.address] if vf and not vf.is_card else [])
@@ -43,11 +46,11 @@ def find(view: View) -> list[Missing]:
 
 
 def _has_no_mdevs(view: View) -> bool:
-    return {gpu.vfio for gpu in view.host.gpus if gpu.vfs} == {True}
+    return {gpu.framework.nova_sets_types for gpu in view.host.gpus if gpu.vfs} == {False}
 
 
 def _definitions(view: View, uuid: str) -> list[Mdev]:
-    return [mdev for mdev in view.host.mdevs if mdev.uuid == uuid]
+    return view.twins(uuid)
 
 
 def _former_vf(view: View, uuid: str) -> VfView | None:
@@ -105,7 +108,7 @@ def _type(view: View, uuid: str, vf: VfView) -> str | None:
             return mdev.type
     if (seen := view.host.last_seen.mdev(uuid)) and seen.vf == vf.address:
         return seen.type
-    if vf.vfio or (vf.type and vf.right_class):
+    if vf.tells_its_type:
         return vf.type
     # The class VGPU does not tell one type from another.
     classes = set(vf.provider.classes if vf.provider else ()) - {DEFAULT_CLASS}

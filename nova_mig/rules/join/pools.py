@@ -7,6 +7,7 @@ time-sliced card, they must have one size, so each size is a pool with slices of
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev, MdevType, Slice
@@ -64,7 +65,7 @@ class Pool:
         """Its mdevs all have their slices, but another size is to have some of those."""
         return bool(self.size) and self.seats < len(self.mdevs) <= self.most
 
-    @property
+    @cached_property
     def mark(self) -> int:
         """Pins carry it where re-creating the idle mdevs may not help, to show that it was tried.
 
@@ -76,10 +77,10 @@ class Pool:
         stopped = any(m not in self.idle and m.uuid not in opened for m in self.mdevs)
         return pins.fingerprint(self.slices) if stopped and self.has_unbacked else 0
 
-    @property
+    @cached_property
     def renew(self) -> bool:
         # A vGPU without a UUID cannot bear the mark, and would be made again without end.
-        tried = bool(self.mark) and all(m.vfio or pins.bears(m, self.mark) for m in self.idle)
+        tried = bool(self.mark) and all(pins.bears(m, self.mark) for m in self.idle if m.mdev_uuid)
         return self.has_strays or ((self.has_unbacked or self.suspect) and not tried)
 
 

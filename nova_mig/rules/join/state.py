@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.framework import VFIO, Framework
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import Mapping
@@ -13,6 +14,7 @@ from nova_mig.model.pci import DeviceSpec
 from nova_mig.model.placement import Provider
 from nova_mig.rules.join import cards, pins
 from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.offers import Offer
 from nova_mig.rules.nova import pci
 
 NO_MAPPING = Mapping({}, None, {})
@@ -38,8 +40,12 @@ class VfView:
     claimants: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
 
     @property
+    def framework(self) -> Framework:
+        return self.card.framework
+
+    @property
     def vfio(self) -> bool:
-        return self.card.vfio
+        return self.card.framework is VFIO
 
     @property
     def is_card(self) -> bool:
@@ -95,6 +101,11 @@ class VfView:
         return sum(mdev.type == self.type for mdev in self.actives) + (more or 0)
 
     @property
+    def tells_its_type(self) -> bool:
+        """Whether its server got the mapped type. Another class shows that it did not."""
+        return self.vfio or bool(self.type and self.right_class)
+
+    @property
     def right_class(self) -> bool:
         return self.provider is not None and self.provider.classes == (self.resource_class,)
 
@@ -109,7 +120,33 @@ class View:
         self.cards = cards.survey(host, mapping)
         self.domains = host.domains or ()
         self.named = {uuid for domain in self.domains for uuid in domain.mdevs}
+        self.vfio_cards = [card for card in self.cards.values() if card.framework is VFIO]
+        self._twins: dict[str, list[Mdev]] = defaultdict(list)
+        for mdev in host.mdevs:
+            self._twins[mdev.uuid].append(mdev)
+        self.local = {domain.uuid for domain in self.domains}  # Servers that have a domain here.
+        self._takeable: dict[str, bool] = {}
         self.vfs = self._join()
+        self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if not vf.vfio}
+        self._on: dict[PciAddress, list[VfView]] = defaultdict(list)
+        for vf in self.vfs.values():
+            self._on[vf.card.address].append(vf)
+        self.offers = list(self._offers())
+        self._offers_on: dict[PciAddress, list[Offer]] = defaultdict(list)
+        for offer in self.offers:
+            self._offers_on[offer.card.address].append(offer)
+
+    def _offers(self) -> Iterator[Offer]:
+        for vf in self.vfs.values():
+            if vf.provider:
+                yield Offer(vf.provider, vf.card, (vf,), vf.busy)
+        for card in self.vfio_cards:
+            if provider := self.card_providers.get(card.address):
+                vfs = tuple(self.on(card))
+                yield Offer(provider, card, vfs, provider.allocated or any(v.domains for v in vfs))
+        for vf in self.vfs.values():
+            if vf.former:
+                yield Offer(vf.former, vf.card, (vf,), vf.former.allocated, left_over=True)
 
     def _join(self) -> dict[PciAddress, VfView]:
         host, mapping, nova = self.host, self.mapping, self.host.nova
@@ -120,12 +157,18 @@ class View:
             if mdev.vf:
                 mdevs[mdev.vf].append(mdev)
         opened = {uuid for gpu in host.gpus if gpu.hardware for uuid in gpu.hardware.open_mdevs}
+        users = defaultdict(list)  # The position of each domain that names an mdev or a device.
+        for number, domain in enumerate(self.domains):
+            for name in (*domain.mdevs, *domain.devices):
+                users[name].append(number)
+        unmanaged = {*host.excluded, *host.other_parents}
         joined = {}
         typed = {*host.vf_types, *filter(None, map(PciAddress.parse, self.named))}
         for address in sorted({*parents, *providers, *mdevs, *typed, *cards.listed_vfs(mapping)}):
-            key = cards.owner(host, address)
+            key = host.card_of(address)
             card = self.cards.get(key) or Card(key, None, State.UNMAPPED)
             uuids = {mdev.uuid for mdev in mdevs[address]}
+            numbers = sorted({number for name in (address, *uuids) for number in users[name]})
             joined[address] = VfView(
                 address=address,
                 card=card,
@@ -134,18 +177,13 @@ class View:
                 resource_class=mapping.class_of(address),
                 mdevs=tuple(mdevs[address]),
                 provider=providers.get(address),
-                domains=tuple(
-                    d for d in self.domains if uuids.intersection(d.mdevs) or address in d.devices
-                ),
+                domains=tuple(self.domains[number] for number in numbers),
                 opened=bool(uuids & opened),
                 drained=bool(host.intents and host.intents.drain(key)),
-                excluded=(
-                    card.state is State.FOREIGN
-                    or not {address, key}.isdisjoint((*host.excluded, *host.other_parents))
-                ),
+                excluded=card.state is State.FOREIGN or address in unmanaged or key in unmanaged,
                 passthrough=pci.spec_for(nova.config, nova.release, card.gpu, address),
             )
-        for card in (card for card in self.cards.values() if card.vfio):
+        for card in self.vfio_cards:
             vfs = [vf for vf in joined.values() if vf.card is card]
             joined.update((vf.address, vf) for vf in self._without_mdevs(card, vfs))
         return joined
@@ -191,7 +229,19 @@ class View:
         return None if card.state is State.UNMAPPED else kind
 
     def on(self, card: Card) -> list[VfView]:
-        return [vf for vf in self.vfs.values() if vf.card.address == card.address]
+        return self._on.get(card.address, [])
+
+    def offers_on(self, card: Card) -> list[Offer]:
+        return self._offers_on.get(card.address, [])
+
+    def twins(self, uuid: str) -> list[Mdev]:
+        """The mdev and the definitions that have this UUID."""
+        return self._twins.get(uuid, [])
+
+    def is_open(self, vf: VfView) -> bool:
+        """Whether it is ours to say if the VF gets a slice."""
+        free = vf.workable and not vf.busy and all(map(self.may_take, vf.mdevs))
+        return vf.usable and free and not vf.is_card
 
     def is_time_sliced(self, card: Card) -> bool:
         """It is mapped for that, whether or not it has its VFs yet."""
@@ -230,8 +280,22 @@ class View:
 
     def may_take(self, mdev: Mdev) -> bool:
         """libvirt undefines a UUID on all its VFs at once, so each must be able to lose it."""
-        twins = [other for other in self.host.mdevs if other.uuid == mdev.uuid]
-        return mdev.uuid not in self.named and all(map(self._can_spare, twins))
+        uuid = mdev.uuid
+        if uuid not in self._takeable:
+            spare = all(map(self._can_spare, self.twins(uuid)))
+            self._takeable[uuid] = spare and uuid not in self.named
+        return self._takeable[uuid]
+
+    def cannot_start(self, mdev: Mdev) -> bool:
+        """Whether a boot has left this UUID defined, inactive, and named by no domain."""
+
+        def is_doomed(twin: Mdev) -> bool:
+            vf = self.vfs[twin.vf] if twin.vf else None
+            unready = vf is not None and vf.card.state is State.NOT_READY and not vf.excluded
+            ours = self.is_ours(twin) or (unready and twin.type.startswith(cards.TYPE_PREFIX))
+            return ours and not twin.active
+
+        return mdev.uuid not in self.named and all(map(is_doomed, self.twins(mdev.uuid)))
 
     def _can_spare(self, mdev: Mdev) -> bool:
         vf = self.vfs[mdev.vf] if mdev.vf else None
@@ -239,7 +303,6 @@ class View:
             # A spare definition beside the server's own mdev only inflates Nova's count.
             served = vf.serves(self.named)
             if vf.is_card:  # Unless a server that is being built there may be given it.
-                local = {domain.uuid for domain in self.domains}
-                served = local.issuperset(vf.provider.consumers if vf.provider else ())
+                served = self.local.issuperset(vf.provider.consumers if vf.provider else ())
             return served and not mdev.active and self.is_ours(mdev)
         return self.is_ours(mdev)

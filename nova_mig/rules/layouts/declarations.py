@@ -1,4 +1,4 @@
-"""The layouts that the agent wants next: declared ones, and those of elastic slicing."""
+"""The layouts that are wanted next: declared ones, and those of elastic slicing."""
 
 import fnmatch
 from collections import Counter
@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Declared, Layout, Place
-from nova_mig.rules.assessment import Assessment
+from nova_mig.model.layout import Declared, Intents, Layout, Place, Reslice
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.layouts import elastic, notation, solver
+from nova_mig.rules.join.host_state import HostState
+from nova_mig.rules.layouts import elastic, notation, requests, solver
+from nova_mig.rules.plan import turn_on
 
 
 def declared_for(host: Host, card: Card, declared: Sequence[Declared]) -> Declared | None:
@@ -30,22 +32,53 @@ def declared_for(host: Host, card: Card, declared: Sequence[Declared]) -> Declar
     return next(exact, None) or next(filter(matches, declared), None)
 
 
-def _open_cards(result: Assessment) -> Iterator[Card]:
-    host = result.host
-    if host.unchecked or result.doubt or host.intents is None:
-        return
+def _is_known(result: HostState, card: Card, goals: LayoutGoals) -> bool:
+    """Whether enough has been seen to change the card. A new one needs nothing of Nova's side."""
+    if result.host.intents is None:
+        return False
+    new = goals.from_scratch and result.is_new(card)
+    return new or not (result.host.unchecked or result.doubt)
+
+
+def _open_cards(result: HostState, goals: LayoutGoals) -> Iterator[Card]:
+    intents = result.host.intents
     for card in filter(cards.is_sliceable, result.view.cards.values()):
-        if not (host.intents.drain(card.address) or host.intents.reslice(card.address)):
+        if intents and _is_known(result, card, goals) and not intents.has(card.address):
             yield card
 
 
+def _declared(result: HostState, card: Card, goals: LayoutGoals) -> Declared | None:
+    """The layout that we are to bring about. A card that has refused one gets no second attempt."""
+    item = declared_for(result.host, card, goals.declared) if goals.declared else None
+    return item if item and item.slices is not None and card.address not in goals.refused else None
+
+
+def _waiting_cards(result: HostState, goals: LayoutGoals) -> Iterator[tuple[Card, Declared]]:
+    """Those with a declared layout that lack MIG mode or VFs."""
+    intents = result.host.intents
+    for card in result.view.cards.values():
+        item, ours = _declared(result, card, goals), card.state is not State.FOREIGN
+        drained = intents is not None and intents.drain(card.address) is not None
+        if item and ours and turn_on.is_off(card) and requests.has_mig(card) and not drained:
+            yield card, item
+
+
+def cards_to_turn_on(result: HostState, goals: LayoutGoals) -> list[Card]:
+    return [
+        card
+        for card, item in (_waiting_cards(result, goals) if goals.from_scratch else ())
+        if _is_known(result, card, goals) and not requests.obstacle(result, card)
+        if not requests.unknown_profile(card, item.slices or ())
+    ]
+
+
 def declared_layouts(
-    result: Assessment, declared: Sequence[Declared]
+    result: HostState, goals: LayoutGoals
 ) -> tuple[dict[PciAddress, Layout], list[Finding]]:
-    layouts, findings = {}, []
-    for card in _open_cards(result):
-        item = declared_for(result.host, card, declared)
-        if item is None or item.slices is None:
+    layouts, findings = {}, [_waiting(result, *pair) for pair in _waiting_cards(result, goals)]
+    for card in _open_cards(result, goals):
+        item = _declared(result, card, goals)
+        if item is None or item.slices is None or turn_on.is_off(card):
             continue
         room = busy_slices.of(result.view, result.shares, card)
         try:
@@ -53,13 +86,41 @@ def declared_layouts(
         except LookupError as error:
             findings.append(_invalid(card, item, str(error)))
             continue
+        if solver.counts(room.now) == target:
+            continue
         if (stage := room.toward(target)) is None:
             findings.append(_invalid(card, item, "those slices do not fit on the card"))
-        elif stage != room.now:
+            continue
+        if stage != room.now:
             layouts[card.address] = stage
-        if stage is not None and solver.counts(room.now) != target:
-            findings.append(_pending(card, item, room.servers(notation.in_the_way(room, target))))
+        findings.append(_pending(card, item, room.servers(notation.in_the_way(room, target))))
     return layouts, findings
+
+
+def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
+    """The intents, with a re-slice for each card that is to change next."""
+    intents = result.host.intents
+    layouts = declared_layouts(result, goals)[0] or elastic_layouts(result, goals)
+    for address, layout in layouts.items():
+        assert intents
+        now = busy_slices.of(result.view, result.shares, result.view.cards[address]).now
+        asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
+        intents = intents.with_(address, asked)
+    return intents
+
+
+def _waiting(result: HostState, card: Card, item: Declared) -> Finding:
+    if cause := requests.unknown_profile(card, item.slices or ()):
+        return _invalid(card, item, cause)
+    refusal = requests.obstacle(result, card)
+    return Finding(
+        "layout-pending",
+        Severity.INFO,
+        card.address,
+        f"{card.address} does not have the layout of {item.source} yet. It lacks MIG mode or VFs, "
+        "which the agent never turns on.",
+        refusal.reason if refusal else "nova-mig apply --layouts turns them on, and slices it.",
+    )
 
 
 def _invalid(card: Card, item: Declared, cause: str) -> Finding:
@@ -80,37 +141,37 @@ def _pending(card: Card, item: Declared, servers: tuple[str, ...]) -> Finding:
         Severity.INFO,
         card.address,
         f"{card.address} does not have the layout of {item.source} yet.{waits}",
-        "In repair mode the agent re-slices the space as it comes free.",
+        "The agent in repair mode, or nova-mig apply --layouts, re-slices the space that is free.",
         servers=servers,
     )
 
 
-def elastic_layouts(
-    result: Assessment,
-    wishes: elastic.Wishes,
-    declared: Sequence[Declared],
-    old: Collection[tuple[PciAddress, Place]],
-) -> dict[PciAddress, Layout]:
-    """Only slices in old may go. Cards that are not ours to change still count what they offer."""
-    intents, ready = result.host.intents, list(_open_cards(result))
-    if not wishes or intents is None or intents.reslices:
+def elastic_layouts(result: HostState, goals: LayoutGoals) -> dict[PciAddress, Layout]:
+    """Cards that are not ours to change still count what they offer."""
+    intents = result.host.intents
+    if not goals.keep_free or intents is None or intents.reslices:
         return {}
+
+    def is_ours(card: Card) -> bool:
+        declared = declared_for(result.host, card, goals.declared)
+        return declared is None and card.address not in goals.refused
+
     rooms = {
-        card.address: _room(result, card, old, declared_for(result.host, card, declared) is None)
-        for card in ready
+        card.address: _room(result, card, goals.young, is_ours(card))
+        for card in _open_cards(result, goals)
         if card.state is State.READY and _is_elastic(result, card)
     }
-    return elastic.decide(rooms, wishes)
+    return elastic.decide(rooms, goals.keep_free)
 
 
-def _is_elastic(result: Assessment, card: Card) -> bool:
+def _is_elastic(result: HostState, card: Card) -> bool:
     """Nova's PCI devices do not follow the slices, and the policy counts one server to a slice."""
     pools = (result.shares.pool(vf, vf.type) for vf in result.view.on(card))
-    return not card.vfio and not any(pool and pool.size for pool in pools)
+    return card.framework.provider_per_vf and not any(pool and pool.size for pool in pools)
 
 
 def _room(
-    result: Assessment, card: Card, old: Collection[tuple[PciAddress, Place]], ours: bool
+    result: HostState, card: Card, young: Collection[tuple[PciAddress, Place]], ours: bool
 ) -> elastic.Room:
     view, shares = result.view, result.shares
     room, caps = busy_slices.of(view, shares, card), view.mapping.caps
@@ -126,13 +187,16 @@ def _room(
         free[name] += has and not vf.busy
         capped = vf.type in caps and shares.counted[vf.type] >= caps[vf.type]
         limits[name] += ours and (has or vf.busy or not capped)
-    fixed = {p for p in room.now if p in room.busy or not ours or (card.address, p) not in old}
+    fixed = {p for p in room.now if p in room.busy or not ours or (card.address, p) in young}
     return elastic.Room(room.profiles, room.now, frozenset(fixed), free, limits)
 
 
-def unknown_profiles(result: Assessment, wishes: elastic.Wishes) -> Iterator[Finding]:
+def unknown_profiles(result: HostState, wishes: elastic.Wishes) -> Iterator[Finding]:
     known = {p.name for g in result.host.gpus if g.hardware for p in g.hardware.profiles}
-    for name, _ in wishes if known and not result.unchecked else ():
+    all_seen = not result.host.unchecked and all(
+        g.hardware for g in result.host.gpus if g.driver == cards.DRIVER
+    )
+    for name, _ in wishes if known and all_seen else ():
         if name not in known:
             yield Finding(
                 "layout-invalid",
@@ -143,7 +207,7 @@ def unknown_profiles(result: Assessment, wishes: elastic.Wishes) -> Iterator[Fin
             )
 
 
-def unknown_cards(result: Assessment, declared: Sequence[Declared]) -> Iterator[Finding]:
+def unknown_cards(result: HostState, declared: Sequence[Declared]) -> Iterator[Finding]:
     """A pattern may be meant for other hosts, but an address is meant for this one."""
     for item in declared:
         for address in filter(notation.address, item.names):

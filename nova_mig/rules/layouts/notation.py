@@ -40,9 +40,9 @@ def counts(profiles: Sequence[Profile], wanted: Iterable[tuple[str, int]]) -> Co
 def is_near(name: str, other: str) -> bool:
     """Whether two names can mean one profile. GB200's type of 24 GB is on its 1g.23gb slices."""
     one, two = (re.match(r"(\d+)g\.(\d+)gb", text) for text in (name, other))
-    return bool(
-        one and two and one[1] == two[1] and abs(int(one[2]) - int(two[2])) <= int(two[2]) / 10
-    )
+    if not (one and two):
+        return False
+    return one[1] == two[1] and abs(int(one[2]) - int(two[2])) <= int(two[2]) / 10
 
 
 def as_now(place: Place, profiles: Sequence[Profile]) -> Place:

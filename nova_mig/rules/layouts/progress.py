@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Drain, Intents, Layout, Reslice
-from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card
+from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.layouts import solver
 
 
-def advance(result: Assessment, refused: Collection[PciAddress | None]) -> Intents | None:
+def advance(result: HostState, refused: Collection[PciAddress | None]) -> Intents | None:
     """Takes the cards on which a step has just failed."""
     intents = result.host.intents
     for asked in intents.reslices if intents else ():
@@ -32,7 +32,7 @@ def _back(asked: Reslice, layout: Layout | None) -> Reslice | Drain | None:
     return Reslice(asked.card, solver.ordered(layout), None)
 
 
-def _next(result: Assessment, card: Card, asked: Reslice, refused: bool) -> Reslice | Drain | None:
+def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Reslice | Drain | None:
     assert card.hardware
     room, goal = busy_slices.of(result.view, result.shares, card), frozenset(asked.goal)
     possible = {place for profile in room.profiles for place in profile.places}

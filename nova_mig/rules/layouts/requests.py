@@ -1,17 +1,18 @@
 """What layout set, drain and undrain may ask of a card, and why not."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from nova_mig.model.layout import Drain, Layout, Place, Reslice
-from nova_mig.rules.assessment import Assessment
+from nova_mig.model.gpu import profile_in
+from nova_mig.model.layout import Declared, Drain, Layout, Place, Reslice
 from nova_mig.rules.case import count
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.busy_slices import Space
 from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.layouts import notation, solver
-from nova_mig.rules.plan import reslice
+from nova_mig.rules.plan import turn_on
 
 
 @dataclass(frozen=True)
@@ -19,36 +20,77 @@ class Refusal:
     reason: str
 
 
-def room_of(result: Assessment, card: Card) -> Space:
+def room_of(result: HostState, card: Card) -> Space:
     return busy_slices.of(result.view, result.shares, card)
 
 
-def is_off(card: Card) -> bool:
-    return bool(card.hardware and card.gpu and (not card.hardware.mig or card.gpu.sriov_vfs == 0))
-
-
-def obstacle(result: Assessment, card: Card) -> Refusal | None:
-    """Why this card may not be changed at all."""
+def obstacle(result: HostState, card: Card) -> Refusal | None:
+    """Why this card may not be given another layout at all."""
     if card.state in (State.FOREIGN, State.UNSUPPORTED):
         return Refusal(f"{card.address} is left alone: {card.reason}.")
     if result.view.is_time_sliced(card):
         return Refusal(f"{card.address} is mapped to time-sliced types, which have no slices.")
     if card.gpu and card.gpu.has_typeless_vfs:
         return Refusal(f"{card.address} {cards.TYPELESS}. {cards.typeless_fix(card.address)}")
-    if not (is_off(card) or cards.is_sliceable(card)):
+    if not (turn_on.is_off(card) or cards.is_sliceable(card)):
         return Refusal(f"{card.address} {card.reason if card.fix else 'has no MIG'}. {card.fix}")
-    if result.doubt and not reslice.is_new(result.view, result.shares, card):
+    if result.doubt and not result.is_new(card):
         return Refusal(f"nova.conf cannot be trusted ({result.doubt.value}). Run nova-mig audit.")
-    filled = any(vf.active for vf in result.view.on(card))
-    if is_off(card) and card.hardware and (card.hardware.slices or filled):
-        return Refusal(
-            f"{card.address} lacks MIG mode or VFs, and turning those on would erase its slices "
-            "or mdevs. Remove them first."
-        )
+    if turn_on.is_off(card) and not has_mig(card):
+        return Refusal(f"{card.address} lists no vGPU type for MIG.")
+    if turn_on.is_off(card) and (why := turn_on.obstacle(result, card)):
+        return Refusal(f"{card.address} {why}.")
     return None
 
 
-def to_layout(result: Assessment, card: Card, target: solver.Counts) -> Reslice | Refusal:
+def has_mig(card: Card) -> bool:
+    hardware = card.hardware
+    return hardware is not None and (
+        hardware.mig or any(kind.profile_id is not None for kind in hardware.types)
+    )
+
+
+def unknown_profile(card: Card, wanted: Iterable[tuple[str, int]]) -> str | None:
+    """Before MIG mode is on, only the vGPU types tell, roughly, which profiles the card has."""
+    assert card.hardware
+    known = sorted({name for kind in card.hardware.types if (name := profile_in(kind.name))})
+    for name, _ in wanted if known else ():
+        if not name.isdecimal() and not any(notation.is_near(name, other) for other in known):
+            return f"the card has no profile {name}; it has the like of {', '.join(known)}"
+    return None
+
+
+def against_a_layout(
+    result: HostState, card: Card, declared: Declared | None, wanted: Iterable[tuple[str, int]]
+) -> Refusal | None:
+    """Why layout set may not give the card these slices, whether or not they fit."""
+    if declared and declared.slices is not None and dict(declared.slices) != dict(wanted):
+        return Refusal(
+            f"{declared.source} declares this card's layout, and the agent would restore it. "
+            "Change it there."
+        )
+    if result.host.intents and result.host.intents.drain(card.address):
+        return Refusal(f"{card.address} is drained. Run nova-mig undrain first.")
+    return None
+
+
+def is_drained_by_fences(result: HostState, card: Card) -> bool:
+    """It has no slices to take. A card that is sick or not ready is the very one to be serviced."""
+    return card.state in (State.UNREADABLE, State.NOT_READY) or result.view.is_time_sliced(card)
+
+
+def against_a_drain(result: HostState, card: Card) -> Refusal | None:
+    if not card.framework.provider_per_vf:
+        return Refusal(
+            f"Nova can take any VF of {card.address} that device_spec offers, with a vGPU "
+            "or without. To drain it, take its VFs out of device_spec and restart nova-compute."
+        )
+    if not is_drained_by_fences(result, card) and not cards.is_sliceable(card):
+        return Refusal(f"{card.address} has no vGPUs that nova-mig manages.")
+    return None
+
+
+def to_layout(result: HostState, card: Card, target: solver.Counts) -> Reslice | Refusal:
     room = room_of(result, card)
     if (goal := room.solve(target)) is not None:
         return _reslice(result, card, room, goal)
@@ -68,14 +110,14 @@ def to_layout(result: Assessment, card: Card, target: solver.Counts) -> Reslice 
     return Refusal(f"that layout {cause}. The nearest that fits is: {nearest}")
 
 
-def _reslice(result: Assessment, card: Card, room: Space, goal: Layout) -> Reslice:
+def _reslice(result: HostState, card: Card, room: Space, goal: Layout) -> Reslice:
     """After a kill, the layout to go back to is still the one from before the first attempt."""
     earlier = result.host.intents.reslice(card.address) if result.host.intents else None
     former = (earlier.former or earlier.goal) if earlier else solver.ordered(room.now)
     return Reslice(card.address, solver.ordered(goal), former)
 
 
-def to_drain(result: Assessment, card: Card) -> Drain | Refusal:
+def to_drain(result: HostState, card: Card) -> Drain | Refusal:
     intents = result.host.intents
     if intents and (drain := intents.drain(card.address)):
         return drain
@@ -84,11 +126,14 @@ def to_drain(result: Assessment, card: Card) -> Drain | Refusal:
     now = solver.ordered(piece.place for piece in card.hardware.slices) if card.hardware else ()
     if card.state is State.UNREADABLE and not (asked or seen):
         return Refusal(f"{card.address} cannot be read, and no layout is on record to bring back.")
-    unready = card.state in (State.NOT_READY, State.UNREADABLE)
-    return Drain(card.address, asked.goal if asked else seen[0] if unready and seen else now)
+    if asked:
+        return Drain(card.address, asked.goal)
+    # A card that layout set has emptied is on record as empty. Any other has been wiped.
+    wiped = card.state in (State.NOT_READY, State.UNREADABLE) or not now
+    return Drain(card.address, seen[0] if wiped and seen else now)
 
 
-def to_undrain(result: Assessment, card: Card, drain: Drain) -> Reslice:
+def to_undrain(result: HostState, card: Card, drain: Drain) -> Reslice:
     """With what fits of the kept layout, since this may be another card by now."""
     room = room_of(result, card)
     possible = {place for profile in room.profiles for place in profile.places}
@@ -102,11 +147,11 @@ def to_undrain(result: Assessment, card: Card, drain: Drain) -> Reslice:
     return replace(_reslice(result, card, room, kept), undrains=True)
 
 
-def unmapped(result: Assessment, card: Card, goal: Collection[Place]) -> Iterator[str]:
+def unmapped(result: HostState, card: Card, goal: Collection[Place]) -> Iterator[str]:
     """What nova.conf needs before it can offer each of these slices."""
     assert card.hardware
     vfs = result.view.on(card)
-    if card.vfio:
+    if not card.framework.nova_sets_types:
         if any(vf.passthrough and not vf.active for vf in vfs) or not any(vf.type for vf in vfs):
             yield "Now bring vfs and device_spec into step. nova-mig config generate prints both."
         return
@@ -136,7 +181,7 @@ def unmapped(result: Assessment, card: Card, goal: Collection[Place]) -> Iterato
             del spare[:lacking]
 
 
-def choices(result: Assessment, card: Card, *, every: bool) -> list[Layout]:
+def choices(result: HostState, card: Card, *, every: bool) -> list[Layout]:
     """The layouts that fill the idle space, each once. By default, those that Nova can offer."""
     assert card.hardware
     room, hardware = room_of(result, card), card.hardware

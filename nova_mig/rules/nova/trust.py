@@ -46,7 +46,7 @@ def weigh(host: Host, *, force: bool = False) -> Trust:
 
 def _may_offer_mdevs(host: Host) -> bool:
     """A provider that a server keeps on a card that has lost its mdevs is no sign of that."""
-    gone = {vf.address for gpu in host.gpus if gpu.vfio for vf in gpu.vfs}
+    gone = {vf.address for gpu in host.gpus if not gpu.framework.provider_per_vf for vf in gpu.vfs}
     return host.tree is None or any(
         p.vf not in gone or not p.allocated for p in host.tree.providers
     )
@@ -60,7 +60,8 @@ def _runs_with(host: Host, mapping: Mapping) -> bool:
     if then and then.pci:
         same = all(_offers(nova, then, g) == _offers(nova, nova.config, g) for g in host.gpus)
     else:  # Placement shows how many VFs of a card Nova offers, and not which.
-        same = not any(g.vfio and v.address in host.vf_types for g in host.gpus for v in g.vfs)
+        by_card = (gpu for gpu in host.gpus if not gpu.framework.provider_per_vf)
+        same = not any(vf.address in host.vf_types for gpu in by_card for vf in gpu.vfs)
     if then:
         return same and readings(then, nova.release) == [mapping]
     return same and _placement_confirms(host, mapping)
@@ -80,7 +81,7 @@ def _placement_confirms(host: Host, mapping: Mapping) -> bool:
     if host.tree is None or host.unchecked:
         return False
     active = {
-        mdev.vf: mdev.type for mdev in host.mdevs if mdev.vf and mdev.active and not mdev.vfio
+        mdev.vf: mdev.type for mdev in host.mdevs if mdev.vf and mdev.active and mdev.mdev_uuid
     }
     if any(mapping.type_of(vf) not in (None, kind) for vf, kind in active.items()):
         return False

@@ -7,7 +7,6 @@ from nova_mig.model.gpu import Gpu, Mdev
 from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.join import cards
 from nova_mig.rules.nova import trust
 
 
@@ -15,7 +14,7 @@ def after(host: Host, step: Step) -> Host:
     """The host as it should look after a step, as far as since() compares."""
     target = step.target
     if isinstance(target, Mdev):
-        if target.vfio:  # The next look does not ask the card again.
+        if not target.mdev_uuid:  # The next look does not ask the card again.
             host = _retyped(host, target.vf, None if step.action is Action.REMOVE else target.type)
         others = [m for m in host.mdevs if (m.uuid, m.vf) != (target.uuid, target.vf)]
         if step.action is Action.UNDEFINE:
@@ -47,19 +46,19 @@ def _retyped(host: Host, address: PciAddress | None, kind: str | None) -> Host:
 
 def _accounts(host: Host, card: PciAddress | None) -> dict[str, object]:
     def here(vf: PciAddress | None) -> bool:
-        return (cards.owner(host, vf) if vf else None) == card
+        return (host.card_of(vf) if vf else None) == card
 
     elsewhere = {mdev.uuid for mdev in host.mdevs if mdev.active and not here(mdev.vf)}
     tree = host.tree
     providers = [p for p in (*tree.providers, *tree.cards) if here(p.vf)] if tree else []
-    vfio = any(gpu.vfio and gpu.address == card for gpu in host.gpus)
+    tracked = any(gpu.address == card and not gpu.framework.provider_per_vf for gpu in host.gpus)
     settled = {domain.uuid for domain in host.domains or () if not domain.arriving}
     return {
         "nova.conf": (host.nova.config.groups, host.nova.release, host.nova.started_at is None),
         "an allocation": {(p.uuid, p.consumers) for p in providers if p.allocated},
-        "a claim": set(tree.consumers) - settled if tree and vfio else None,
+        "a claim": set(tree.consumers) - settled if tree and tracked else None,
         "a PCI device": {vf for d in host.domains or () for vf in d.devices if here(vf)},
-        "[pci]": host.nova.config.pci if vfio else None,
+        "[pci]": host.nova.config.pci if tracked else None,
         # A fenced provider that Nova has deleted is as harmless as one that is still there.
         "an offer": {(p.uuid, p.classes) for p in providers if p.free},
         "a domain": {uuid for d in host.domains or () for uuid in d.mdevs} - elsewhere,
@@ -72,6 +71,6 @@ def since(expected: Host, seen: Host, step: Step, *, force: bool) -> str | None:
     """What has changed on the step's card, if anything."""
     if not step.local and trust.weigh(seen, force=force).doubt:
         return "nova.conf"
-    card = cards.owner(expected, step.vf) if step.vf else None
+    card = expected.card_of(step.vf) if step.vf else None
     was, now = _accounts(expected, card), _accounts(seen, card)
     return next((name for name in was if was[name] != now[name]), None)

@@ -1,12 +1,13 @@
 """The traits and aggregates that the agent keeps on providers."""
 
-from collections.abc import Collection, Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator
 
-from nova_mig.model.address import PciAddress
+from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import NO_LABELS, OUR_PREFIX, VERIFIED, Labels
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.case import Case
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.state import VfView
 from nova_mig.rules.layouts import notation
@@ -14,18 +15,22 @@ from nova_mig.rules.layouts import notation
 _MAX_TRAIT = 255
 
 
+@functools.lru_cache(1024)
 def trait(kind: str, name: str) -> str:
     return f"{OUR_PREFIX}{kind}_{notation.as_class(name)}"[:_MAX_TRAIT]
 
 
-def plan(
-    result: Assessment, listed: Mapping[str, Labels], own: bool, given_up: Collection[PciAddress]
-) -> Iterator[Step]:
-    """Takes the operator's labels by type, and whether ours are wanted."""
-    if result.host.tree is None:
+def plan(result: Case, findings: Iterable[Finding]) -> Iterator[Step]:
+    """Takes the other planners' findings: a VF with an error is not verified."""
+    goals = result.goals.labels
+    if goals is None or result.host.tree is None:
         return
+    listed, own, given_up = goals.by_type, goals.own, result.goals.overdue.unreadable
     known = result.host.domains is not None and not result.doubt
-    spoken_for = {step.vf for step in result.steps if step.action in (Action.RETIRE, Action.LABEL)}
+    # In doubt, the other steps are held back.
+    steps = () if result.doubt else result.steps
+    spoken_for = {step.vf for step in steps if step.action in (Action.RETIRE, Action.LABEL)}
+    faulty = {vf for found in findings if found.severity is Severity.ERROR for vf in found.vfs}
     for vf in result.view.vfs.values():
         if not vf.provider or vf.excluded or vf.address in spoken_for:
             continue
@@ -34,7 +39,7 @@ def plan(
         if not own:
             wanted = NO_LABELS
         elif known and vf.card.state is not State.UNREADABLE:
-            wanted = _ours(result, vf)
+            wanted = NO_LABELS if vf.address in faulty else _ours(result, vf)
         else:
             lapsed = Labels(frozenset([VERIFIED] if vf.card.address in given_up else []))
             wanted = ours - lapsed
@@ -48,12 +53,12 @@ def plan(
 
 
 def _step(provider: Provider, added: Labels, dropped: Labels) -> Step | None:
-    parts = [f"it lacks {added}"] * bool(added) + [f"it must lose {dropped}"] * bool(dropped)
-    reason = ", and ".join(parts)
-    return Step(Action.LABEL, provider, reason, added=added, dropped=dropped) if parts else None
+    parts = {"it lacks": added, "it must lose": dropped}
+    reason = ", and ".join(f"{words} {labels}" for words, labels in parts.items() if labels)
+    return Step(Action.LABEL, provider, reason, added=added, dropped=dropped) if reason else None
 
 
-def _ours(result: Assessment, vf: VfView) -> Labels:
+def _ours(result: Case, vf: VfView) -> Labels:
     """Verified means that a server sent there now would get the slice that nova.conf promises."""
     pool, hardware = result.shares.pool(vf, vf.type), vf.card.hardware
     if not (pool and hardware and vf.card.state is State.READY and vf.right_class):
@@ -62,9 +67,7 @@ def _ours(result: Assessment, vf: VfView) -> Labels:
     if vf.is_card and vf.provider:  # It has no pins.
         holds = 0 < vf.provider.capacity <= vf.can_hold
     backed = not pool.has_unbacked and all(piece.can_start or piece.mdev for piece in pool.slices)
-    stays = not any(s.action is Action.REMOVE and s.vf == vf.address for s in result.steps)
-    faulty = any(vf.address in finding.vfs for finding in result.errors)
-    if not (holds and backed and stays) or faulty or vf.drained:
+    if not (holds and backed) or result.plans(Action.REMOVE, vf.address) or vf.drained:
         return NO_LABELS
     traits = [VERIFIED, trait("CARD", hardware.name), trait("PROFILE", pool.name)]
     if pool.size and (kind := hardware.type(vf.type)):

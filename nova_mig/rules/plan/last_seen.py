@@ -1,25 +1,28 @@
 """What to keep for the next boot. A card that was not seen whole keeps its last record."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.last_seen import LastSeen, SeenCard, SeenMdev
-from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.join.cards import Card, State, owner
+from nova_mig.model.layout import Intents
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import View
 
 
-def update(result: Assessment, half_made: Collection[PciAddress] = ()) -> LastSeen:
-    """Takes the cards whose slices a boot has begun to restore, and not finished."""
-    view, old = result.view, result.host.last_seen
+def update(result: HostState) -> LastSeen:
+    view, old, half_made = result.view, result.host.last_seen, result.host.half_made
     if result.host.domains is None:
         return old
     active = {mdev.uuid for mdev in result.host.mdevs if mdev.active}
-    awaited = [mdev for mdev in old.mdevs if mdev.uuid in view.named - active]
+    lacking = view.named - active
+    awaited = [mdev for mdev in old.mdevs if mdev.uuid in lacking]
     # Their slices may be what a boot failed to bring back.
-    frozen = {owner(result.host, mdev.vf) for mdev in awaited}
+    frozen = {result.host.card_of(mdev.vf) for mdev in awaited}
     cards = {card.address: card for card in old.cards}
-    mdevs = {mdev.uuid: mdev for mdev in old.mdevs}
+    renewed: set[PciAddress] = set()
+    present: list[SeenMdev] = []
     for card in view.cards.values():
         hardware, serves = card.hardware, any(vf.domains for vf in view.on(card))
         ours = card.state is State.READY or (card.state is State.UNMAPPED and serves)
@@ -28,12 +31,8 @@ def update(result: Assessment, half_made: Collection[PciAddress] = ()) -> LastSe
         let_go = (unmapped or card.state is State.FOREIGN) and not (ours or result.doubt)
         if not (seen or let_go) or (card.address in half_made and _is_part(card, old)):
             continue
-        mdevs = {
-            uuid: mdev
-            for uuid, mdev in mdevs.items()
-            if mdev in awaited or owner(result.host, mdev.vf) != card.address
-        }
-        mdevs.update((mdev.uuid, mdev) for mdev in (_mdevs(view, card) if seen else ()))
+        renewed.add(card.address)
+        present += _mdevs(view, card) if seen else ()
         if card.address in frozen and card.address in cards:
             continue
         cards.pop(card.address, None)
@@ -43,6 +42,8 @@ def update(result: Assessment, half_made: Collection[PciAddress] = ()) -> LastSe
             cards[card.address] = SeenCard(
                 card.address, hardware.name, slices, hardware.mig, needs_vfs
             )
+    kept = (mdev for mdev in old.mdevs if result.host.card_of(mdev.vf) not in renewed)
+    mdevs = {mdev.uuid: mdev for mdev in (*kept, *awaited, *present)}
     return LastSeen(
         tuple(cards[key] for key in sorted(cards)), tuple(mdevs[key] for key in sorted(mdevs))
     )
@@ -66,3 +67,10 @@ def _mdevs(view: View, card: Card) -> Iterator[SeenMdev]:
             if view.host.tree is None and (before := view.host.last_seen.mdev(mdev.uuid)):
                 consumers = before.consumers
             yield SeenMdev(mdev.uuid, vf.address, mdev.type, consumers)
+
+
+def with_emptied_cards(record: LastSeen, old: Intents, new: Intents) -> LastSeen:
+    """A card that a re-slice has left empty would otherwise be taken for one that was wiped."""
+    emptied = {ended.card for ended in old.reslices if not (ended.goal or new.has(ended.card))}
+    cards = (replace(card, slices=()) if card.address in emptied else card for card in record.cards)
+    return replace(record, cards=tuple(cards))

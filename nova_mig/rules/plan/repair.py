@@ -1,6 +1,7 @@
 """The steps that bring mdevs and providers into agreement with the slices and nova.conf."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
@@ -8,8 +9,9 @@ from nova_mig.model.gpu import Mdev
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, SliceOn, Step
+from nova_mig.rules import frameworks
 from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.join import busy_slices, cards, pins
+from nova_mig.rules.join import busy_slices, pins
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.state import VfView, View
@@ -21,13 +23,8 @@ _MOVES = (Action.UNDEFINE, Action.REMOVE, Action.PIN, Action.RESTORE)
 
 def plan(view: View, shares: Allotment) -> list[Step]:
     removals = list(_removals(view, shares))
-    losing = {step.vf for step in removals}
-    fences = [
-        fence
-        for vf in view.vfs.values()
-        if (fence := _fence(view, shares, vf, vf.address in losing))
-    ]
-    fences += vfio.fences(view, shares, losing)
+    losing: set[object] = {step.vf for step in removals}
+    fences = list(_fences(view, shares, losing))
     early, late = _restores(view, shares, removals)
     changes = [*_announcements(view, removals), *removals, *late]
     steps = [
@@ -35,8 +32,7 @@ def plan(view: View, shares: Allotment) -> list[Step]:
         *fences,
         *(_servers_first(changes, late) if view.host.nova.starting else changes),
         *_pins(view, shares),
-        *_lifts(view, shares, {step.vf for step in fences}),
-        *vfio.lifts(view, shares, {step.vf for step in fences}),
+        *_lifts(view, shares, {step.key for step in fences}),
         *_retirements(view),
         *_deletions(view),
         *_enlargements(view, shares),
@@ -60,10 +56,10 @@ def _is_urgent(view: View, step: Step, pressing: set[PciAddress | None]) -> bool
         return False
     assert step.vf
     vf = view.vfs[step.vf]
-    return step.action is not Action.PIN or vf.allocated or vf.vfio
+    return step.action is not Action.PIN or vf.allocated or not vf.framework.nova_sets_types
 
 
-def _is_plain(view: View, fill: Step, losing: set[PciAddress | None]) -> bool:
+def _is_plain(view: View, fill: Step, losing: set[object]) -> bool:
     assert fill.vf
     return losing.isdisjoint(vf.address for vf in view.on(view.vfs[fill.vf].card))
 
@@ -71,43 +67,14 @@ def _is_plain(view: View, fill: Step, losing: set[PciAddress | None]) -> bool:
 def _pressing(view: View, shares: Allotment) -> set[PciAddress | None]:
     """The VFs between which a slice must move, because a claim has slipped through."""
     found: set[PciAddress | None] = set()
-    waiting = [view.vfs[address] for address in shares.granted - shares.withheld]
+    granted = (view.vfs[address] for address in shares.granted - shares.withheld)
+    waiting = [vf for vf in granted if vf.allocated and not vf.active]
     for pool in shares.pools.values():
-        claimed = [
-            vf.address
-            for vf in waiting
-            if vf.allocated and not vf.active and shares.pool(vf, vf.type) is pool
-        ]
+        claimed = [vf.address for vf in waiting if shares.pool(vf, vf.type) is pool]
         if claimed and len(claimed) > pool.supply - len(pool.mdevs):
             taken = (m.vf for m in pool.idle if m.vf and not shares.keeps(view.vfs[m.vf], m))
             found.update(claimed, taken)
     return found
-
-
-def needs_no_mapping(step: Step) -> bool:
-    allocated = isinstance(step.target, Provider) and step.target.allocated
-    return step.action is Action.DELETE or (step.action is Action.LIFT and allocated)
-
-
-def capped(view: View, step: Step, *actions: Action) -> str | None:
-    """The step's type, if it is one of these actions and the type has max_instances."""
-    kind = step.target.type if isinstance(step.target, Mdev) else None
-    return kind if step.action in actions and kind in view.mapping.caps else None
-
-
-def without_pins(view: View, steps: Sequence[Step], kinds: set[str | None]) -> list[Step]:
-    held = {step.vf for step in steps if capped(view, step, Action.PIN) in kinds}
-    return [s for s in steps if not (s.vf in held and s.action in (Action.PIN, Action.LIFT))]
-
-
-def leave_out(view: View, steps: Sequence[Step], unwanted: Callable[[Step], bool]) -> list[Step]:
-    """With a removal go the pins that count on its room under a cap, whatever their card."""
-    crowded = {capped(view, s, Action.REMOVE, Action.UNDEFINE) for s in filter(unwanted, steps)}
-    return without_pins(view, [step for step in steps if not unwanted(step)], crowded - {None})
-
-
-def only_on(view: View, card: PciAddress, steps: Sequence[Step]) -> list[Step]:
-    return leave_out(view, steps, lambda s: not s.vf or cards.owner(view.host, s.vf) != card)
 
 
 def _defines(view: View) -> bool:
@@ -115,7 +82,7 @@ def _defines(view: View) -> bool:
 
 
 def as_nova_stores(view: View, vf: VfView, uuid: str, kind: str) -> Mdev:
-    if vf.vfio:
+    if not vf.framework.nova_sets_types:
         return Mdev.on_vf(vf.address, kind)
     for mdev in vf.mdevs:
         if mdev.uuid == uuid:
@@ -127,12 +94,10 @@ def as_nova_stores(view: View, vf: VfView, uuid: str, kind: str) -> Mdev:
 def _starves(view: View, shares: Allotment, vf: VfView, kind: str) -> bool:
     """Whether a new mdev here can cost another VF's provider its offer."""
     pool = shares.pool(vf, kind)
+    rivals = [other for other in view.on(vf.card) if shares.pool(other, other.type) is pool]
     return any(
-        other.provider
-        and not other.busy
-        and other.address not in shares.granted
-        and (other.address in shares.capped or shares.pool(other, other.type) is pool)
-        for other in view.vfs.values()
+        other.provider and not other.busy and other.address not in shares.granted
+        for other in itertools.chain(rivals, map(view.vfs.__getitem__, shares.capped))
     )
 
 
@@ -155,7 +120,7 @@ def _restores(view: View, shares: Allotment, removals: list[Step]) -> tuple[list
 def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | None:
     if vf is None or not mdev.active:
         return "it is not active, and no domain names it"
-    file = "nova-mig.conf" if vf.vfio else "nova.conf"
+    file = vf.framework.mapping_file
     if vf.type is None:
         return f"{file} does not map its VF"
     if vf.type != mdev.type:
@@ -169,7 +134,9 @@ def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | N
         return "vGPUs of another size need its room"
     if pool is None or pool.has_unbacked or pool.renew:
         return "it may have lost its slice"
-    return "a VF that Nova offers needs its room" if vf.vfio else "a server's VF needs its slice"
+    if vf.framework.nova_sets_types:
+        return "a server's VF needs its slice"
+    return "a VF that Nova offers needs its room"
 
 
 def _removals(view: View, shares: Allotment) -> Iterator[Step]:
@@ -178,50 +145,36 @@ def _removals(view: View, shares: Allotment) -> Iterator[Step]:
         for mdev in filter(view.may_take, view.host.mdevs)
         if (reason := _removal_reason(shares, view.vfs[mdev.vf] if mdev.vf else None, mdev))
     ]
-    return removal_steps(doomed)
+    return removal_steps(view, doomed)
 
 
-def removal_steps(doomed: list[tuple[Mdev, str]]) -> Iterator[Step]:
+def removal_steps(view: View, doomed: list[tuple[Mdev, str]]) -> Iterator[Step]:
     """Definitions go first. A kill then leaves an mdev, never a definition that stops Nova."""
     for mdev, reason in doomed:
         if mdev.defined:
             yield Step(Action.UNDEFINE, mdev, reason, settle=True)
+    going = {mdev for mdev, _ in doomed}
+    for uuid in dict.fromkeys(mdev.uuid for mdev, _ in doomed if mdev.defined):
+        for twin in view.twins(uuid) if view.host.can_define else ():
+            if twin.active and twin.defined and twin not in going:
+                reason = "libvirt undefines a UUID on all of its VFs"
+                yield Step(Action.DEFINE, replace(twin, autostart=True), reason)
     for mdev, reason in doomed:
         if mdev.active:
             gone = replace(mdev, defined=False, autostart=False)
             yield Step(Action.REMOVE, gone, reason, settle=True)
 
 
-def _fence_reason(shares: Allotment, vf: VfView, provider: Provider, losing: bool) -> str | None:
-    if vf.card.state is State.NOT_READY:
-        return f"its card {vf.card.reason}"
-    if vf.drained:
-        return "its card is drained"
-    if not vf.workable:
-        return None
-    if vf.type is None:
-        return "nova.conf does not map its VF"
-    if not vf.right_class:
-        return f"nova.conf maps its VF to {vf.resource_class}"
-    if vf.address in shares.capped:
-        return "it exceeds max_instances"
-    if vf.address not in shares.granted:
-        return "no slice is left for it"
-    if provider.capacity > vf.can_hold:
-        return f"it offers {provider.capacity}, but its VF can hold {vf.can_hold} for now"
-    return "its VF is about to lose an mdev" if losing else None
-
-
-def _fence(view: View, shares: Allotment, vf: VfView, losing: bool) -> Step | None:
-    provider = vf.provider
-    if provider is None or not provider.capacity or vf.busy or vf.excluded:
-        return None
-    if not (reason := _fence_reason(shares, vf, provider, losing)):
-        return None
-    step = Step(Action.FENCE, provider, reason)
+def _fences(view: View, shares: Allotment, losing: set[object]) -> Iterator[Step]:
     deletes = (view.host.nova.release or GROUPS_FOR_ANY_TYPE) >= GROUPS_FOR_ANY_TYPE
-    withdrawn = vf.usable and vf.address not in shares.granted
-    return _with_losses(step, provider) if deletes and withdrawn else step
+    for offer in view.offers:
+        if not (offer.may_fence and offer.provider.capacity):
+            continue
+        if reason := frameworks.of(offer).why_fence(view, shares, offer, losing):
+            step = Step(Action.FENCE, offer.provider, reason)
+            withdrawn = all(vf.usable and vf.address not in shares.granted for vf in offer.vfs)
+            follows = deletes and offer.card.framework.provider_per_vf
+            yield _with_losses(step, offer.provider) if follows and withdrawn else step
 
 
 def _with_losses(step: Step, provider: Provider) -> Step:
@@ -279,20 +232,15 @@ def _definition(view: View, mdev: Mdev) -> Iterator[Step]:
         yield Step(Action.DEFINE, stored, "this Nova stores its own mdevs as definitions")
 
 
-def _lifts(view: View, shares: Allotment, fencing: set[object]) -> Iterator[Step]:
-    for vf in view.vfs.values():
-        provider = vf.provider
-        if not provider or vf.excluded or not (provider.fenced or vf.address in fencing):
+def _lifts(view: View, shares: Allotment, fencing: set[str]) -> Iterator[Step]:
+    """Takes the providers that this plan fences first."""
+    for offer in view.offers:
+        provider, rules = offer.provider, frameworks.of(offer)
+        if offer.excluded or not (provider.fenced or provider.uuid in fencing):
             continue
-        most = shares.totals.get(vf.address, 1)
-        if provider.allocated:
-            reason = "a server holds it, and a fence fails migrations"
-            yield Step(Action.LIFT, provider, reason, most=most)
-        elif vf.address in shares.granted and vf.right_class and not (vf.busy or vf.drained):
-            held = provider.inventories[0]
-            reserved = vf.address in shares.withheld and not vf.active  # For a missing mdev.
-            if (held.total or held.capacity) <= most and not reserved:
-                yield Step(Action.LIFT, provider, "its VF has a slice", most=most)
+        reason = "a server holds it, and a fence fails migrations" if provider.allocated else None
+        if reason := reason or rules.why_lift(view, shares, offer):
+            yield Step(Action.LIFT, provider, reason, most=rules.true_total(shares, offer))
 
 
 def _retirements(view: View) -> Iterator[Step]:

@@ -7,16 +7,17 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Host
 from nova_mig.model.labels import VERIFIED, Labels
-from nova_mig.model.layout import Layout, Place
+from nova_mig.model.layout import Layout
+from nova_mig.model.plan import Plan
 from nova_mig.model.step import Action, SliceOn, Step
-from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import allotment, busy_slices, cards
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.busy_slices import Space
 from nova_mig.rules.join.cards import Card
+from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import View
 from nova_mig.rules.layouts import solver
-from nova_mig.rules.plan import drift, repair
+from nova_mig.rules.plan import drift, policies, repair
 
 
 def goal(view: View, card: Card, room: Space) -> Layout | None:
@@ -29,24 +30,36 @@ def goal(view: View, card: Card, room: Space) -> Layout | None:
     return None
 
 
-def amend(view: View, shares: Allotment, usual: list[Step]) -> list[Step]:
-    """Replaces the usual steps of each such card."""
-    plans: dict[PciAddress | None, list[Step]] = {}
+def amend(state: HostState, usual: Plan) -> Plan:
+    """Replaces the usual steps of each card that is to get another layout."""
+    view, shares = state.view, state.shares
+    plans: dict[PciAddress | None, Plan] = {}
     for card in filter(cards.is_sliceable, view.cards.values()):
+        if not (view.host.intents and view.host.intents.has(card.address)):
+            continue
         room = busy_slices.of(view, shares, card)
         wanted = goal(view, card, room)
         if wanted is not None and (wanted != room.now or _bare(card, wanted - room.busy)):
-            ours = repair.only_on(view, card.address, usual)
-            first = [s for s in ours if s.action is Action.RESTORE and not s.settle]
-            plans[card.address] = first or _steps(view, shares, card, room, wanted)
-    steps = repair.leave_out(
-        view, usual, lambda s: (s.vf and cards.owner(view.host, s.vf)) in plans
-    )
+            ours = Plan(policies.only_card(card.address)(state, usual).steps)
+            first = policies.hold(view, ours, _can_wait, "a server's mdev comes first")
+            steps = () if first.steps else tuple(_steps(state, card, room, wanted))
+            plans[card.address] = first if first.steps else Plan(steps)
+
+    def is_replaced(step: Step) -> bool:
+        return policies.card_of(view.host, step) in plans
+
+    rest = policies.hold(view, usual, is_replaced, "")
+    steps, held = rest.steps, tuple(item for item in rest.held if not is_replaced(item.step))
     for more in plans.values():
         # Each card's plan counts on all the room under a cap, so the later waits a round.
-        spent = {repair.capped(view, step, Action.PIN) for step in steps} - {None}
-        steps += repair.without_pins(view, more, spent)
-    return [*_withdrawals(view), *steps]
+        spent = {policies.capped(view, step, Action.PIN) for step in steps} - {None}
+        allowed = policies.hold_pins(view, more, spent)
+        steps, held = steps + allowed.steps, held + allowed.held
+    return Plan((*_withdrawals(view), *steps), held)
+
+
+def _can_wait(step: Step) -> bool:
+    return step.action is not Action.RESTORE or step.settle
 
 
 def _withdrawals(view: View) -> Iterator[Step]:
@@ -62,18 +75,11 @@ def _bare(card: Card, places: Layout) -> Layout:
     return frozenset(piece.place for piece in card.hardware.slices if not piece.complete) & places
 
 
-def is_new(view: View, shares: Allotment, card: Card) -> bool:
-    """No server can be on this card or be sent to it, whatever cannot be read of Nova's side."""
-    host = view.host
-    unused = not any(vf.mdevs or vf.busy for vf in view.on(card))
-    untouched = host.domains is not None or not (host.mdevs or host.last_seen.mdevs)
-    return host.nova.started_at is None and unused and untouched and not shares.missing
-
-
-def on_new_cards(view: View, shares: Allotment) -> Iterator[Step]:
+def on_new_cards(state: HostState) -> Iterator[Step]:
     """A host that Nova does not use yet has no nova.conf to trust, nor a provider to read."""
+    view, shares = state.view, state.shares
     for card in view.cards.values():
-        if cards.is_sliceable(card) and is_new(view, shares, card):
+        if cards.is_sliceable(card) and state.is_new(card):
             room = busy_slices.of(view, shares, card)
             if (wanted := goal(view, card, room)) is not None:
                 steps = (*_destroys(card, room.now - wanted), *_creates(card, room, wanted))
@@ -96,8 +102,8 @@ def _creates(card: Card, room: Space, wanted: Layout) -> Iterator[Step]:
         yield Step(Action.CREATE, SliceOn(card.address, place), "the new layout has it")
 
 
-def _steps(view: View, shares: Allotment, card: Card, room: Space, wanted: Layout) -> list[Step]:
-    going = room.now - wanted
+def _steps(state: HostState, card: Card, room: Space, wanted: Layout) -> list[Step]:
+    view, shares, going = state.view, state.shares, room.now - wanted
     fences, down = _down(view, shares, card, going)
     future = view.host
     for step in (*fences, *down):
@@ -105,23 +111,48 @@ def _steps(view: View, shares: Allotment, card: Card, room: Space, wanted: Layou
     later = _as_planned(view, card, future, wanted)
     # Where a profile keeps some slices, the rest of the plan pins those again.
     pins = [step for step in later if step.action is Action.PIN and not _shares(card, step)]
-    up: list[Step] = []
-    for create in _creates(card, room, wanted):
-        assert isinstance(create.target, SliceOn)
-        pin = next((p for p in pins if _fits(card, p, create.target.place)), None)
-        pins = [other for other in pins if other is not pin]
-        up += [create, *filter(None, [pin])]
+    fenced = {step.vf for step in (*fences, *later) if step.action is Action.FENCE}
+    pins.sort(key=lambda pin: _urgency(view, pin, fenced))
+    pins, up = _paired(card, pins, list(_creates(card, room, wanted)))
     losses = {s.vf: s for s in _as_planned(view, card, _unfenced(view, future), wanted)}
-    early = (Action.FENCE, Action.UNDEFINE, Action.REMOVE)
+    early = (Action.ANNOUNCE, Action.UNDEFINE, Action.DEFINE, Action.REMOVE)
     return [
         *(_with_losses(fence, losses.get(fence.vf)) for fence in fences),
         *(step for step in later if step.action is Action.FENCE),
         *down,
-        *(step for step in later if step.action in early[1:]),
+        *(step for step in later if step.action in early),
         *(_restores_first(later, up, pins)),
         *(step for step in later if step.action is Action.PIN and _shares(card, step)),
         *(step for step in later if step.action in (Action.LIFT, Action.RETIRE)),
     ]
+
+
+def _urgency(view: View, pin: Step, fenced: set[PciAddress | None]) -> int:
+    """First the VFs that servers wait on, and then those on which a claim can land."""
+    assert pin.vf
+    vf = view.vfs[pin.vf]
+    if vf.busy:
+        return 0
+    return 1 if vf.provider and vf.provider.capacity and pin.vf not in fenced else 2
+
+
+def _paired(card: Card, pins: list[Step], creates: list[Step]) -> tuple[list[Step], list[Step]]:
+    """The pins for slices that exist, and each new slice followed by its own pin.
+
+    Pins come most urgent first, so the first of them get the slices that are free already.
+    """
+    ready = []
+    for pin in pins:
+        rivals = [other for other in pins if other not in ready and _same_slice(card, pin, other)]
+        if len(rivals) > sum(_same_slice(card, pin, create) for create in creates):
+            ready.append(pin)
+    waiting, paired = [pin for pin in pins if pin not in ready], []
+    for create in creates:
+        paired.append(create)
+        if own := next((pin for pin in waiting if _same_slice(card, pin, create)), None):
+            waiting.remove(own)
+            paired.append(own)
+    return ready, paired
 
 
 def _restores_first(later: list[Step], up: list[Step], pins: list[Step]) -> list[Step]:
@@ -148,10 +179,17 @@ def _shares(card: Card, pin: Step) -> bool:
     return kind is not None and card.hardware.is_shared(kind.profile_id)
 
 
-def _fits(card: Card, pin: Step, place: Place) -> bool:
-    assert card.hardware and isinstance(pin.target, Mdev)
-    kind = card.hardware.type(pin.target.type)
-    return kind is not None and kind.profile_id == place.profile_id
+def _same_slice(card: Card, one: Step, other: Step) -> bool:
+    return _profile(card, one) == _profile(card, other)
+
+
+def _profile(card: Card, step: Step) -> int | None:
+    """That of the slice which the step creates, or pins."""
+    if isinstance(step.target, SliceOn):
+        return step.target.place.profile_id
+    assert card.hardware and isinstance(step.target, Mdev)
+    kind = card.hardware.type(step.target.type)
+    return kind.profile_id if kind else None
 
 
 def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[Step]:
@@ -159,8 +197,12 @@ def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[St
     projected = View(
         busy_slices.project(future, {card.address: wanted}, view.mapping.types), view.mapping
     )
-    steps = repair.plan(projected, allotment.share_out(projected))
-    return repair.only_on(projected, card.address, steps)
+    whole = Plan(tuple(repair.plan(projected, allotment.share_out(projected))))
+
+    def is_elsewhere(step: Step) -> bool:
+        return policies.card_of(future, step) != card.address
+
+    return list(policies.hold(projected, whole, is_elsewhere, "").steps)
 
 
 def _down(
@@ -170,15 +212,19 @@ def _down(
     fences: list[Step] = []
     steps: list[Step] = []
     for key in dict.fromkeys(place.profile_id for place in solver.ordered(going)):
-        family = [pool for at, pool in shares.pools.items() if at[:2] == (card.address, key)]
+        family = [pool for at, pool in shares.pools_on(card).items() if at[1] == key]
         idle = [mdev for pool in family for mdev in pool.idle]
         reason = f"a {family[0].name} slice is about to go"
-        for vf in view.on(card):
-            affected = any(shares.pool(vf, vf.type) is pool for pool in family) or vf.active in idle
-            fenced = any(fence.vf == vf.address for fence in fences)
-            if affected and vf.provider and vf.provider.capacity and not (vf.busy or vf.excluded):
-                fences += [] if fenced else [Step(Action.FENCE, vf.provider, reason)]
-        fences = fences or list(vfio.fence(view, card, reason) if idle else ())
-        steps += repair.removal_steps([(mdev, reason) for mdev in idle])
+        for offer in view.offers_on(card):
+            # A provider of one VF loses its offer with the slice, and a card's only with a vGPU.
+            follows = card.framework.provider_per_vf
+            affected = any(
+                vf.active in idle or (follows and shares.pool(vf, vf.type) in family)
+                for vf in offer.vfs
+            )
+            due = offer.provider.capacity and all(s.target != offer.provider for s in fences)
+            if affected and due and offer.may_fence and not offer.left_over:
+                fences.append(Step(Action.FENCE, offer.provider, reason))
+        steps += repair.removal_steps(view, [(mdev, reason) for mdev in idle])
         steps += _destroys(card, frozenset(place for place in going if place.profile_id == key))
     return fences, steps

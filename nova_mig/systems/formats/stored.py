@@ -1,4 +1,4 @@
-"""Our files under state_dir and /run. Each is JSON with a version, and is replaced whole."""
+"""The one envelope of everything that we store: JSON with a version, replaced whole."""
 
 import contextlib
 import json
@@ -13,11 +13,11 @@ from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.model.clock import Clock, Waiting
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents
+from nova_mig.model.nova import StartRecord
 from nova_mig.systems.formats import codec, files
 from nova_mig.systems.linux import runtime
 
 T = TypeVar("T")
-MAX_MIB = 4
 
 
 class Newer(BadInput):
@@ -26,41 +26,53 @@ class Newer(BadInput):
 
 @dataclass(frozen=True)
 class _Header:
-    version: int
+    version: int = 0
+    format: str = ""
 
 
 @dataclass(frozen=True)
 class Format(Generic[T]):
-    name: str
-    key: str
+    name: str  # Of its file, or what people call one.
+    key: str | None  # Under which the value stands. With None its fields are beside the version.
     kind: type[T]
     version: int
     if_damaged: str = ""
-    if_unwritten: str = ""
+    label: str = ""  # For a file that people name, and so can mistake for another.
+    max_mib: int = 4
+
+    def dump(self, value: T, indent: int | None = 1) -> str:
+        head = {"format": self.label} if self.label else {}
+        body = {self.key: codec.to_plain(value)} if self.key else codec.to_plain(value)
+        return json.dumps({**head, "version": self.version, **body}, indent=indent)
+
+    def parse(self, text: str, where: str | Path) -> T:
+        try:
+            header = codec.decode(text, _Header)
+            if self.label and (header.format != self.label or header.version < 1):
+                raise BadInput(f"{where}: not a {self.name}. {self.if_damaged}")
+            if header.version > self.version:
+                raise Newer(
+                    f"{where}: it has version {header.version}, and this nova-mig reads up to "
+                    f"{self.version}. Upgrade nova-mig."
+                )
+            whole = codec.decode(text, dict[str, Any])
+            return codec.convert(whole.get(self.key) if self.key else whole, self.kind)
+        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            raise BadInput(f"{where}: damaged ({error}). {self.if_damaged}") from None
+
+    def read(self, path: str | Path) -> T:
+        return self.parse(files.read_text(str(path), self.max_mib), path)
 
     def load(self, path: Path) -> T:
-        if not os.path.lexists(path):
-            return self.kind()
-        text = files.read_text(str(path), MAX_MIB)
-        try:
-            if (version := codec.decode(text, _Header).version) > self.version:
-                raise Newer(
-                    f"{path}: it has version {version}, and this nova-mig reads up to "
-                    f"{self.version}. Upgrade nova-mig, or remove the file."
-                )
-            return codec.convert(codec.decode(text, dict[str, Any]).get(self.key), self.kind)
-        except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
-            raise BadInput(f"{path}: damaged ({error}). {self.if_damaged}") from None
+        """A file that is not there holds the empty value."""
+        return self.read(path) if os.path.lexists(path) else self.kind()
 
-    def save(self, path: Path, value: T) -> None:
-        text = json.dumps({"version": self.version, self.key: codec.to_plain(value)}, indent=1)
+    def save(self, path: Path, value: T, if_unwritten: str = "") -> None:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            files.replace(path, f"{text}\n".encode())
+            files.replace(path, f"{self.dump(value)}\n".encode())
         except OSError as error:
-            raise Unavailable(
-                f"{path}: {error.strerror}, so {self.if_unwritten}. Make state_dir writable."
-            ) from None
+            raise Unavailable(f"{path}: {error.strerror}, so {if_unwritten}") from None
 
 
 class Note(Format[T]):
@@ -78,19 +90,10 @@ class Note(Format[T]):
 
 CLOCK = Note("clock.json", "clock", Clock, 1)
 WAITING = Note("waiting.json", "waiting", Waiting, 1)
+START_RECORD = Note("nova-compute.json", None, StartRecord, 1)
 LAST_SEEN = Format(
-    "last-seen.json",
-    "last_seen",
-    LastSeen,
-    1,
-    "The agent or nova-mig apply writes it again.",
-    "the next boot may not restore everything",
+    "last-seen.json", "last_seen", LastSeen, 1, "The agent or nova-mig apply writes it again."
 )
 INTENTS = Format(
-    "intents.json",
-    "intents",
-    Intents,
-    1,
-    "Remove it, and drain again any card that was drained.",
-    "no re-slice or drain can begin or end",
+    "intents.json", "intents", Intents, 1, "Remove it, and drain again any card that was drained."
 )

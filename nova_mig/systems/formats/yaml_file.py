@@ -23,5 +23,7 @@ def load(path: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"{path}:{line}: {error.problem}. Correct the YAML.") from None
+    except (LookupError, AttributeError, TypeError):  # PyYAML's own, for the like of !!bool x.
+        raise BadInput(f"{path}: a value does not suit its !! tag. Correct the YAML.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{path}: {' '.join(str(error).split())}. Correct the YAML.") from None

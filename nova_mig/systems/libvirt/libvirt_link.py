@@ -11,6 +11,7 @@ from nova_mig.errors import Unavailable
 from nova_mig.systems.linux import deadline
 
 T = TypeVar("T")
+PATHS = {"socket", "authfile", "pkipath"}  # The parameters of a URI that name a file.
 
 
 def module() -> Any:
@@ -27,6 +28,18 @@ def module() -> Any:
 def shown(uri: str) -> str:
     """Without the parts that could hold a secret."""
     return re.sub(r"(?s)(?<=//).*@|[?\s].*", "", uri)
+
+
+def _without_secrets(message: str, uri: str) -> str:
+    """libvirt quotes a URI that it cannot parse, or a part of it, which may be any part."""
+    message = message.replace(uri, shown(uri))
+    user = re.search(r"(?s)(?<=//).*(?=@)", uri)
+    values = (
+        value for name, value in re.findall(r"[?&\s]([^=&]*)=([^&]+)", uri) if name not in PATHS
+    )
+    for secret in filter(None, [*(user[0].split(":")[1:] if user else ()), *values]):
+        message = message.replace(secret, "...") if len(secret) > 1 else message
+    return message
 
 
 def _keep(connection: Any, dropped: threading.Event, undo: list[Callable[[], object]]) -> None:
@@ -89,7 +102,7 @@ class Link:
                 self._idle.release()
                 if self._closed:
                     self.close()
-            raise Unavailable(f"{where}: {cause}. Check libvirtd.")
+            raise Unavailable(f"{where}: {_without_secrets(cause, self._uri)}. Check libvirtd.")
 
         # While one call is stuck no other starts, so threads do not pile up.
         if not self._idle.acquire(timeout=self._seconds):

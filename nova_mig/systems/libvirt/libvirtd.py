@@ -1,5 +1,6 @@
 """Domains and mdev definitions through libvirt."""
 
+import contextlib
 import time
 import xml.etree.ElementTree as ET
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Domain
+from nova_mig.systems.libvirt import domain_xml
 from nova_mig.systems.libvirt.libvirt_link import Link, module
 from nova_mig.systems.nvidia import sysfs
 
@@ -23,28 +25,6 @@ _FLICKER_SECONDS = 3  # A device that was just defined can vanish from libvirt f
 
 class NotShown(Unavailable):
     """libvirt answers, but does not show a change that sysfs does."""
-
-
-def _named_mdevs(xml: ET.Element) -> set[str]:
-    sources = xml.findall("devices/hostdev[@type='mdev']/source/address")
-    return {source.attrib["uuid"].lower() for source in sources}
-
-
-def _named_devices(xml: ET.Element) -> set[PciAddress]:
-    return {
-        PciAddress(
-            "{:04x}:{:02x}:{:02x}.{:x}".format(
-                *(int(source.get(part, "0"), 16) for part in ("domain", "bus", "slot", "function"))
-            )
-        )
-        for source in xml.findall("devices/hostdev[@type='pci']/source/address")
-    }
-
-
-def _from_nova(xml: ET.Element, path: str, attribute: str) -> str | None:
-    """The version in the namespace of Nova's metadata differs between releases."""
-    found = xml.find(f"metadata/{{*}}instance/{path}")
-    return None if found is None else found.get(attribute)
 
 
 def _device_name(uuid: str) -> str:
@@ -95,23 +75,26 @@ class Libvirt:
         libvirt = module()
         state, reason = domain.state()
         running = state != libvirt.VIR_DOMAIN_SHUTOFF
-        xml = ET.fromstring(domain.XMLDesc(0))
-        inactive = (
-            ET.fromstring(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)) if running else xml
-        )
-        current, stored = _named_mdevs(xml), _named_mdevs(inactive)
+        xml = domain_xml.parse(domain.XMLDesc(0))
+        every = [xml]
+        if running:
+            every.append(domain_xml.parse(domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)))
+        elif domain.hasManagedSaveImage():  # It resumes with the devices that it had then.
+            # An image that cannot be read cannot be resumed either.
+            with contextlib.suppress(libvirt.libvirtError):
+                every.append(domain_xml.parse(domain.managedSaveGetXMLDesc()))
         arrivals = (libvirt.VIR_DOMAIN_PAUSED_MIGRATION, libvirt.VIR_DOMAIN_PAUSED_STARTING_UP)
         return Domain(
             uuid=domain.UUIDString(),
             name=domain.name(),
             running=running,
             arriving=state == libvirt.VIR_DOMAIN_PAUSED and reason in arrivals,
-            mdevs=tuple(sorted(current | stored)),
-            live_mdevs=tuple(sorted(current)) if running else (),
-            project=_from_nova(xml, "{*}owner/{*}project", "uuid"),
-            flavor=_from_nova(xml, "{*}flavor", "name"),
-            devices=tuple(sorted(_named_devices(xml) | _named_devices(inactive))),
-            live_devices=tuple(sorted(_named_devices(xml))) if running else (),
+            mdevs=tuple(sorted(set().union(*map(domain_xml.mdevs, every)))),
+            live_mdevs=tuple(sorted(domain_xml.mdevs(xml))) if running else (),
+            project=domain_xml.from_nova(xml, "owner/project", "uuid"),
+            flavor=domain_xml.from_nova(xml, "flavor", "name"),
+            devices=tuple(sorted(set().union(*map(domain_xml.devices, every)))),
+            live_devices=tuple(sorted(domain_xml.devices(xml))) if running else (),
         )
 
     def _mdevs(self, prefix: str = "") -> list[Mdev]:

@@ -31,9 +31,14 @@ def read() -> Clock:
     settings = stored.CLOCK.recall().settings or _at_boot()
     if settings and abs(settings[-1].offset - now.offset) < _STEP_SECONDS:
         return Clock((*settings[:-1], Setting(settings[-1].noticed_at, now.offset)))
-    clock = Clock((*settings[-_MOST_SETTINGS:], now))
-    stored.CLOCK.remember(clock)
-    return clock
+    return Clock((*settings[-_MOST_SETTINGS:], now))
+
+
+def remember(clock: Clock) -> None:
+    """Writes only when a step has been noticed."""
+    known = stored.CLOCK.recall().settings
+    if not known or known[-1].noticed_at < clock.settings[-1].noticed_at:
+        stored.CLOCK.remember(clock)
 
 
 def _at_boot() -> tuple[Setting, ...]:

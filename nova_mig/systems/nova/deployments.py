@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, quote, urlencode
 
+from nova_mig.systems.libvirt.libvirt_link import PATHS
 from nova_mig.systems.linux.root import OURS, Root
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_compute import Process
@@ -18,7 +19,6 @@ _RHOSO = ("/var/lib/openstack/nova", "/var/lib/openstack/config/nova")
 _SNAP, _SNAP_DATA = "/snap/openstack-hypervisor/current", "/var/snap/openstack-hypervisor/common"
 _DEVSTACK = "/etc/nova/nova-cpu.conf"
 _COPIED_FROM = "/var/lib/kolla/config_files"  # In Kolla's, TripleO's and RHOSO's containers.
-_PATHS = {"socket", "authfile", "pkipath"}
 _SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock")
 
 
@@ -96,7 +96,7 @@ def libvirt_uri(uri: str, place: Place, files: tuple[str, ...]) -> str:
     """Nova's URI, with the socket, the secret and the keys that it would find in its own root."""
     base, _, query = uri.partition("?")
     given, root = dict(parse_qsl(query)), place.root
-    for name in _PATHS.intersection(given):
+    for name in PATHS.intersection(given):
         given[name] = root.path(given[name])
     found = {}
     # Kolla-Ansible keeps these beside the host's nova.conf, and copies them into the container.
@@ -124,4 +124,4 @@ def libvirt_uri(uri: str, place: Place, files: tuple[str, ...]) -> str:
 
 def libvirt_files(uri: str) -> list[tuple[str, str]]:
     """The parameters that name a file, and so are no secret."""
-    return [(name, path) for name, path in parse_qsl(uri.partition("?")[2]) if name in _PATHS]
+    return [(name, path) for name, path in parse_qsl(uri.partition("?")[2]) if name in PATHS]

@@ -36,13 +36,25 @@ def opened(address: PciAddress) -> Iterator[object]:
     try:
         nv.nvmlInitWithFlags(nv.NVML_INIT_FLAG_NO_ATTACH)
         try:
-            yield nv.nvmlDeviceGetHandleByPciBusId(address.encode())
+            yield _find(address)
         finally:
             nv.nvmlShutdown()
     except nv.NVMLError as error:
         if error.value == nv.NVML_ERROR_LIBRARY_NOT_FOUND:
             raise Unavailable("NVML is missing (libnvidia-ml.so.1 cannot be loaded)") from None
         raise Unavailable(f"NVML answers '{error}'") from None
+
+
+def _find(address: PciAddress) -> object:
+    try:
+        return nv.nvmlDeviceGetHandleByPciBusId(address.encode())
+    except nv.NVMLError as error:
+        if error.value != nv.NVML_ERROR_NOT_FOUND:
+            raise
+    # NVIDIA does not promise that every driver finds a card which it has not attached.
+    nv.nvmlShutdown()
+    nv.nvmlInit()
+    return nv.nvmlDeviceGetHandleByPciBusId(address.encode())
 
 
 def _optional(call: Callable[..., Any], *args: object) -> Any:

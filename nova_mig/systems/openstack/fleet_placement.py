@@ -18,6 +18,7 @@ from nova_mig.systems.openstack.placement import (
     card_in,
     parse_retired_name,
     vf_in,
+    vf_of_any_host,
 )
 
 _PARALLEL = 8
@@ -170,7 +171,7 @@ def _inventories(summary: _Summary) -> tuple[Inventory, ...]:
 
 
 def _node(tree: Sequence[Listed], summaries: dict[str, _Summary]) -> Node:
-    root, vfs, pci, others = tree[0], [], [], []
+    root, vfs, pci, misnamed, others = tree[0], [], [], [], []
     for child in tree[1:]:
         if summary := summaries.get(child.uuid):
             own = child.parent_provider_uuid == root.uuid
@@ -181,6 +182,8 @@ def _node(tree: Sequence[Listed], summaries: dict[str, _Summary]) -> Node:
             others.append(summary)
             if own and (card := card_in(root.name, child.name)):
                 pci.append(Provider(child.uuid, child.name, card, *rest))
+            elif own and (vf := vf_of_any_host(child.name)):
+                misnamed.append(Provider(child.uuid, child.name, vf, *rest))
     return Node(
         root.uuid,
         root.name,
@@ -190,4 +193,5 @@ def _node(tree: Sequence[Listed], summaries: dict[str, _Summary]) -> Node:
         frozenset(name for summary in others for name in summary.resources),
         frozenset(name for summary in others for name in summary.traits),
         tuple(sorted(pci, key=lambda provider: provider.vf)),
+        tuple(misnamed),
     )

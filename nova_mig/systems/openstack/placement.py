@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
+import tenacity
+
 from nova_mig.errors import Moved, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
@@ -21,6 +23,7 @@ if TYPE_CHECKING:  # The admin's commands share the names here, and need no nova
 _RETIRED = re.compile(r"nova-mig-retired:(\d{8}T\d{6}Z):.*_(pci_[0-9a-f_]+)")
 _TIME = "%Y%m%dT%H%M%SZ"
 _MAX_NAME = 200
+_PAUSES = (0, 0.5, 1, 2)
 # One of these has room on nearly every host, and any match brings the whole tree's summaries.
 PROBES = ("MEMORY_MB", "VCPU", "PCPU", "DISK_GB")
 
@@ -34,6 +37,12 @@ def _vf(suffix: str) -> PciAddress | None:
 def vf_in(host: str, name: str) -> PciAddress | None:
     """If this is what Nova calls the provider of an mdev parent."""
     return _vf(name[len(host) + 1 :]) if name.startswith(f"{host}_") else None
+
+
+def vf_of_any_host(name: str) -> PciAddress | None:
+    """If Nova would call a provider so on a host of whatever name."""
+    host, found, address = name.rpartition("_pci_")
+    return _vf(f"pci_{address}") if host and found else None
 
 
 def card_in(host: str, name: str) -> PciAddress | None:
@@ -150,13 +159,14 @@ class Placement:
                     for p in providers
                 )
             ordered = sorted(providers, key=lambda provider: provider.vf)
-            vfs = tuple(p for p in ordered if p.name.endswith(p.vf.libvirt_name))
-            pci = tuple(p for p in ordered if not p.name.endswith(p.vf.libvirt_name))
+            vfs = tuple(p for p in ordered if vf_in(name, p.name))
+            pci = tuple(p for p in ordered if card_in(name, p.name))
+            misnamed = tuple(p for p in ordered if not (vf_in(name, p.name) or p in pci))
             held = self._cached(listed[root], "inventories") if ram_ratio else {}
             ratio = held.get("MEMORY_MB", {}).get("allocation_ratio")
             self._cache = self._used
             claims = self.consumers(root) if cards else ()
-            return Tree(root, name, vfs, tuple(self._retired(name)), ratio, pci, claims)
+            return Tree(root, name, vfs, tuple(self._retired(name)), ratio, pci, claims, misnamed)
 
         return _steadily(read)
 
@@ -187,7 +197,7 @@ class Placement:
         summaries = self._summaries(root)
         for found in listed:
             name, key = found["name"], found["uuid"]
-            vf = vf_in(host, name) or (card if (card := card_in(host, name)) in cards else None)
+            vf = vf_of_any_host(name) or (card if (card := card_in(host, name)) in cards else None)
             if not vf or found["parent_provider_uuid"] != root:
                 continue
             summary = summaries.get(key) or self._summary(key)
@@ -274,15 +284,17 @@ def _steadily(read: Callable[[], Tree]) -> Tree:
 
     One of its updates can delete dozens in a row, so the later attempts wait for that.
     """
-    for pause in (0, 0, 0.5, 1, 2):
-        time.sleep(pause)
-        try:
-            return read()
-        except Moved:
-            continue
-        except (KeyError, TypeError):
-            raise Unavailable(
-                "the service at Placement's address gives other answers than Placement does. "
-                "Check the [placement] section of nova.conf."
-            ) from None
-    raise Unavailable("the host's providers keep changing while they are read. Try again.")
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Moved),
+        wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
+        stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
+        reraise=True,
+    )
+    try:
+        return retrying(read)
+    except TypeError:
+        raise Unavailable("Placement's answer has fields of the wrong type. See its log.") from None
+    except Moved:
+        raise Unavailable(
+            "the host's providers keep changing while they are read. Try again."
+        ) from None

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 from keystoneauth1 import exceptions as http
 from keystoneauth1 import loading
@@ -15,6 +15,16 @@ from nova_mig.systems.nova.nova_conf import NovaConf
 from nova_mig.systems.openstack.http_errors import is_about_tls, short_cause, silence
 
 _CREDENTIALS = "Check the [placement] section of nova.conf."
+
+
+class _Answer(dict[str, Any]):
+    """A JSON object in a reply. That it lacks a field is an outage, wherever that is read."""
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise Unavailable(
+            "the service at Placement's address gives other answers than Placement does. "
+            f"{_CREDENTIALS}"
+        )
 
 
 class PlacementApi:
@@ -92,6 +102,8 @@ class PlacementApi:
         if not reply.ok:
             raise Unavailable(f"Placement answers {status} to {what}. See its log.")
         try:
-            return reply.json() if reply.content else None
+            # Only a new trait and a deletion have no body.
+            answer = reply.json(object_hook=_Answer) if status == 200 else _Answer()
         except ValueError:
             raise Unavailable(f"the answer to {what} is not JSON. {_CREDENTIALS}") from None
+        return answer if isinstance(answer, _Answer) else _Answer()

@@ -1,0 +1,87 @@
+"""Where a plan is carried out: what the executor needs of a host, and the real one."""
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from typing import Protocol
+
+from nova_mig.conf.options import Options
+from nova_mig.errors import Error
+from nova_mig.host import find_nova, nova_start
+from nova_mig.host.actions import hardware, mdevs, providers
+from nova_mig.host.history import History
+from nova_mig.host.observe import Observer
+from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.host import Host
+from nova_mig.model.last_seen import LastSeen
+from nova_mig.model.layout import Intents
+from nova_mig.model.placement import Provider, Retired
+from nova_mig.model.step import Step
+from nova_mig.systems.linux import runtime, systemd
+
+
+class Site(Protocol):
+    @property
+    def options(self) -> Options: ...
+    def lock(self) -> contextlib.AbstractContextManager[None]: ...
+    def look(self, reuse: Sequence[Gpu] = ()) -> Host:
+        """The cards in reuse are not asked again."""
+
+    def arriving(self, host: Host) -> set[str]:
+        """The servers that are being built here, or moved here."""
+
+    def nova_is_starting(self) -> bool: ...
+    def take(self, host: Host, step: Step, stop: threading.Event) -> None:
+        """Raises Moved if the host is not as the step expects, and Unavailable if it fails."""
+
+    def save_intents(self, old: Intents, new: Intents) -> None: ...
+    def save_last_seen(self, record: LastSeen) -> bool: ...
+    def warn_once(self, error: Error) -> None: ...
+
+
+class LiveHost:
+    def __init__(self, observer: Observer, by: str = "command") -> None:
+        self.observer, self.options = observer, observer.options
+        self._history = History(self.options.state_dir, by)
+
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        return runtime.host_lock(self.options.lock_timeout)
+
+    def look(self, reuse: Sequence[Gpu] = ()) -> Host:
+        systemd.feed_watchdog()
+        host = self.observer.observe(reuse=reuse)
+        nova_start.keep_notes(self.observer.found.notes, host)
+        return host
+
+    def arriving(self, host: Host) -> set[str]:
+        assert host.tree
+        claimed = set(self.observer.placement.consumers(host.tree.root_uuid))
+        return claimed - {d.uuid for d in self.observer.libvirt.domains() if not d.arriving}
+
+    def nova_is_starting(self) -> bool:
+        systemd.feed_watchdog()
+        found = find_nova.find(self.options)
+        nova_start.keep_notes(found.notes, None)
+        return found.nova.starting
+
+    def take(self, host: Host, step: Step, stop: threading.Event) -> None:
+        systemd.feed_watchdog()
+        target = step.target
+        with self._history.recording(host, step):
+            if isinstance(target, Mdev):
+                mdevs.take(self.observer.libvirt, host, step, self.options.gpu_timeout)
+            elif isinstance(target, Provider | Retired):
+                providers.take(self.observer.placement, host, step)
+            else:
+                hardware.take(host, step, self.options, stop)
+
+    def save_intents(self, old: Intents, new: Intents) -> None:
+        self.observer.store.save_intents(new)
+        for asked in set(new.reslices) - set(old.reslices):
+            runtime.half_made(asked.card).unlink(missing_ok=True)
+
+    def save_last_seen(self, record: LastSeen) -> bool:
+        return self.observer.store.save_last_seen(record)
+
+    def warn_once(self, error: Error) -> None:
+        self.observer.store.warn_once(error)

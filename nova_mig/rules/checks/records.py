@@ -1,0 +1,32 @@
+"""Findings about what is stored for the next boot."""
+
+from collections.abc import Iterator
+
+from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.last_seen import SeenCard
+from nova_mig.rules.case import Case
+from nova_mig.rules.layouts import notation
+from nova_mig.rules.plan import last_seen
+
+
+def _spell(card: SeenCard) -> str:
+    return notation.spell(card.slices) if card.mig else "MIG off"
+
+
+def check(case: Case) -> Iterator[Finding]:
+    host = case.host
+    recorded = {card.address: card for card in host.last_seen.cards}
+    for card in last_seen.update(case).cards if recorded and host.intents else ():
+        assert host.intents
+        old = recorded.get(card.address, card)
+        changing = host.intents.reslice(card.address) or host.intents.drain(card.address)
+        if (old.mig, old.slices) != (card.mig, card.slices) and not changing:
+            yield Finding(
+                "record-stale",
+                Severity.WARNING,
+                card.address,
+                f"{card.address} has {_spell(card)}, but the record for the next boot has "
+                f"{_spell(old)}. A boot would bring that back, but for what servers need.",
+                "nova-mig apply, or the agent, writes the record. If this stays, make state_dir "
+                "writable.",
+            )

@@ -1,0 +1,49 @@
+"""All that follows from one observation, before anything is planned."""
+
+from dataclasses import dataclass
+
+from nova_mig.model.host import Host
+from nova_mig.rules.join import allotment
+from nova_mig.rules.join.allotment import Allotment
+from nova_mig.rules.join.cards import Card
+from nova_mig.rules.join.state import NO_MAPPING, View
+from nova_mig.rules.nova import trust
+from nova_mig.rules.nova.trust import Doubt, Trust
+
+
+@dataclass(frozen=True)
+class HostState:
+    trust: Trust
+    view: View
+    shares: Allotment
+
+    @property
+    def host(self) -> Host:
+        return self.view.host
+
+    @property
+    def doubt(self) -> Doubt | None:
+        return self.trust.doubt
+
+    @property
+    def is_mapped(self) -> bool:
+        """nova.conf says something usable, whether or not Nova runs with that."""
+        return self.trust.mapping is not None
+
+    @property
+    def is_blind(self) -> bool:
+        """Safety rule 6: without libvirt, Placement or the drains, any VF may be busy."""
+        return self.host.domains is None or self.host.tree is None or self.host.intents is None
+
+    def is_new(self, card: Card) -> bool:
+        """No server can be on this card or be sent to it, whatever is unknown of Nova's side."""
+        host = self.host
+        unused = not any(vf.mdevs or vf.busy for vf in self.view.on(card))
+        untouched = host.domains is not None or not (host.mdevs or host.last_seen.mdevs)
+        return host.nova.started_at is None and unused and untouched and not self.shares.missing
+
+
+def join(host: Host, *, force: bool = False) -> HostState:
+    weighed = trust.weigh(host, force=force)
+    view = View(host, weighed.mapping or NO_MAPPING)
+    return HostState(weighed, view, allotment.share_out(view))

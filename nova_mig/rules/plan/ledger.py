@@ -1,0 +1,155 @@
+"""One card as a plan would leave it, step by step. The safety check reads this."""
+
+from collections import Counter
+from dataclasses import replace
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.gpu import Mdev, MdevType, Slice
+from nova_mig.model.placement import Provider
+from nova_mig.model.step import Action, SliceOn, Step
+from nova_mig.rules.join import pools
+from nova_mig.rules.join.cards import Card, State
+from nova_mig.rules.join.host_state import HostState
+from nova_mig.rules.join.offers import Offer
+from nova_mig.rules.join.state import VfView
+
+
+class Ledger:
+    def __init__(self, state: HostState, card: Card) -> None:
+        self.state, self.card, self.hardware = state, card, card.hardware
+        self.vfs, self.offers = state.view.on(card), state.view.offers_on(card)
+        self.active = {vf.address: list(vf.actives) for vf in self.vfs}
+        self.defined = {(m.uuid, m.vf) for vf in self.vfs for m in vf.mdevs if m.defined}
+        self.capacity = {offer.provider.uuid: offer.provider.capacity for offer in self.offers}
+        self.made: set[PciAddress | None] = set()  # The VFs on which the plan has made a vGPU.
+        own = state.shares.pools_on(card)
+        self._doubtful = {m.uuid for pool in own.values() if pool.renew for m in pool.idle}
+        # Slices that the driver does not give out, though no vGPU is known to have them.
+        self._unseen = Counter({key: pool.seats - pool.supply for key, pool in own.items()})
+        self._awaited = self._awaited_by_servers()
+
+    def _awaited_by_servers(self) -> dict[str, tuple[VfView, str]]:
+        """The vGPUs that servers lack: by UUID where a domain names one, and else by VF."""
+        shares = self.state.shares
+        found = {
+            lost.uuid: (lost.vf, lost.type)
+            for lost in shares.missing
+            if lost.vf and lost.vf.card is self.card and lost.type and not lost.obstacle
+        }
+        named = {vf.address for vf, _ in found.values()}
+        for vf in self.vfs:
+            claimed = vf.allocated and vf.usable and not (vf.active or vf.is_card)
+            if claimed and vf.type and vf.address not in named and vf.address not in shares.capped:
+                found[vf.address] = vf, vf.type
+        return found
+
+    def take(self, step: Step) -> None:
+        target = step.target
+        if isinstance(target, Mdev) and target.vf:
+            self._change_vgpu(step.action, target, self.active[target.vf])
+        elif isinstance(target, SliceOn):
+            self._change_slice(step.action, target)
+        elif isinstance(target, Provider) and step.action is Action.LIFT:
+            total = sum(held.total or held.capacity for held in target.inventories)
+            self.capacity[target.uuid] = min(total or step.most, step.most)
+        elif isinstance(target, Provider) and step.action is not Action.LABEL:
+            self.capacity[target.uuid] = 0
+
+    def _change_vgpu(self, action: Action, vgpu: Mdev, active: list[Mdev]) -> None:
+        if action is Action.REMOVE:
+            active[:] = [other for other in active if other.uuid != vgpu.uuid]
+            self._doubtful.discard(vgpu.uuid)
+        elif action in (Action.PIN, Action.RESTORE):
+            active.append(vgpu)
+            self.made.add(vgpu.vf)
+            self._awaited.pop(vgpu.uuid, None)
+            self._awaited.pop(vgpu.vf or "", None)
+        if action in (Action.PIN, Action.RESTORE, Action.DEFINE) and vgpu.defined:
+            self.defined.add((vgpu.uuid, vgpu.vf))
+
+    def undefine(self, uuid: str) -> None:
+        """libvirt does that on all VFs at once, of whichever card."""
+        self.defined = {key for key in self.defined if key[0] != uuid}
+
+    def _change_slice(self, action: Action, target: SliceOn) -> None:
+        assert self.hardware
+        place = target.place
+        slices = [piece for piece in self.hardware.slices if piece.place != place]
+        if action is Action.CREATE:
+            slices.append(
+                Slice(
+                    -1, place.profile_id, place.profile, place.start, place.size, True, None, None
+                )
+            )
+        if len(slices) != len(self.hardware.slices):
+            self._unseen.clear()
+        units = max(self.hardware.memory_units, place.start + place.size)
+        self.hardware = replace(self.hardware, slices=tuple(slices), memory_units=units)
+
+    def type(self, name: str | None) -> MdevType | None:
+        return self.hardware.type(name) if self.hardware else None
+
+    def held(self) -> list[MdevType]:
+        """The types of the vGPUs that exist."""
+        kinds = (self.type(vgpu.type) for vgpus in self.active.values() for vgpu in vgpus)
+        return list(filter(None, kinds))
+
+    def promised(self) -> list[MdevType]:
+        """Those too that servers still lack, as far as there is room."""
+        kinds = self.held()
+        for _, name in self._awaited.values():
+            if (kind := self.type(name)) and self.room(name, kinds):
+                kinds.append(kind)
+        return kinds
+
+    def awaits(self, vf: VfView) -> bool:
+        return any(waiting is vf for waiting, _ in self._awaited.values())
+
+    def room(self, name: str | None, beside: list[MdevType]) -> int:
+        kind = self.type(name)
+        return self.hardware.room_for(kind, beside) if self.hardware and kind else 0
+
+    def unseen(self, name: str | None) -> int:
+        key = pools.key(self.card, name)
+        return self._unseen[key] if key else 0
+
+    def is_sound(self, vgpu: Mdev, held: list[MdevType]) -> bool:
+        """Whether a server could start on it: it has not lost its slice, as far as can be told."""
+        if vgpu.uuid in self._doubtful or not (kind := self.type(vgpu.type)):
+            return False
+        others = list(held)
+        others.remove(kind)
+        return vgpu.vf in self.made or self.room(vgpu.type, others) > 0
+
+    def false_offers(self) -> list[Offer]:
+        """Those that could be fenced, and that would send a server where it cannot start."""
+        on_offer = [o for o in self.offers if o.may_fence and self.capacity[o.provider.uuid]]
+        if not on_offer:
+            return []
+        held, promised = self.held(), self.promised()
+        return [offer for offer in on_offer if not self._is_true(offer, held, promised)]
+
+    def _is_true(self, offer: Offer, held: list[MdevType], promised: list[MdevType]) -> bool:
+        """An offer on an empty VF is added to what is promised."""
+        if offer.left_over or self.card.state is State.NOT_READY:
+            return False
+        if not self.card.framework.provider_per_vf:
+            filled = any(vf.passthrough and self._may_have_one(vf) for vf in offer.vfs)
+            return filled or self.card.state is not State.READY
+        (vf,) = offer.vfs
+        if vf.drained or not vf.workable:
+            return not vf.drained
+        kind, active = self.type(vf.type), self.active[vf.address]
+        capped = vf.address in self.state.shares.capped and vf.address not in self.made
+        if not (kind and vf.usable and vf.right_class) or capped:
+            return False
+        sound = sum(vgpu.type == vf.type and self.is_sound(vgpu, held) for vgpu in active)
+        room = max(0, self.room(vf.type, promised) - self.unseen(vf.type))
+        if not vf.is_card:
+            room = 0 if active else min(room, 1)
+            promised.extend([kind] * room)
+        return self.capacity[offer.provider.uuid] <= sound + room
+
+    def _may_have_one(self, vf: VfView) -> bool:
+        """Under VFIO an empty VF gets its vGPU at once, with no fence before that."""
+        return bool(self.active[vf.address]) or vf.address in self.state.shares.granted

@@ -1,0 +1,95 @@
+"""Safety rules 10 and 11, for a card once all of a plan's steps on it have been taken."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from nova_mig.rules import frameworks
+from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.state import VfView
+from nova_mig.rules.plan.ledger import Ledger
+
+
+def _leaves_no_false_offer(ledger: Ledger) -> str | None:
+    for offer in ledger.false_offers():
+        return f"the provider of {offer.provider.vf} would stay on offer with no vGPU behind it"
+    return None
+
+
+def _open_vfs(ledger: Ledger) -> list[VfView]:
+    """Those whose vGPUs are ours to decide, and that Nova can hand out."""
+    state = ledger.state
+    if ledger.card.state is not State.READY:
+        return []
+    return [vf for vf in ledger.vfs if state.view.is_open(vf) and vf.is_offered and not vf.drained]
+
+
+def _leaves_nova_nothing_false_to_count(ledger: Ledger) -> str | None:
+    """At its next update Nova counts each vGPU and each definition, whether or not it works."""
+    held, view = ledger.held(), ledger.state.view
+    whole = [vf for vf in ledger.vfs if vf.is_card and vf.workable and vf.usable]
+    for vf in (*_open_vfs(ledger), *whole):
+        active = ledger.active[vf.address]
+        spare = (vgpu for vgpu in active if vgpu.type == vf.type and view.may_take(vgpu))
+        if not all(ledger.is_sound(vgpu, held) for vgpu in spare):
+            return f"Nova would offer the vGPU on {vf.address}, which may have no slice"
+        for mdev in filter(view.may_take, vf.mdevs):
+            inactive = all(vgpu.uuid != mdev.uuid for vgpu in active)
+            if inactive and (mdev.uuid, mdev.vf) in ledger.defined:
+                return f"Nova would count the inactive definition on {vf.address}"
+    return None
+
+
+def _leaves_no_slice_to_be_counted_twice(ledger: Ledger) -> str | None:
+    """While a slice is free, Nova offers every empty VF of its type."""
+    view, shares = ledger.state.view, ledger.state.shares
+    if any(vf.address in shares.withheld for vf in ledger.vfs):
+        return None  # Slices stay free for a server, or for a VF that is excluded.
+    empty = Counter(vf.type for vf in _open_vfs(ledger) if not ledger.active[vf.address])
+    held, promised = ledger.held(), ledger.promised()
+    for name, number in empty.items():
+        if name in view.mapping.caps or ledger.unseen(name) or not ledger.room(name, held):
+            continue
+        # Without mdevs, Nova cannot give an empty VF a vGPU at all.
+        room = ledger.room(name, promised) if ledger.card.framework.nova_sets_types else 0
+        if number > room:
+            return f"Nova would offer {number} empty VFs for {name}, with room for {room}"
+    return None
+
+
+def _loses_no_place(ledger: Ledger) -> str | None:
+    """A true offer that the plan has fenced must be lifted again."""
+    state = ledger.state
+    for offer in ledger.offers:
+        fenced = offer.provider.capacity and not ledger.capacity[offer.provider.uuid]
+        vfs = [vf for vf in offer.vfs if vf.is_offered]
+        works = any(vgpu.type == vf.type for vf in vfs for vgpu in ledger.active[vf.address])
+        if fenced and works and frameworks.of(offer).why_lift(state.view, state.shares, offer):
+            return f"the provider of {offer.provider.vf} would stay fenced, though it has its vGPU"
+    return None
+
+
+def _loses_no_definition(ledger: Ledger) -> str | None:
+    for vf in ledger.vfs if ledger.state.host.can_define else ():
+        for mdev in vf.actives:
+            kept = mdev in ledger.active[vf.address] and vf.address not in ledger.made
+            if kept and mdev.defined and (mdev.uuid, mdev.vf) not in ledger.defined:
+                return f"the mdev on {vf.address} would lose its definition"
+    return None
+
+
+def _brings_back_servers_vgpus(ledger: Ledger) -> str | None:
+    for lost in ledger.state.shares.restored:
+        vgpus = ledger.active.get(lost.vf.address) if lost.vf else None
+        if vgpus is not None and all(vgpu.uuid != lost.uuid for vgpu in vgpus):
+            return f"server {lost.domain.uuid} would not get its vGPU back"
+    return None
+
+
+RULES: dict[Callable[[Ledger], str | None], int] = {
+    _leaves_no_false_offer: 10,
+    _leaves_nova_nothing_false_to_count: 10,
+    _leaves_no_slice_to_be_counted_twice: 10,
+    _loses_no_place: 10,
+    _loses_no_definition: 10,
+    _brings_back_servers_vgpus: 11,
+}
