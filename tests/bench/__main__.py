@@ -4,12 +4,13 @@ import argparse
 import os
 import sys
 
-from tests.bench import agent, audit, elastic, fleet, race, solver
+from tests.bench import agent, audit, elastic, fleet, race, scale, solver
 
 BENCHMARKS = {
     "audit": audit.measure,
     "agent": agent.measure,
     "race": race.measure,
+    "scale": scale.measure,
     "solver": solver.measure,
     "elastic": elastic.measure,
     "fleet": fleet.measure,

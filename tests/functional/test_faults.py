@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 from pathlib import Path
+from unittest import mock
 
 import psutil
+import requests
 
 from nova_mig.lab import cloud, paths
-from tests.support import inside
+from tests.support import cli, inside
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import C1, GPU, GPU2, ONE, A, E
@@ -28,6 +30,12 @@ def children_in_the_driver():
     )
 
 
+def audit_with_answers(body):
+    """Placement answers 200, with this."""
+    with mock.patch.object(requests.Response, "content", body):
+        return cli.nova_mig("audit")
+
+
 class Faults(LabTest):
     def assert_one_line(self, status, words, *flags):
         for command in ("audit", "apply"):
@@ -43,6 +51,15 @@ class Faults(LabTest):
             2, "/nowhere.conf: No such file", "--nova-config-file", "/nowhere.conf"
         )
         self.assert_one_line(2, "/nowhere.conf: No such file", "--config-file", "/nowhere.conf")
+        for uri in (
+            "qemu+tcp://a:hunter2@[",
+            "qemu+nil:///system?key=hunter2",
+            "a://b:hunter2@c:x",
+        ):
+            self.assertNotIn("hunter2", str(self.nova_mig("audit", "--libvirt-uri", uri, status=1)))
+        for body in (b"", b"{}", b"[]"):
+            result = self.lab.call(audit_with_answers, body)
+            self.assertEqual((1, 1), (result.status, result.err.count("\n")), result)
         self.lab.call(inside.edit_nova_conf, "token = admin", "token = wrong")
         self.assert_one_line(1, "Placement answers 403")
         self.lab.call(inside.edit_nova_conf, "token = wrong", "token = admin")
@@ -75,6 +92,12 @@ class Faults(LabTest):
         self.lab.call((paths.NOVA_PREFIX / "compute_id").write_text, OTHER["uuid"])
         self.assert_one_line(1, "names the provider of gpu2.test")
         self.assertEqual(before.mdevs, self.state().mdevs)
+
+    def test_a_provider_under_the_hosts_former_name(self):
+        former = {"class": C1, "name": "gpu1_pci_0000_42_00_4"}
+        self.start(s.host({ONE: [A]}, [{"class": C1, "vfs": [A]}, former], [s.gpu(s.SEVEN[:1])]))
+        for flags in ((), ("--fleet", "--placement-only", "--os-cloud", "lab")):
+            self.assertIn("provider-misnamed", self.report("audit", *flags, status=3).codes())
 
     def test_without_nvml(self):
         self.start(s.broken(nvml=False))

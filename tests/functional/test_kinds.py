@@ -7,7 +7,7 @@ from tests.support import inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.lab import LabTest
-from tests.support.meddle import apply_with
+from tests.support.meddle import apply_with_request, apply_with_step
 from tests.support.scenarios import A40_4Q, A40_12Q, C1, GPU, ONE, TWO, A, B, C, D
 
 A40, T4, RTX, OTHER = (f"0000:{bus}:00.0" for bus in ("51", "61", "71", "81"))
@@ -134,11 +134,11 @@ class WithoutMdevs(AgentTest):
 
     def test_what_happens_between_the_plan_and_the_write(self):
         self.start(s.without_mdevs({A: ONE, B: ONE, C: TWO}, card=MIXED), settle_time=1)
-        result = self.lab.call(apply_with, "claims in flight", claim)
+        result = self.lab.call(apply_with_request, "PUT", "inventories", claim, True)
         self.assertEqual((3, TWO), (result.status, self.lab.call(vgpus)[C]), result)
         self.assertEqual(0, self.state().providers[CARD]["inventories"][C1]["reserved"])
         self.lab.call(cloud.placement, "DELETE", f"/allocations/{s.server_id(9)}")
-        result = self.lab.call(apply_with, "remove the", overwrite)
+        result = self.lab.call(apply_with_step, "remove", overwrite)
         self.assertIn("something else has left", result.err)
         self.assertEqual(ONE, self.lab.call(vgpus)[C])
 

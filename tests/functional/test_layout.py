@@ -25,8 +25,12 @@ def kill_at(step):
         command.kill()
 
 
-def set_with(words, action):
-    with meddle.on_log(words, action):
+def destroys_the_2g(step):
+    return step.action.value == "destroy" and step.target.place.profile == "2g.10gb"
+
+
+def set_with(action):
+    with meddle.before_step(destroys_the_2g, action):
         return cli.nova_mig(*BIG)
 
 
@@ -77,14 +81,14 @@ class Set(LayoutTest):
 
     def test_a_claim_halfway_keeps_its_slice(self):
         self.start(s.mapped_once())
-        result = self.lab.call(set_with, "destroy the 2g", partial(inside.land, B, C1))
+        result = self.lab.call(set_with, partial(inside.land, B, C1))
         self.assertEqual((3, s.mdev_id(3)), (result.status, self.state().on(B)), result)
         self.assert_ends_with(s.MIXED, {C1: 1, C2: 1})
 
     def test_an_mdev_in_the_last_instant_keeps_its_slice(self):
         self.start(s.mapped_once())
         sneak = partial(inside.make_mdev, 9, ALL[8], s.TWO)
-        self.assertIn(s.mdev_id(9), self.lab.call(set_with, "destroy the 2g", sneak).err)
+        self.assertIn(s.mdev_id(9), self.lab.call(set_with, sneak).err)
         self.assertEqual((s.MIXED, s.mdev_id(9)), (self.slices(), self.state().on(ALL[8])))
 
     def test_a_card_that_was_emptied_stays_so_over_a_boot(self):

@@ -2,34 +2,21 @@
 
 import signal
 import subprocess
-import uuid
 from functools import partial
 
 from nova_mig.errors import Unavailable
 from nova_mig.lab import cloud
-from nova_mig.lab.scenario import ServerSpec
 from nova_mig.systems.linux import runtime
 from tests.support import cli, depth, inside, meddle
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import C1, C2, C3, ONE, A, B, C, E
 from tests.support.world import World
-
-SETTLING = "for claims in flight"
-
-
-def surplus():
-    """B is to lose its mdev to the cap."""
-    mdevs = [s.mdev(1, A, ONE), s.mdev(2, B, ONE)]
-    return s.host(s.conf({ONE: [A, B]}, {ONE: 1}), {C1: [A, B]}, [s.gpu(s.SEVEN[:2])], mdevs=mdevs)
+from tests.unit.test_executor import surplus
 
 
 def orphan():
     return s.pinned(providers={**s.PUBLISHED, C2: [C, E]})
-
-
-def define_a_guest(mdev):
-    cloud.add_domains([ServerSpec(uuid.UUID(s.server_id(9)), "stopped", (uuid.UUID(mdev),))])
 
 
 def fail():
@@ -52,55 +39,19 @@ def interrupt(step, number):
     return child.returncode
 
 
-class LookAgain(LabTest):
-    def test_a_claim_during_the_wait_keeps_its_mdev(self):
-        self.start(surplus())
-        self.lab.call(meddle.apply_with, SETTLING, partial(inside.land, B, C1))
-        self.assertEqual({s.mdev_id(2): (B, ONE)}, self.state().mdevs)
-
-    def test_a_domain_that_appears_keeps_its_mdev(self):
-        self.start(surplus())
-        self.lab.call(meddle.apply_with, SETTLING, partial(define_a_guest, s.mdev_id(2)))
-        self.assertEqual(s.mdev_id(2), self.state().on(B))
-
-    def test_a_fence_that_nova_undoes_is_set_again_first(self):
-        self.start(surplus())
-        result = self.lab.call(meddle.apply_with, SETTLING, partial(inside.offer, B, C1))
-        self.assertEqual(
-            ["fence", "fence", "remove"], [step["action"] for step in result.json["steps"]]
-        )
-        self.assertEqual(0, self.state().free_on(B))
-
-    def test_a_claim_just_before_the_fence_is_not_fenced_and_gets_a_slice(self):
+class Fence(LabTest):
+    def test_a_claim_just_before_it_is_not_fenced_and_gets_a_slice(self):
         self.start(s.host({ONE: [A, B]}, {C1: [A, B]}, [s.gpu(s.SEVEN[:1])]))
-        self.lab.call(meddle.apply_with, "fence the provider", partial(inside.land, B, C1))
+        self.lab.call(meddle.apply_with_step, "fence", partial(inside.land, B, C1))
         state = self.state()
         self.assertEqual([(B, ONE)], list(state.mdevs.values()))
         self.assertEqual((0, {}), (state.of(B)["inventories"][C1]["reserved"], state.free))
 
-    def test_an_edit_of_nova_conf_during_the_wait(self):
+    def test_a_claim_just_after_it_keeps_its_mdev(self):
         self.start(surplus())
-        self.lab.call(
-            meddle.apply_with,
-            SETTLING,
-            partial(inside.edit_nova_conf, "instances = 1", "instances = 2"),
-        )
-        self.assertEqual((2, {C1: 2}), (len(self.state().mdevs), self.state().free))
-
-    def gap(self, first, second):
-        times = self.lab.call(meddle.timeline)
-        return [next(t for t, text in times if words in text) for words in (first, second)]
-
-    def test_claims_in_flight_get_their_time(self):
-        self.start(surplus(), settle_time=1.5)
-        fenced, removed = self.gap("fence the", "remove the")
-        self.assertGreaterEqual(removed - fenced, 1.5)
-
-    def test_a_build_puts_off_mdev_changes_but_not_for_ever(self):
-        self.start(s.host(servers=[s.server(1, "building")]), build_wait=1.5)
-        waiting, pinned = self.gap(s.server_id(1), "pin the")
-        self.assertGreaterEqual(pinned - waiting, 1.5)
-        self.assertEqual(4, len(self.state().mdevs))
+        land = partial(inside.land, B, C1)
+        self.lab.call(meddle.apply_with_request, "PUT", "inventories", land, True)
+        self.assertEqual({s.mdev_id(2): (B, ONE)}, self.state().mdevs)
 
 
 class Retire(LabTest):
@@ -126,12 +77,26 @@ class Retire(LabTest):
 
     def test_giving_up_puts_the_inventory_back(self):
         self.start(orphan())
-        result = self.lab.call(meddle.apply_with_request, "PUT", "parent_provider_uuid", fail)
+        result = self.lab.call(meddle.apply_with_request, "PUT", "aggregates", fail)
         provider = self.state().of(E)
         self.assertEqual(
             (1, [C2], []), (result.status, list(provider["inventories"]), provider["aggregates"])
         )
         self.assertEqual(["retire"], [step["action"] for step in result.json["failed_steps"]])
+
+    def check_that_the_next_run_has_it(self, lands):
+        self.start(orphan())
+        result = self.lab.call(
+            meddle.apply_with_request, "PUT", "parent_provider_uuid", fail, lands
+        )
+        self.assertEqual(1, result.status)
+        self.assertIn("provider-retired", self.report("apply").codes("info"))
+
+    def test_a_detach_that_fails(self):
+        self.check_that_the_next_run_has_it(False)
+
+    def test_a_detach_that_lands_after_the_timeout(self):
+        self.check_that_the_next_run_has_it(True)
 
 
 class OneAtATime(LabTest):

@@ -1,23 +1,21 @@
 """nova-mig-agent, which is killed a given time into a given step."""
 
 import itertools
-import logging
 import os
 import signal
 import sys
 import threading
 
 from nova_mig.cmd import agent
+from tests.support import meddle
 
 if __name__ == "__main__":
-    step, seconds, numbers = int(sys.argv[1]), float(sys.argv[2]), itertools.count(1)
+    number, seconds, numbers = int(sys.argv[1]), float(sys.argv[2]), itertools.count(1)
 
-    def watch(record):
-        if record.msg.startswith("[%d/%d]") and next(numbers) == step:
-            if not seconds:
-                os.kill(os.getpid(), signal.SIGKILL)
-            threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
-        return True
+    def doom():
+        if not seconds:
+            os.kill(os.getpid(), signal.SIGKILL)
+        threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGKILL)).start()
 
-    logging.getLogger("nova_mig.host.apply").addFilter(watch)
-    agent.main([])
+    with meddle.before_step(lambda step: next(numbers) == number, doom):
+        agent.main([])

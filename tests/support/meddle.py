@@ -1,10 +1,9 @@
 """Lets someone else act on the real host at a chosen moment of a run."""
 
 import contextlib
-import logging
-import time
 from unittest import mock
 
+from nova_mig.host.site import LiveHost
 from nova_mig.systems.openstack.placement_api import PlacementApi
 from tests.support import cli
 
@@ -15,45 +14,36 @@ def once(action):
 
 
 @contextlib.contextmanager
-def on_log(words, action):
-    """Also collects each message with its time."""
-    fire, seen = once(action), []
+def before_step(matches, action):
+    """Acts once, after the last look before the first step that matches."""
+    fire, real = once(action), LiveHost.take
 
-    def watch(record):
-        seen.append((time.monotonic(), record.getMessage()))
-        if words in record.getMessage():
+    def take(self, host, step, stop):
+        if matches(step):
             fire()
-        return True
+        real(self, host, step, stop)
 
-    loggers = [logging.getLogger(f"nova_mig.host.{name}") for name in ("apply", "builds")]
-    for logger in loggers:
-        logger.addFilter(watch)
-    try:
-        yield seen
-    finally:
-        for logger in loggers:
-            logger.removeFilter(watch)
+    with mock.patch.object(LiveHost, "take", take):
+        yield
 
 
-def apply_with(words, action):
-    with on_log(words, action):
+def apply_with_step(name, action):
+    with before_step(lambda step: step.action.value == name, action):
         return cli.nova_mig("apply", "--format", "json")
 
 
-def apply_with_request(method, key, action):
-    """Acts just before the first such request whose body has that key."""
+def apply_with_request(method, key, action, lands_first=False):
+    """Acts just before the first such request whose body has that key, or just after it."""
     fire, real = once(action), PlacementApi.request
 
     def request(self, verb, path, body=None):
-        if verb == method and key in (body or ()):
+        matches = verb == method and key in (body or ())
+        if matches and not lands_first:
             fire()
-        return real(self, verb, path, body)
+        answer = real(self, verb, path, body)
+        if matches:
+            fire()
+        return answer
 
     with mock.patch.object(PlacementApi, "request", request):
         return cli.nova_mig("apply", "--format", "json")
-
-
-def timeline():
-    with on_log("", lambda: None) as seen:
-        cli.nova_mig("apply")
-    return seen

@@ -14,6 +14,7 @@ import testtools
 from nova_mig import errors
 from nova_mig.host import snapshot
 from nova_mig.model.host import Unchecked
+from nova_mig.model.layout import Drain, Intents
 from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
@@ -111,6 +112,19 @@ class Reports(SnapshotTest):
         done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
         self.assertEqual((1, b""), (done.returncode, done.stderr))
 
+    def test_nor_does_a_closed_stdout(self):
+        command = [sys.executable, "-m", "nova_mig.cmd.main", "audit", "--snapshot", self.path]
+        done = subprocess.run(["sh", "-c", '"$@" >&-', "sh", *command], stderr=subprocess.PIPE)
+        self.assertEqual((3, b""), (done.returncode, done.stderr))
+
+    def test_a_drained_card_with_slices_and_mig_off(self):
+        self.world.intents = Intents(drains=(Drain(s.GPU, ()),))
+        self.save(self.world.observe())
+        self.path.write_text(self.path.read_text().replace('"mig": true', '"mig": false'))
+        for command in (["audit"], ["plan"], ["status"], ["layout", "show"]):
+            result = self.run_on(*command)
+            self.assertEqual((2, 1), (result.status, result.err.count("\n")), result)
+
     def test_a_release_can_be_named_for_a_snapshot(self):
         self.save(World(s.host({s.ONE: [s.A]}, nova_release=None)).observe())
         self.assertIn("release-unknown", self.run_on("audit").out)
@@ -130,6 +144,10 @@ class BadInput(SnapshotTest):
         self.assert_refused(
             self.run_on("audit", "--nova-config-file", "x"), "its own configuration"
         )
+
+    def test_a_flag_of_the_fleet_is_not_ignored(self):
+        for flag in (["--by", "host"], ["--placement-only"], ["--host", "a"], ["--max-age", 1]):
+            self.assert_refused(self.run_on("audit", *flag), "--fleet")
 
     def test_damaged_snapshots(self):
         good = self.path.read_text()

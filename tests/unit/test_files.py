@@ -8,6 +8,7 @@ import testtools
 
 from nova_mig.conf import options
 from nova_mig.errors import BadInput
+from nova_mig.systems.formats import yaml_file
 from nova_mig.systems.linux.root import Root
 from nova_mig.systems.nova import nova_conf
 from tests.support import scenarios as s
@@ -130,6 +131,24 @@ class OurOptions(FileTest):
         text = "[default]\r\nSettle_Time=0.5 # s\r\nexclude_addresses = 00000000:4A:00.0 ,\r\n"
         loaded = options.load([self.write("nova-mig.conf", text.encode("utf-8-sig"))])
         self.assertEqual((0.5, ("0000:4a:00.0",)), (loaded.settle_time, loaded.exclude_addresses))
+
+    def test_no_item_of_a_list_is_lost(self):
+        for text in (f"{s.A}\nexclude_addresses = {s.B}", f"{s.A} ; {s.B}", f"{s.A},{s.B} ; why"):
+            loaded = options.load([self.write("a.conf", f"[DEFAULT]\nexclude_addresses = {text}")])
+            self.assertEqual((s.A, s.B), loaded.exclude_addresses, text)
+        twice = s.vf_types({s.ONE: [s.A]}) + s.vf_types({s.ONE: [s.B]})
+        self.assertEqual([s.A, s.B], list(options.load([self.write("a.conf", twice)]).vf_types))
+
+    def test_a_folder_is_read_in_order_after_the_files(self):
+        for name, number in (("main", 1), ("d/b.conf", 3), ("d/a.conf", 2), ("d/c.conf.old", 4)):
+            self.write(name, f"[DEFAULT]\ninterval = {number}\nexclude_addresses = {s.vf(number)}")
+        loaded = options.load([str(self.folder / "main")], [str(self.folder / "d")])
+        self.assertEqual((3, (s.B, s.C, s.D)), (loaded.interval, loaded.exclude_addresses))
+        self.assertRaises(BadInput, options.load, [], [str(self.folder / "main")])
+
+    def test_a_yaml_value_that_does_not_suit_its_tag(self):
+        for tag in ("bool", "int", "float", "timestamp", "set", "binary", "omap"):
+            self.assertRaises(BadInput, yaml_file.load, self.write("a.yaml", f"a: !!{tag} x"))
 
     def test_stray_spaces_and_any_case_in_vfs(self):
         text = " [DEFAULT] # ours\n  mode = observe\n  interval = 5\n\t[Type_NVIDIA-474]\n"

@@ -157,6 +157,12 @@ class Ownership(RuleTest):
         self.assert_steps(document)
         self.assertFalse(self.finding(document, "definition-stale").automatic)
 
+    def test_a_healthy_definition_outlasts_its_spare_twin(self):
+        twins = [s.mdev(1, A, ONE, defined=True), s.mdev(1, s.E, ONE, defined=True, active=False)]
+        world = World(s.host({ONE: [A]}, {s.C1: [A]}, [s.gpu(s.SEVEN[:1])], mdevs=twins))
+        world.apply()
+        self.assertEqual({(s.mdev_id(1), A): ONE}, world.definitions)
+
     def test_excluded_addresses_are_left_alone(self):
         world = World(s.broken())
         world.excluded = (GPU,)

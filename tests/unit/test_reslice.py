@@ -8,6 +8,7 @@ from nova_mig.model.labels import VERIFIED
 from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.step import Action
 from nova_mig.rules.layouts import notation, progress, requests, solver
+from nova_mig.rules.plan import last_seen
 from nova_mig.systems.formats import stored
 from tests.support import depth
 from tests.support import scenarios as s
@@ -58,6 +59,12 @@ class Reslicing(RuleTest):
         ask(world, target("3g.20gb", "1g.5gb:4"))
         actions = [step.action.value for step in world.assess().steps]
         self.assertEqual(["fence", "remove", "destroy", "create", "pin", "create", "pin"], actions)
+
+    def test_a_free_slice_goes_first_to_the_server_that_waits_for_it(self):
+        building = [s.server(1, "building", [ALL[5]])]
+        world = World(s.host(s.MAP_ONCE, {s.C1: [ALL[5]]}, [s.gpu(s.SEVEN[:1])], servers=building))
+        ask(world, target("1g.5gb:2"))
+        self.assert_steps(world, ("pin", ALL[5]), ("create", GPU), ("pin", A))
 
     def test_every_slice_that_a_stopped_server_may_hold_is_busy(self):
         servers = [s.server(1, "stopped", [A], [4])]
@@ -114,6 +121,14 @@ class Draining(RuleTest):
         world.intents = Intents(drains=(Drain(GPU, ()),))
         self.assertIn((Action.PIN, far), [(s.action, s.vf) for s in world.assess().steps])
 
+    def test_a_card_that_was_wiped_keeps_its_layout(self):
+        for vfs in (True, False):
+            world = World(s.host(gpus=[s.gpu([], vfs=vfs)]))
+            world.last_seen = last_seen.update(World(s.pinned()).assess())
+            result = world.assess()
+            drain = requests.to_drain(result, result.view.cards[GPU])
+            self.assertEqual(at(*s.MIXED), frozenset(drain.layout))
+
     def test_an_undrain_that_fails_leaves_it_drained_with_its_layout(self):
         world, drain = World(s.host(gpus=[s.gpu([])])), Drain(GPU, solver.ordered(at(*s.MIXED)))
         result = world.assess()
@@ -134,6 +149,7 @@ class Draining(RuleTest):
         self.assertEqual(2, len(self.finding(world, "gpu-drained").servers))
         world.nova_update()
         self.assert_steps(world, ("fence", B))
+        self.assertIn(self.finding(world, "drained-but-offered"), world.assess().errors)
 
         world.domains.pop()
         world.offers[A].consumers.clear()

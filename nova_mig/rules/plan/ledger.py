@@ -113,6 +113,12 @@ class Ledger:
         key = pools.key(self.card, name)
         return self._unseen[key] if key else 0
 
+    def is_uncertain(self, name: str | None) -> bool:
+        """Whether the driver withholds room on the type's slices, from any size of vGPU."""
+        kind = self.type(name)
+        profiles = {profile for (_, profile, _), number in self._unseen.items() if number}
+        return kind is not None and kind.profile_id in profiles
+
     def is_sound(self, vgpu: Mdev, held: list[MdevType]) -> bool:
         """Whether a server could start on it: it has not lost its slice, as far as can be told."""
         if vgpu.uuid in self._doubtful or not (kind := self.type(vgpu.type)):

@@ -47,7 +47,7 @@ def _leaves_no_slice_to_be_counted_twice(ledger: Ledger) -> str | None:
     empty = Counter(vf.type for vf in _open_vfs(ledger) if not ledger.active[vf.address])
     held, promised = ledger.held(), ledger.promised()
     for name, number in empty.items():
-        if name in view.mapping.caps or ledger.unseen(name) or not ledger.room(name, held):
+        if name in view.mapping.caps or ledger.is_uncertain(name) or not ledger.room(name, held):
             continue
         # Without mdevs, Nova cannot give an empty VF a vGPU at all.
         room = ledger.room(name, promised) if ledger.card.framework.nova_sets_types else 0
