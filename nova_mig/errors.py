@@ -1,5 +1,8 @@
 """Failures that end a command with one line and an exit status."""
 
+# It comes from a child process as text, and tells that another try is of no use.
+NEEDS_RESET = "MIG mode waits for a reset of the card"
+
 
 class Error(Exception):
     """The message names the cause and the fix, and holds no secret."""

@@ -4,11 +4,11 @@ import logging
 
 from oslo_log import log
 
-from nova_mig.conf import options as our_options
+from nova_mig.conf import mending
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
 from nova_mig.report.escape import printable
-from nova_mig.systems.openstack import http_errors
+from nova_mig.systems.openstack import http
 
 
 def _as_text(record: logging.LogRecord) -> bool:
@@ -19,7 +19,7 @@ def _as_text(record: logging.LogRecord) -> bool:
 
 def set_up(options: Options, debug: bool) -> None:
     conf = options.conf
-    our_options.register_logging(conf)
+    conf.register_opts([option for option in mending.logging_options() if option.dest not in conf])
     if debug:
         conf.set_override("debug", True)
     if not (conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog):
@@ -35,4 +35,4 @@ def set_up(options: Options, debug: bool) -> None:
         handler.close()
     for handler in root.handlers:
         handler.addFilter(_as_text)
-    http_errors.silence()
+    http.silence()

@@ -7,7 +7,7 @@ import os
 
 from nova_mig.cmd import flags, host
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.conf.options import class_rule
+from nova_mig.conf.items import class_rule
 from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.model.finding import Severity
 from nova_mig.report import generated, layouts, terminal

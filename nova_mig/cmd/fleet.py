@@ -9,25 +9,22 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
 
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput, Refused, Unavailable
-from nova_mig.fleet import snapshots
+from nova_mig.errors import BadInput
+from nova_mig.fleet import clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Cloud, Flavor
+from nova_mig.model.cloud import Flavor
 from nova_mig.model.nova import DEFAULT_REFRESH
 from nova_mig.report import document, fleet, terminal
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
-from nova_mig.rules.fleet import explain, flavors, specs, survey
+from nova_mig.rules.fleet import explain, specs, survey
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
-from nova_mig.systems.openstack.placement import retired_aggregate
 
 LOG = logging.getLogger(__name__)
 _QUIET_SECONDS = 2
-_LEGACY = {"servers": "Instances", "VCPU": "Cores", "MEMORY_MB": "RAM"}
 
 
 def run(args: argparse.Namespace, connection: Any = None) -> int:
@@ -55,12 +52,6 @@ def _progress() -> Callable[[str], None]:
             LOG.info("%s", message)
 
     return report
-
-
-def require(cloud: Cloud) -> Cloud:
-    for entry in cloud.unchecked:
-        raise Unavailable(f"could not check {entry.subject}: {entry.reason}")
-    return cloud
 
 
 def _refresh(args: argparse.Namespace) -> int:
@@ -107,38 +98,16 @@ def _flavor(observer: FleetObserver, name: str) -> Flavor:
     return found[0]
 
 
-def _quota(name: str | None, api: CloudApi, observer: FleetObserver) -> dict[str, tuple[int, int]]:
-    from nova_mig.conf import shares
-    from nova_mig.systems.openstack.identity import FILTERED, Identity
-
-    identity, own = Identity(api), getattr(api.access(), "project_id", None)
-    project = shares.project_id(identity.projects(), name, "--project") if name else own
-    if project is None:
-        raise Unavailable("the token has no project. Name one with --project.")
-    limits, used = identity.limits(), observer.placement.usages(project)
-    if not limits.complete and project != own:
-        raise Unavailable(FILTERED)
-    absolute = observer.compute.limits(project)
-    found = {
-        name: (absolute[f"maxTotal{word}{'Size' * (word == 'RAM')}"], absolute[f"total{word}Used"])
-        for name, word in _LEGACY.items()
-    }
-    for resource_class in limits.registered:
-        found[resource_class] = (
-            limits.of(project, resource_class) or 0,
-            used.get(resource_class, 0),
-        )
-    return found
-
-
 def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    flavor, cloud = _flavor(observer, args.flavor), require(observer.trees())
+    from nova_mig.fleet import limits
+
+    flavor, cloud = _flavor(observer, args.flavor), observer.all_trees()
     if not specs.slices(flavor, specs.vf_classes(cloud)):
         raise BadInput(
             f"{flavor.name} asks for no slice. Give it a property like resources:CLASS=1."
         )
     cloud = replace(cloud, hypervisors=observer.attempt("services", observer.compute.hypervisors))
-    quota = observer.attempt("quota", lambda: _quota(args.project, api, observer)) or {}
+    quota = observer.attempt("quota", lambda: limits.of_project(args.project, api, observer)) or {}
     own = {name: n for name, n in specs.on_the_root(flavor).items() if name != "DISK_GB"}
     able = observer.attempt("the hosts' sizes", lambda: observer.placement.able_to_give(own))
     stages = list(explain.stages(cloud, flavor, quota, able))
@@ -172,23 +141,17 @@ def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -
 
 def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     paths = snapshots.files_in(args.snapshots) if args.snapshots else []
-    cloud = require(observer.trees())
+    cloud = observer.all_trees()
     seen, _ = snapshots.load(paths, cloud, args.max_age)
-    _check_classes(args.classes, cloud, observer)
-    doomed = [
-        ("provider", retired.name, f"/resource_providers/{retired.uuid}")
-        for retired in cloud.retired
-        if survey.is_past_its_wait(cloud, retired, seen, _refresh(args))
-        # Anyone can take such a name, but only the host that retired it adds its aggregate.
-        and retired_aggregate(survey.host_of(retired))
-        in observer.placement.part(f"/resource_providers/{retired.uuid}/aggregates", "aggregates")
-    ]
-    doomed += [
-        ("class", name, f"/resource_classes/{quote(name)}") for name in dict.fromkeys(args.classes)
-    ]
-    for kind, name, path in doomed if args.yes else ():
+    clean.require_unused(observer, cloud, args.classes)
+    due = (r for r in cloud.retired if survey.is_past_its_wait(cloud, r, seen, _refresh(args)))
+    providers = clean.ours(observer, due)
+    doomed = [("provider", retired.name, retired.uuid) for retired in providers]
+    doomed += [("class", name, name) for name in dict.fromkeys(args.classes)]
+    placement = observer.placement
+    for kind, name, key in doomed if args.yes else ():
         LOG.info("Deleting the %s %s.", kind, name)
-        api.request("placement", "DELETE", path)
+        (placement.delete_class if kind == "class" else placement.delete_provider)(key)
     if args.format == "json":
         steps = [{"action": "delete", "kind": kind, "subject": name} for kind, name, _ in doomed]
         print(
@@ -200,27 +163,10 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     out = terminal.console()
     for kind, name, _ in () if args.yes else doomed:
         out.print(text(f"Would delete the {kind} {name}."))
-    kept = len(cloud.retired) - sum(kind == "provider" for kind, _, _ in doomed)
-    done = (
-        f"{len(doomed)} deleted."
-        if args.yes
-        else "Nothing was changed." + " Add --yes." * bool(doomed)
-    )
-    paragraph(
-        out, done + f" {count(kept, 'retired provider')} must stay." * bool(kept), style="bold"
-    )
+    words = [f"{len(doomed)} deleted." if args.yes else "Nothing was changed."]
+    if doomed and not args.yes:
+        words.append("Add --yes.")
+    if kept := len(cloud.retired) - len(providers):
+        words.append(f"{count(kept, 'retired provider')} must stay.")
+    paragraph(out, " ".join(words), style="bold")
     return 0
-
-
-def _check_classes(names: list[str], cloud: Cloud, observer: FleetObserver) -> None:
-    if not names:
-        return
-    known, offered = observer.placement.classes(), flavors.offered_classes(cloud)
-    users = [*observer.compute.flavors(), *(server.flavor for server in observer.compute.servers())]
-    for name in names:
-        if name not in known or not name.startswith("CUSTOM_"):
-            raise BadInput(f"Placement has no custom class {name}. Check the name.")
-        if name in offered:
-            raise Refused(f"a provider still offers {name}. Nothing was changed.")
-        if asking := sorted({flavor.name for flavor in users if name in specs.asked(flavor)}):
-            raise Refused(f"{', '.join(asking)} still ask for {name}. Nothing was changed.")

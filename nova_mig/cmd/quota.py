@@ -5,10 +5,10 @@ import json
 import logging
 from collections.abc import Mapping
 
-from nova_mig.cmd import fleet
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf import shares
 from nova_mig.errors import Unavailable
+from nova_mig.fleet.limits import carry_out, spell
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.host import Unchecked
 from nova_mig.report import document, terminal
@@ -26,16 +26,12 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     return _show(args, api, observer) if args.verb == "show" else _sync(args, api, observer)
 
 
-def _limit(value: int | None) -> str:
-    return "none" if value is None else "unlimited" if value == quota.UNLIMITED else str(value)
-
-
 def _name(projects: Mapping[str, tuple[str, ...]], key: str | None) -> str:
     return "(default)" if key is None else projects.get(key, (key,))[0]
 
 
 def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    have, identity = quota.supply(fleet.require(observer.trees())), Identity(api)
+    have, identity = quota.supply(observer.all_trees()), Identity(api)
     limits, projects = identity.limits(), identity.projects()
     classes = sorted({*have.possible, *filter(specs.looks_like_gpu, limits.registered)})
     # Those that use a class under its default have no row in Keystone, so only Nova knows them.
@@ -77,11 +73,10 @@ def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
 def _print_classes(entries: list[document.Document]) -> None:
     out, rows = terminal.console(), []
     for entry in entries:
-        figures = (entry["capacity"], entry["used"], _limit(entry["registered"]))
+        figures = (entry["capacity"], entry["used"], spell(entry["registered"]))
         rows.append([entry["class"], "(all; default)", *figures])
         rows += [
-            [entry["class"], p["name"], "", p["used"], _limit(p["limit"])]
-            for p in entry["projects"]
+            [entry["class"], p["name"], "", p["used"], spell(p["limit"])] for p in entry["projects"]
         ]
     cells = [[text(str(value)) for value in row] for row in rows]
     table(out, ["CLASS", "PROJECT", "CAPACITY", "USED", "LIMIT"], cells, numbers=True, names=2)
@@ -97,7 +92,7 @@ def _print_classes(entries: list[document.Document]) -> None:
 
 def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     wanted = shares.load(args.shares)
-    have = quota.supply(observer.with_totals(fleet.require(observer.trees())))
+    have = quota.supply(observer.with_totals(observer.all_trees()))
     identity = Identity(api)
     limits, projects = identity.limits(), identity.projects()
     if not limits.complete:
@@ -109,22 +104,8 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
         elif have.is_doubtful(name):
             LOG.warning("nova-mig: cards with %s are fenced or overstated. Audit them.", name)
     writes = list(quota.plan(resolved, wanted.defaults, have, limits, shrink=args.shrink))
-    errors: dict[Write, str] = {}
     due = [] if args.dry_run else [write for write in writes if not write.held]
-    for write in due:
-        try:
-            if write.project is None:
-                identity.register(write.resource_class, write.after)
-            else:
-                row = limits.overrides.get((write.project, write.resource_class))
-                identity.set_limit(write.project, write.resource_class, write.after, row and row[0])
-        except Unavailable as error:
-            errors[write] = str(error)
-    now = identity.limits() if due else limits
-    for write in due:
-        found = now.of(write.project or "", write.resource_class)
-        if found != write.after:
-            errors.setdefault(write, f"Keystone accepted it, but shows {_limit(found)}.")
+    errors = carry_out(identity, limits, due)
     _print_writes(args, writes, errors, projects)
     return int(bool(errors))
 
@@ -136,15 +117,11 @@ def _print_writes(
     projects: Mapping[str, tuple[str, ...]],
 ) -> None:
     def state(write: Write) -> str:
-        return (
-            "held"
-            if write.held
-            else "failed"
-            if write in errors
-            else "planned"
-            if args.dry_run
-            else "done"
-        )
+        if write.held:
+            return "held"
+        if write in errors:
+            return "failed"
+        return "planned" if args.dry_run else "done"
 
     if args.format == "json":
         steps = [
@@ -165,8 +142,8 @@ def _print_writes(
             [
                 w.resource_class,
                 _name(projects, w.project),
-                _limit(w.before),
-                _limit(w.after),
+                spell(w.before),
+                spell(w.after),
                 state(w),
             ]
             for w in writes
@@ -177,7 +154,7 @@ def _print_writes(
             )
         held = sum(write.held for write in writes)
         changed = count(len(writes) - held - len(errors), "limit")
-        more = f" {held} would shrink, which takes --shrink." * bool(held)
+        more = f" {held} would shrink, which takes --shrink." if held else ""
         paragraph(
             out, f"{changed} {'would change' if args.dry_run else 'changed'}.{more}", style="bold"
         )

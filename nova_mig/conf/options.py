@@ -1,31 +1,24 @@
-"""The file that sets our options."""
+"""Our options as a value, from the files and the environment that oslo.config reads."""
 
-import difflib
 import glob
 import os
-import re
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from oslo_config import cfg, types
+from oslo_config import cfg
 
-from nova_mig.conf.opts import LAYOUT_OPTIONS, OPTIONS, TYPE_OPTIONS
+from nova_mig.conf import items, mending
+from nova_mig.conf.mending import LAYOUT_GROUP, TYPE_GROUP, Sections
 from nova_mig.errors import BadInput
 from nova_mig.model.address import PciAddress
 from nova_mig.model.host import MAX_CARDS
-from nova_mig.model.labels import OUR_PREFIX, Labels
+from nova_mig.model.labels import Labels
 from nova_mig.model.layout import ClassRule, Declared
 from nova_mig.rules.layouts import notation
-from nova_mig.systems.formats import files, ini
+from nova_mig.systems.formats import files
 
 DEFAULT_FILE = "/etc/nova-mig/nova-mig.conf"
-_COMMENT = re.compile(r"(^|\s)[#;].*", re.MULTILINE)
-_TYPE_GROUP = re.compile(r"type_(nvidia-\d+)")
-_LAYOUT_GROUP = re.compile(r"layout_[\w.-]+")
-_CLASS = re.compile(r"VGPU|CUSTOM_(?:[A-Z0-9_]|\{profile\}){1,100}")
-_TRAIT = re.compile(rf"(?!{OUR_PREFIX})CUSTOM_[A-Z0-9_]{{1,248}}")
 
 
 @dataclass(frozen=True)
@@ -89,23 +82,42 @@ def _in_folder(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(glob.glob("*.conf", root_dir=folder))]
 
 
-def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
+def _parsed(sections: Sections) -> cfg.ConfigOpts:
     conf = cfg.ConfigOpts()
-    conf.register_opts(OPTIONS)
-    conf([], default_config_files=[], default_config_dirs=[], use_env=False)
-    # oslo.config's own loading would pass over a misspelt option, and stop at a BOM.
-    layouts: dict[str, str] = {}  # Where each group begins, in order.
-    listed: dict[str, str] = {}  # Where each type's vfs are.
+    with files.in_memory(mending.as_ini(sections)) as path:
+        conf([f"--config-file={path}"], default_config_files=[], default_config_dirs=[])
+    for name, settings in {"default": {}, **sections}.items():
+        group, options = None if name == "default" else name, mending.options_of(name, settings)
+        conf.register_opts(options, group)
+        for key in (option.dest for option in options):
+            where = settings[key].where if key in settings else f"OS_{name}__{key}".upper()
+            try:
+                (conf[group] if group else conf)[key]
+            except (ValueError, RecursionError, cfg.Error):
+                # oslo.config would quote the value, and a URI may hold a password.
+                raise BadInput(
+                    f"{where}: {key}: oslo.config refuses it. Correct the value, or the OS_ "
+                    "variable for it. A literal $ is written $$."
+                ) from None
+    return conf
+
+
+def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
     paths = tuple(paths or filter(os.path.lexists, [DEFAULT_FILE]))
     paths += tuple(path for folder in folders for path in _in_folder(folder))
-    for path in paths:
-        text = files.read_text(path, ini.MAX_MIB)
-        for assignment in ini.scan(path, text):
-            _set(conf, f"{path}:{assignment.line}", assignment)
-            if _LAYOUT_GROUP.fullmatch(section := assignment.section.strip().lower()):
-                layouts.setdefault(section, f"{path}:{assignment.line}")
-            elif assignment.key.lower() == "vfs":
-                listed[section] = f"{path}:{assignment.line}"
+    sections = mending.read(paths)
+    conf = _parsed(sections)
+    layouts = {
+        name: next(iter(settings.values())).where
+        for name, settings in sections.items()
+        if LAYOUT_GROUP.fullmatch(name)
+    }
+    listed = {name: held["vfs"].where for name, held in sections.items() if "vfs" in held}
+    try:
+        rules = tuple(map(items.class_rule, conf.class_rules))
+        keep_free = notation.slices(conf.keep_free)
+    except ValueError as error:  # The files have been checked.
+        raise BadInput(f"an OS_DEFAULT__ variable: {error}. Correct it.") from None
     derived: dict[str, Any] = {
         "files": paths,
         "nova_arguments": (
@@ -116,13 +128,13 @@ def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
         "type_labels": {
             match[1]: Labels(frozenset(conf[name].traits), frozenset(conf[name].aggregates))
             for name in conf
-            if (match := _TYPE_GROUP.fullmatch(name))
+            if (match := TYPE_GROUP.fullmatch(name))
         },
         "vf_types": _vf_types(conf, listed),
         "repairs": conf.mode.lower() == "repair",
-        "class_rules": tuple(map(class_rule, conf.class_rules)),
+        "class_rules": rules,
         "layouts": tuple(_layout(name, where, conf[name]) for name, where in layouts.items()),
-        "keep_free": notation.slices(conf.keep_free),
+        "keep_free": keep_free,
         "new_host": False,
         "conf": conf,
     }
@@ -150,119 +162,3 @@ def _layout(name: str, where: str, group: Any) -> Declared:
     except ValueError as error:
         raise BadInput(f"{where}: [{name}] slices: {error}. Correct the value.") from None
     return Declared(f"[{name}]", slices, tuple(notation.address(g) or g for g in group.gpus))
-
-
-def class_rule(text: str) -> ClassRule:
-    pattern, _, name = (part.strip() for part in text.rpartition("="))
-    model, _, profile = (part.strip() for part in pattern.partition("/"))
-    if not (model and _CLASS.fullmatch(name)):
-        raise ValueError(f"{text[:60]!r} is not a rule like *A100*40GB=CUSTOM_A100_{{profile}}")
-    return ClassRule(model, profile or "*", name)
-
-
-def register_logging(conf: cfg.ConfigOpts) -> list[cfg.Opt]:
-    """Late, since only the agent needs oslo.log, and the commands merely share its file."""
-    from oslo_log import _options
-
-    found: list[cfg.Opt] = _options.list_opts()[0][1]
-    conf.register_opts([option for option in found if option.dest not in conf])
-    return found
-
-
-def _known(conf: cfg.ConfigOpts, where: str, section: str, key: str) -> list[cfg.Opt]:
-    if _TYPE_GROUP.fullmatch(section):
-        conf.register_opts(TYPE_OPTIONS, group=section)
-        return TYPE_OPTIONS
-    if _LAYOUT_GROUP.fullmatch(section):
-        conf.register_opts(LAYOUT_OPTIONS, group=section)
-        return LAYOUT_OPTIONS
-    if section != "default":
-        number = re.search(r"nvidia.?(\d+)|type.?(\d+)", section)
-        fix = "Use [DEFAULT], or one like [type_nvidia-474] or [layout_name]."
-        if number:
-            fix = f"Did you mean [type_nvidia-{number[1] or number[2]}]?"
-        raise BadInput(f"{where}: unknown section [{section}]. {fix}")
-    ours = any(option.dest == key for option in OPTIONS)
-    return OPTIONS if ours else [*OPTIONS, *register_logging(conf)]
-
-
-def _address(text: str) -> PciAddress:
-    return notation.address(text) or PciAddress(text)
-
-
-def _trait(text: str) -> str:
-    if not _TRAIT.fullmatch(text):
-        raise ValueError(
-            f"{text[:40]!r} is not CUSTOM_ with capitals, digits and underscores after it, "
-            f"outside {OUR_PREFIX}"
-        )
-    return text
-
-
-_ITEMS: dict[str, Any] = {
-    "exclude_addresses": _address,
-    "vfs": _address,
-    "traits": _trait,
-    "aggregates": uuid.UUID,
-}
-
-
-_HOMES = {
-    option.dest: home
-    for home, options in (
-        ("[DEFAULT]", OPTIONS),
-        ("a group like [layout_name]", LAYOUT_OPTIONS),
-        ("a group like [type_nvidia-474]", TYPE_OPTIONS),
-    )
-    for option in options
-}
-
-
-def _without_comments(key: str, value: str) -> str:
-    """A semicolon begins a comment, unless only further items of the list follow it."""
-
-    def is_item(word: str) -> bool:
-        try:
-            return bool(_ITEMS[key](word))
-        except ValueError:
-            return False
-
-    def kept(comment: re.Match[str]) -> str:
-        words = re.findall(r"[^\s,;]+", comment[0].partition("#")[0])
-        lists_more = key in _ITEMS and comment[1] and words and all(map(is_item, words))
-        # One on a line of its own is commented out.
-        follows_an_item = comment.string[: comment.end(1)].rpartition("\n")[2].strip()
-        return "".join(f",{word}" for word in words) if lists_more and follows_an_item else ""
-
-    return _COMMENT.sub(kept, value).strip()
-
-
-def _set(conf: cfg.ConfigOpts, where: str, assignment: ini.Assignment) -> None:
-    section, key = assignment.section.strip().lower(), assignment.key.lower()
-    known = {option.dest: option for option in _known(conf, where, section, key)}
-    option, group = known.get(key), None if section == "default" else section
-    if option is None:
-        near = difflib.get_close_matches(key, known, n=1)
-        fix = f"Did you mean {near[0]}?" if near else "nova-mig.conf.sample lists the options."
-        fix = f"Move it to {_HOMES[key]}." if key in _HOMES else fix
-        fix = "Did you mean vfs?" if key == "device_addresses" and "vfs" in known else fix
-        raise BadInput(f"{where}: unknown option {assignment.key}. {fix}")
-    try:
-        text = _without_comments(key, assignment.value)
-        value: Any = option.type(text) if text else None
-        if value != value:
-            raise ValueError("not a number")
-        if value and isinstance(option.type, types.List):
-            value = [str(_ITEMS.get(key, str)(item)) for item in value if item]
-            if key in _ITEMS:  # A second line adds to the first. Losing one could do harm.
-                value = list(dict.fromkeys([*(conf[group] if group else conf)[key], *value]))
-            elif key == "keep_free":
-                notation.slices(value)
-            elif key == "class_rules":
-                list(map(class_rule, value))
-        conf.set_override(key, option.default if value is None else value, group)
-        (conf[group] if group else conf)[key]
-    except (ValueError, RecursionError, cfg.Error) as error:
-        # After a $, oslo.config quotes the rest of the value, and a URI may hold a password.
-        cause = "a literal $ is written $$" if isinstance(error, cfg.Error) else error
-        raise BadInput(f"{where}: {key}: {cause}. Correct the value.") from None

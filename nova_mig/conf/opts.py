@@ -2,6 +2,7 @@
 
 from oslo_config import cfg
 
+from nova_mig.conf import items
 from nova_mig.model.nova import OLDEST_RELEASE
 
 
@@ -42,6 +43,7 @@ OPTIONS: list[cfg.Opt] = [
     ),
     cfg.ListOpt(
         "exclude_addresses",
+        item_type=items.Checked(items.address),
         default=[],
         help="PCI addresses of cards or VFs whose mdevs and providers are left alone.",
     ),
@@ -171,13 +173,20 @@ LAYOUT_OPTIONS: list[cfg.Opt] = [
 TYPE_OPTIONS: list[cfg.Opt] = [
     cfg.ListOpt(
         "traits",
+        item_type=items.Checked(items.trait),
         default=[],
         help="Custom traits that the agent keeps on the providers of this type, and off those of "
         "other types. Write one such group for each type, named like [type_nvidia-474].",
     ),
-    cfg.ListOpt("aggregates", default=[], help="The same, for the UUIDs of aggregates."),
+    cfg.ListOpt(
+        "aggregates",
+        item_type=items.Checked(items.aggregate),
+        default=[],
+        help="The same, for the UUIDs of aggregates.",
+    ),
     cfg.ListOpt(
         "vfs",
+        item_type=items.Checked(items.address),
         default=[],
         help="Where the driver has no mdevs: the VFs that are kept with a vGPU of this type.",
     ),

@@ -15,7 +15,7 @@ from nova_mig.rules.fleet import cards, hosts, specs
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute
 from nova_mig.systems.openstack.fleet_placement import FleetPlacement
-from nova_mig.systems.openstack.placement import retired_aggregate
+from nova_mig.systems.openstack.provider_names import retired_aggregate
 
 T = TypeVar("T")
 _GRACE_SECONDS = 2
@@ -24,7 +24,8 @@ _FEW_HOSTS = 10  # Up to here, asking for each host's servers beats listing all.
 
 class FleetObserver:
     def __init__(self, api: CloudApi, progress: Callable[[str], None]) -> None:
-        self.placement, self.compute = FleetPlacement(api, progress), Compute(api, progress)
+        self.placement = FleetPlacement(api.placement, progress)
+        self.compute = Compute(api, progress)
         self._progress = progress
         self._unchecked: list[Unchecked] = []
 
@@ -46,6 +47,13 @@ class FleetObserver:
         now = time.time()
         cloud = self.attempt("Placement", lambda: self._trees(now, names, aggregates))
         return replace(cloud or Cloud(now, whole=False), unchecked=self.unchecked)
+
+    def all_trees(self) -> Cloud:
+        """For a command that can do nothing without them."""
+        cloud = self.trees()
+        for entry in cloud.unchecked:
+            raise Unavailable(f"could not check {entry.subject}: {entry.reason}")
+        return cloud
 
     def _trees(self, now: float, names: Sequence[str], aggregates: Sequence[str]) -> Cloud:
         if not (names or aggregates):

@@ -66,7 +66,7 @@ def fill_placement(scenario: Scenario | OtherHost) -> None:
             placement("PUT", f"/traits/{trait}")
         for name in _names(scenario.host, spec):
             provider = _add_provider(name, root, {spec.resource_class: spec.total})
-            if traits := (*spec.traits, *["COMPUTE_MANAGED_PCI_DEVICE"] * bool(spec.card)):
+            if traits := (*spec.traits, *(["COMPUTE_MANAGED_PCI_DEVICE"] if spec.card else [])):
                 _put(provider, "traits", traits)
             if spec.aggregates:
                 _put(provider, "aggregates", [str(aggregate) for aggregate in spec.aggregates])

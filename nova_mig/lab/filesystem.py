@@ -71,7 +71,7 @@ class Tree:
     def getattr(self, path: str, fh: int | None = None) -> dict[str, Any]:
         node = self._node(path)
         if isinstance(node, Attribute):
-            mode = stat.S_IFREG | 0o444 * bool(node.show) | 0o200 * bool(node.store)
+            mode = stat.S_IFREG | (0o444 if node.show else 0) | (0o200 if node.store else 0)
         else:
             mode = stat.S_IFDIR | 0o755 if isinstance(node, set) else stat.S_IFLNK | 0o777
         return {"st_mode": mode, "st_nlink": 1, "st_size": 4096}

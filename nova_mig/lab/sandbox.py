@@ -49,7 +49,7 @@ def _missing() -> Iterator[str]:
     for program, package in _PROGRAMS.items():
         if not shutil.which(program, path=SEARCH_PATH):
             yield f"{program} (Debian package {package})"
-    needed = _MODULES + _SERVICE_MODULES * (sys.executable == paths.SERVICE_PYTHON)
+    needed = _MODULES + (_SERVICE_MODULES if sys.executable == paths.SERVICE_PYTHON else ())
     if modules := [name for name in needed if not importlib.util.find_spec(name)]:
         yield f"the Python modules {', '.join(modules)} (install nova-mig with its lab extra)"
     if not ctypes.util.find_library("fuse"):

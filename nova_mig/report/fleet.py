@@ -74,7 +74,7 @@ def as_json(result: Survey) -> Document:
 
 def _cell(value: str) -> str:
     """A spreadsheet would run a name that begins like a formula."""
-    return "'" * value.lstrip().startswith(_FORMULA) + printable(value)
+    return ("'" if value.lstrip().startswith(_FORMULA) else "") + printable(value)
 
 
 def as_csv(result: Survey, by: str | None) -> str:

@@ -29,7 +29,7 @@ def nova_conf(result: Generated) -> str:
     for kind, group in result.groups.items():
         lines = [f"# {group.meaning}", f"[mdev_{kind}]", *_listing("device_addresses", group.vfs)]
         lines.append(f"mdev_class = {group.resource_class}")
-        blocks.append(lines + [f"max_instances = {group.cap}"] * bool(group.cap))
+        blocks.append(lines + ([f"max_instances = {group.cap}"] if group.cap else []))
     return _text([*blocks, *(_pci(result) if result.passthrough else ())])
 
 
@@ -86,7 +86,7 @@ def as_json(result: Generated, verified: bool) -> Document:
             for kind, group in (*result.groups.items(), *result.vf_types.items())
         ],
         "nova_conf": nova_conf(result) + "\n",
-        "nova_mig_conf": nova_mig_conf(result) + "\n" * bool(result.vf_types),
+        "nova_mig_conf": nova_mig_conf(result) + ("\n" if result.vf_types else ""),
         "flavors": flavors(result, verified),
         "notes": result.notes,
     }

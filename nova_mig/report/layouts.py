@@ -30,8 +30,8 @@ def card_json(card: Card, room: Space, drained: bool) -> Document:
 
 def show(out: Console, card: Card, room: Space, drained: bool) -> None:
     assert card.hardware
-    state = ", drained" * drained + ", not in MIG mode" * (not card.hardware.mig)
-    state += " until it is free or reset" * card.hardware.mig_pending
+    state = (", drained" if drained else "") + ("" if card.hardware.mig else ", not in MIG mode")
+    state += " until it is free or reset" if card.hardware.mig_pending else ""
     paragraph(out, f"GPU {card.address}  {card.hardware.name}{state}", style="bold")
     if card.hardware.mig:
         out.print(status.bar(card.hardware))
@@ -47,7 +47,7 @@ def options(out: Console, card: Card, room: Space, found: Sequence[Layout]) -> N
     kept = f", around {notation.spell(room.busy)}" if room.busy else ""
     paragraph(out, f"GPU {card.address} can become{kept}:", style="bold")
     for layout in found:
-        paragraph(out, notation.spell(layout) + "  (now)" * (layout == room.now), "  ")
+        paragraph(out, notation.spell(layout) + ("  (now)" if layout == room.now else ""), "  ")
     out.print()
 
 
@@ -82,7 +82,7 @@ def preview(out: Console, seen: Preview, verdict: str) -> None:
     for change in seen.changes:
         before, after = (" ".join(side or ["unmapped"]) for side in (change.before, change.after))
         grouped.setdefault((before, after), []).append(
-            change.vf + " (in use)" * bool(change.servers)
+            change.vf + (" (in use)" if change.servers else "")
         )
     sections = {f"From {before} to {after}:": vfs for (before, after), vfs in grouped.items()}
     sections["Nova creates providers for:"] = list(seen.created)

@@ -42,7 +42,7 @@ def _cells(row: CardRow) -> Iterator[Cell]:
     unit = 100 / float(max(MOST_UNITS, sum(units for _, (units, _) in shown)))
     total: Units = 0
     for provider, (units, name) in shown:
-        total += units * offer(provider) * (name != "?")
+        total += units * offer(provider) if name != "?" else 0
         state = "over" if total > MOST_UNITS else "free"
         state = "used" if provider.allocated else "fenced" if provider.fenced else state
         yield Cell(name if len(shown) <= MOST_UNITS else name[:2], units * unit, state, provider.vf)

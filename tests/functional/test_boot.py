@@ -67,7 +67,8 @@ class Boot(AgentTest):
         result = self.report("boot", status=1)
         self.assertEqual(["Placement"], [entry["subject"] for entry in result.json["unchecked"]])
         actions = [step["action"] for step in result.json["steps"]]
-        self.assertEqual(["restore"] * 2 + ["pin"] * 3, actions)
+        served = ["enable-vfs", *["create"] * 4, "restore", "restore"]
+        self.assertEqual([*served, "enable-mig", "enable-vfs", "create", *["pin"] * 3], actions)
         self.assertEqual(before.mdevs, self.lab.call(inside.mdevs))
         self.assertEqual(s.MIXED, self.lab.call(inside.slices))
         self.assertEqual(["1g.10gb@5"], self.lab.call(inside.slices, GPU2))

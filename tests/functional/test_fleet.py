@@ -7,7 +7,7 @@ from pathlib import Path
 from nova_mig.lab import cloud, keystone, paths
 from nova_mig.lab import scenario as scenarios
 from nova_mig.model.address import PciAddress
-from nova_mig.systems.openstack.placement import retired_aggregate, retired_name
+from nova_mig.systems.openstack.provider_names import retired_aggregate, retired_name
 from tests.support import faulty_proxy, inside
 from tests.support import scenarios as s
 from tests.support.lab import LabTest

@@ -155,7 +155,7 @@ class Trust(AgentTest):
 
     def test_an_agent_that_started_first_takes_them_up(self):
         self.start_agent()
-        self.until_logged("TLS to Placement")
+        self.until_logged("since TLS fails")
         self.lab.run("env", f"REQUESTS_CA_BUNDLE={tls.CA}", "nova-mig-lab", "start", "nova-compute")
         self.until(lambda: self.state().on(A))
 

@@ -9,7 +9,7 @@ from collections import Counter
 from unittest import mock
 
 from nova_mig.errors import BadInput
-from nova_mig.host.apply import Applier
+from nova_mig.host.site import LiveHost
 from nova_mig.lab import cloud, mysql
 from nova_mig.model.step import Action
 from nova_mig.systems.openstack.placement_api import PlacementApi
@@ -68,16 +68,16 @@ def _round(rng, tally):
         add_provider(vf)
         if vf not in present:
             inside.make_mdev(number, vf, s.ONE)
-    before, claims, take, request = inside.mdevs(), [], Applier._take, PlacementApi.request
+    before, claims, take, request = inside.mdevs(), [], LiveHost.take, PlacementApi.request
     aimed = []
 
-    def racing_take(applier, host, step):
+    def racing_take(site, host, step, stop):
         won = any(claim.won for claim in claims if claim.vf == step.vf)
         if step.action in (Action.FENCE, Action.REMOVE, Action.RETIRE) and not won:
             aimed[:] = [step]
             if step.action is Action.REMOVE:
                 fire()
-        take(applier, host, step)
+        take(site, host, step, stop)
 
     def racing_request(api, method, path, body=None):
         if method == "PUT" and aimed:
@@ -91,7 +91,7 @@ def _round(rng, tally):
         time.sleep(LEAD)
 
     with (
-        mock.patch.object(Applier, "_take", racing_take),
+        mock.patch.object(LiveHost, "take", racing_take),
         mock.patch.object(PlacementApi, "request", racing_request),
     ):
         cli.nova_mig("apply")

@@ -139,6 +139,16 @@ class OurOptions(FileTest):
         twice = s.vf_types({s.ONE: [s.A]}) + s.vf_types({s.ONE: [s.B]})
         self.assertEqual([s.A, s.B], list(options.load([self.write("a.conf", twice)]).vf_types))
 
+    def test_a_variable_beats_the_file_and_is_checked_too(self):
+        path = self.write("a.conf", "[DEFAULT]\nmode = repair")
+        self.useFixture(fixtures.EnvironmentVariable("OS_DEFAULT__MODE", "observe"))
+        self.assertFalse(options.load([path]).repairs)
+        for name in ("INTERVAL", "EXCLUDE_ADDRESSES", "KEEP_FREE", "CLASS_RULES"):
+            with fixtures.EnvironmentVariable(f"OS_DEFAULT__{name}", "?:?"):
+                self.assertIn(
+                    "OS_DEFAULT__", str(self.assertRaises(BadInput, options.load, [path]))
+                )
+
     def test_a_folder_is_read_in_order_after_the_files(self):
         for name, number in (("main", 1), ("d/b.conf", 3), ("d/a.conf", 2), ("d/c.conf.old", 4)):
             self.write(name, f"[DEFAULT]\ninterval = {number}\nexclude_addresses = {s.vf(number)}")

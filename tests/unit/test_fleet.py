@@ -16,7 +16,7 @@ from nova_mig.report import fleet
 from nova_mig.rules.fleet import explain, quota, survey
 from nova_mig.rules.fleet.cards import FleetCard
 from nova_mig.rules.layouts.notation import as_class
-from nova_mig.systems.openstack.placement import retired_name
+from nova_mig.systems.openstack.provider_names import retired_name
 from tests.support import layouts
 from tests.support import scenarios as s
 from tests.support.clouds import NOW, cloud_of, flavor, node, provider, seven

@@ -9,12 +9,11 @@ from collections.abc import Callable
 import tenacity
 
 from nova_mig.conf.options import Options
-from nova_mig.errors import Unavailable
+from nova_mig.errors import NEEDS_RESET, Unavailable
 from nova_mig.model.host import Host
 from nova_mig.model.step import Action, SliceOn, Step
 from nova_mig.systems.linux import runtime
 from nova_mig.systems.nvidia import gpu_calls
-from nova_mig.systems.nvidia.gpu_child import NEEDS_RESET
 
 LOG = logging.getLogger(__name__)
 _RETRY_SECONDS, _PAUSE_SECONDS = 40, 2  # A card that is slow to fail holds up the rest.

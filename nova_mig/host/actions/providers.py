@@ -9,7 +9,8 @@ from nova_mig.model.host import Host
 from nova_mig.model.labels import Labels
 from nova_mig.model.placement import Provider, Retired, Tree
 from nova_mig.model.step import Action, Step
-from nova_mig.systems.openstack.placement import Placement, Record, retired_aggregate, retired_name
+from nova_mig.systems.openstack.placement import Placement, Record
+from nova_mig.systems.openstack.provider_names import retired_aggregate, retired_name
 
 LOG = logging.getLogger(__name__)
 

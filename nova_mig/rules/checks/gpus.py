@@ -98,7 +98,7 @@ def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
     vfs = [vf for vf in case.view.on(pool.card) if case.shares.pool(vf, vf.type) is pool]
     taken = pool.slices or not (pool.card.hardware and pool.card.hardware.mig)
     if vfs and taken and not pool.seats and not any(vf.busy and vf.active for vf in vfs):
-        where = f"each {pool.name} slice of " * bool(pool.slices) + pool.card.address
+        where = (f"each {pool.name} slice of " if pool.slices else "") + pool.card.address
         yield Finding(
             "sizes-mixed",
             Severity.WARNING,

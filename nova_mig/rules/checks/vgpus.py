@@ -61,8 +61,7 @@ def _upgraded(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
             f"nova.conf maps mdev types to {card.address}, but its driver now uses vendor-specific "
             "VFIO, as it does on Ubuntu 24.04 and RHEL 10. It has no mdevs, so Nova can start no "
             "server on them, and it leaves their providers behind.",
-            "nova-mig apply fences those. "
-            * fences
+            ("nova-mig apply fences those. " if fences else "")
             + f"To move over, put the output of {_GENERATE} --nova-mig-conf in nova-mig.conf. "
             f"Replace [devices] and the [mdev_*] groups with that of {_GENERATE}. Restart "
             "nova-compute, run nova-mig apply --force, and make flavors with the new aliases.",
@@ -95,7 +94,7 @@ def _wrong_type(case: Case, vf: VfView) -> Finding | None:
         Severity.ERROR,
         vf.address,
         f"{has}, but {mapped}. {cost}.",
-        waits * (not automatic) + f"nova-mig apply {'changes' if vf.type else 'removes'} it.",
+        ("" if automatic else waits) + f"nova-mig apply {'changes' if vf.type else 'removes'} it.",
         automatic=automatic,
         vfs=(vf.address,),
         servers=vf.servers,

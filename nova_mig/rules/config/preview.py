@@ -115,13 +115,13 @@ def _with_providers(so_far: Preview) -> Preview:
         after[vf.resource_class] += vf.vfio and vf.is_offered
         if total:
             after[vf.resource_class] += total
-            created += [vf.address] * (vf.provider is None)
+            created += [vf.address] if vf.provider is None else []
         elif vf.provider and total == 0 and deletes and not vf.allocated:
             deleted.append(vf.address)
         elif provider:  # Nova leaves it as it is.
             after.update({held.resource_class: held.capacity for held in provider.inventories})
             kind = view.mapping.type_of(vf.address) if vf.vfio else vf.type
-            orphaned += [vf.address] * (kind is None)
+            orphaned += [vf.address] if kind is None else []
     known = result.host.tree is not None
     return replace(
         so_far,
@@ -147,7 +147,7 @@ def _renames(result: Assessment) -> Iterator[tuple[str, ...]]:
         yield (
             f"Create flavors that ask for {new}, and stop using those for {old}.",
             f"Set mdev_class = {new} in [mdev_{kind}], but take {addresses} out of its "
-            f"device_addresses.{rest * (len(others) == len(here))}",
+            f"device_addresses.{rest if len(others) == len(here) else ''}",
             "Check that file, restart nova-compute, and run nova-mig apply. The servers go on "
             "running.",
             f"Resize {servers} to the new flavors, or delete them.",

@@ -132,15 +132,17 @@ def _all_stages(
         for node in cloud.nodes
         if fits[node.name] and any(card.surplus for card in cards.of(node))
     ]
-    warning = f" Fewer will boot: {some(doubtful, 3)} cannot hold all that is offered." * bool(
-        doubtful
+    warning = (
+        f" Fewer will boot: {some(doubtful, 3)} cannot hold all that is offered."
+        if doubtful
+        else ""
     )
     yield Stage(stage.name, stage.fits, (stage.detail + warning).strip())
     root = specs.on_the_root(flavor)
     for name, amount in root.items():
         rooms = {node.name: _room(node, name, amount, fits[node.name]) for node in cloud.nodes}
         yield narrow(name, rooms, f"Less than {amount} free")
-    sized = {n.name: fits[n.name] * (able is None or n.uuid in able) for n in cloud.nodes}
+    sized = {n.name: (fits[n.name] if able is None or n.uuid in able else 0) for n in cloud.nodes}
     if sized != fits:
         yield narrow("size", sized, "More CPU or RAM than one server may have there")
     serving = {node.name: fits[node.name] * _in_service(cloud, node) for node in cloud.nodes}

@@ -64,7 +64,9 @@ def _unclaimed(view: View, uuid: str, vf: VfView) -> bool:
         return True
     seen = view.host.last_seen.mdev(uuid)
     known = seen.consumers if seen and seen.vf == vf.address else ()
-    return not (vf.provider and vf.allocated) or set() < set(vf.provider.consumers) <= set(known)
+    if not (vf.provider and vf.allocated):
+        return True
+    return bool(vf.provider.consumers) and set(known).issuperset(vf.provider.consumers)
 
 
 def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, VfView | None]]:

@@ -176,7 +176,9 @@ def _demands(
     wanted: Counter[str] = Counter()
     for number, tier in enumerate(tiers):
         for kind in (kind for kind in tier if kind and kind in sizes):
-            wanted[kind] += number < 2 or wanted[kind] < view.mapping.caps.get(kind, len(vfs) + 1)
+            for_a_server = number < 2
+            if for_a_server or wanted[kind] < view.mapping.caps.get(kind, len(vfs) + 1):
+                wanted[kind] += 1
         yield Counter(sizes[kind] for kind in wanted.elements())
 
 

@@ -81,7 +81,7 @@ def by_size(place: Place) -> tuple[int, list[int]]:
 def spell(layout: Iterable[Place]) -> str:
     """As layout set takes it."""
     tally = Counter(place.profile for place in sorted(layout, key=by_size))
-    return " ".join(name + f":{n}" * (n > 1) for name, n in tally.items()) or "none"
+    return " ".join(name + (f":{n}" if n > 1 else "") for name, n in tally.items()) or "none"
 
 
 def in_the_way(room: Space, target: solver.Counts) -> Layout:

@@ -1,9 +1,11 @@
 """Reading files that people name, within limits and with errors that they can act on."""
 
 import codecs
+import contextlib
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from nova_mig.errors import BadInput
@@ -52,3 +54,11 @@ def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
     except OSError:
         os.unlink(draft)
         raise
+
+
+@contextlib.contextmanager
+def in_memory(text: str) -> Iterator[str]:
+    """A path with this text, for oslo.config, which reads only paths, in the locale's encoding."""
+    with open(os.memfd_create("conf"), "w", errors="replace") as copy:
+        print(text, file=copy, flush=True)
+        yield f"/proc/self/fd/{copy.fileno()}"

@@ -1,7 +1,6 @@
 """Domains and mdev definitions through libvirt."""
 
 import contextlib
-import time
 import xml.etree.ElementTree as ET
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from nova_mig.model.gpu import Mdev
 from nova_mig.model.host import Domain
 from nova_mig.systems.libvirt import domain_xml
 from nova_mig.systems.libvirt.libvirt_link import Link, module
+from nova_mig.systems.linux import deadline
 from nova_mig.systems.nvidia import sysfs
 
 T = TypeVar("T")
@@ -126,11 +126,14 @@ class Libvirt:
 
     def still_missed(self, uuids: set[str]) -> set[str]:
         """Those of these mdevs that libvirt does not come to list as active, while they exist."""
-        give_up = time.monotonic() + _FLICKER_SECONDS
-        while uuids and time.monotonic() < give_up:
-            time.sleep(0.05)
-            uuids = {uuid for uuid in uuids if sysfs.mdev(uuid) and not self._is_active(uuid)}
-        return uuids
+        missed = set(uuids)
+
+        def all_are_listed() -> bool:
+            missed.difference_update([u for u in missed if not sysfs.mdev(u) or self._is_active(u)])
+            return not missed
+
+        deadline.comes_true(all_are_listed, _FLICKER_SECONDS)
+        return missed
 
     def _device(self, mdev: Mdev) -> Any:
         """libvirt 7.7 added the parent to a device's name."""
@@ -185,14 +188,13 @@ class Libvirt:
         wanted = [mdev] if mdev.active or mdev.defined else []
         if self._link.version < _DEFINES:  # It cannot tell whether an active mdev is defined.
             wanted = [replace(m, defined=not m.active, autostart=False) for m in wanted]
-        give_up = time.monotonic() + self._seconds
-        while True:
+
+        def is_shown() -> bool:
             shown = self._retried(lambda: self._mdevs(_device_name(mdev.uuid)))
-            if [found for found in shown if found.vf == mdev.vf] == wanted:
-                return
-            if time.monotonic() > give_up:
-                raise NotShown(
-                    f"libvirt does not show the change to mdev {mdev.uuid} after "
-                    f"{self._seconds:g} s, so Nova does not see it. Restart libvirtd."
-                )
-            time.sleep(0.05)
+            return [found for found in shown if found.vf == mdev.vf] == wanted
+
+        if not deadline.comes_true(is_shown, self._seconds):
+            raise NotShown(
+                f"libvirt does not show the change to mdev {mdev.uuid} after "
+                f"{self._seconds:g} s, so Nova does not see it. Restart libvirtd."
+            )

@@ -45,7 +45,7 @@ class Place:
 
 
 def of(process: Process) -> Place:
-    name = f"process {process.pid}" + ", in a container" * (process.root != Root.of_host())
+    name = f"process {process.pid}" + (", in a container" if process.root != Root.of_host() else "")
     # One that was started by a relative or a bare name shows no more than that.
     unit = None if process.root.prefix else nova_compute.unit_command(OURS)
     scripts = (process.script, *(unit[:1] if unit else ()))
@@ -66,7 +66,7 @@ def known(host: Root) -> Iterator[Place]:
     if host.has(_TRIPLEO):
         yield Place("TripleO", _files(_TRIPLEO), host, copies=True)
     if host.has(main := f"{_SNAP_DATA}/etc/nova/nova.conf"):
-        more = [("--config-dir", f"{main}.d")] * host.has(f"{main}.d")
+        more = [("--config-dir", f"{main}.d")] if host.has(f"{main}.d") else []
         scripts = (f"{_SNAP}/bin/nova-compute", f"{_SNAP}/usr/bin/nova-compute")
         yield Place("Sunbeam", (*_files(main), *more), host, {"SNAP_COMMON": _SNAP_DATA}, scripts)
     yield _installed(host)

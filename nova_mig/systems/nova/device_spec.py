@@ -81,7 +81,7 @@ def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
     else:
         raise ValueError("its address is neither text nor an object of texts")
     traits = {_custom(name) for name in str(entry.get("traits") or "").split(",") if name}
-    traits.update(["HW_PCI_LIVE_MIGRATABLE"] * _flag(entry, "live_migratable", False))
+    traits.update(["HW_PCI_LIVE_MIGRATABLE"] if _flag(entry, "live_migratable", False) else [])
     return DeviceSpec(
         vendor_id=_number(
             vendor.strip() if isinstance(vendor, str) else vendor, 0xFFFF, "vendor_id"

@@ -16,6 +16,7 @@ from oslo_config import cfg
 from nova_mig.errors import BadInput
 from nova_mig.model.nova import DEFAULT_CLASS, DEFAULT_REFRESH, Mistake, NovaConfig, TypeGroup
 from nova_mig.model.pci import DeviceSpec, Pci
+from nova_mig.systems.formats.files import in_memory
 from nova_mig.systems.linux.root import OURS, Root
 from nova_mig.systems.nova import device_spec, nova_files, nova_sources
 from nova_mig.systems.nova.nova_files import Arguments, File
@@ -112,12 +113,8 @@ def _parsed(loaded: list[File]) -> cfg.ConfigOpts:
     """oslo.config reads only from paths, so it gets the mended texts as files in memory."""
     conf = cfg.ConfigOpts()
     with contextlib.ExitStack() as stack:
-        arguments = []
-        for file in loaded:
-            # In the locale's encoding, as oslo.config reads it.
-            copy = stack.enter_context(open(os.memfd_create("nova"), "w", errors="replace"))
-            print(file.text, file=copy, flush=True)
-            arguments.append(f"--config-file=/proc/self/fd/{copy.fileno()}")
+        paths = [stack.enter_context(in_memory(file.text)) for file in loaded]
+        arguments = [f"--config-file={path}" for path in paths]
         try:
             conf(arguments, default_config_files=[], default_config_dirs=[])
         except (cfg.Error, OSError, ValueError, RecursionError) as error:

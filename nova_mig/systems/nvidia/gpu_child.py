@@ -17,8 +17,6 @@ from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 from nova_mig.systems.nvidia import sysfs
 
-NEEDS_RESET = "MIG mode waits for a reset of the card"
-
 
 @dataclass(frozen=True)
 class Request:

@@ -2,17 +2,16 @@
 
 import ctypes
 import subprocess
-import time
 from typing import Any
 
 import pynvml as nv
 
-from nova_mig.errors import Unavailable
+from nova_mig.errors import NEEDS_RESET, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.layout import Place
+from nova_mig.systems.linux import deadline
 from nova_mig.systems.nvidia import nvml, sysfs
-from nova_mig.systems.nvidia.gpu_child import NEEDS_RESET
 
 _TYPES_SECONDS = 10  # For the vGPU manager to take up new VFs.
 
@@ -52,13 +51,10 @@ def enable_vfs(address: PciAddress, program: str) -> None:
     _sriov_manage(program, "-e", address)
     if not sysfs.gpu(address).sriov_vfs:
         raise Unavailable(f"{program} exits with 0, but has made no VF")
-    give_up = time.monotonic() + _TYPES_SECONDS
-    while not sysfs.gpu(address).vfs:
-        if time.monotonic() > give_up:
-            # They would stay so, and sriov-manage leaves VFs that exist as they are.
-            _sriov_manage(program, "-d", address)
-            raise Unavailable("the new VFs offered no vGPU type. Check that nvidia-vgpu-mgr runs")
-        time.sleep(0.1)
+    if not deadline.comes_true(lambda: sysfs.gpu(address).vfs, _TYPES_SECONDS):
+        # They would stay so, and sriov-manage leaves VFs that exist as they are.
+        _sriov_manage(program, "-d", address)
+        raise Unavailable("the new VFs offered no vGPU type. Check that nvidia-vgpu-mgr runs")
 
 
 def _sriov_manage(program: str, flag: str, address: PciAddress) -> None:

@@ -3,84 +3,36 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
-from urllib.parse import urlencode
-
-import msgspec
+from urllib.parse import quote, urlencode
 
 from nova_mig.model.cloud import Node
-from nova_mig.model.placement import Inventory, Provider, Retired
-from nova_mig.systems.openstack.cloud_api import CloudApi, Missing
-from nova_mig.systems.openstack.placement import (
-    PROBES,
-    capacity_of,
-    card_in,
-    parse_retired_name,
-    vf_in,
-    vf_of_any_host,
-)
+from nova_mig.model.placement import Provider, Retired
+from nova_mig.systems.openstack import placement_reader
+from nova_mig.systems.openstack.http import Service
+from nova_mig.systems.openstack.placement_reader import PROBES, Listed, PlacementReader, Summary
+from nova_mig.systems.openstack.provider_names import parse_retired_name
 
 _PARALLEL = 8
 
 
-class Listed(msgspec.Struct):
-    uuid: str
-    name: str
-    root_provider_uuid: str
-    parent_provider_uuid: str | None = None
-
-
-class _Figures(msgspec.Struct):
-    capacity: int
-    used: int
-
-
-class _Summary(msgspec.Struct):
-    resources: dict[str, _Figures]
-    traits: tuple[str, ...]
-
-
-class _Providers(msgspec.Struct):
-    resource_providers: list[Listed]
-
-
-class _Candidates(msgspec.Struct):
-    provider_summaries: dict[str, _Summary]
-
-
-class FleetPlacement:
-    def __init__(self, api: CloudApi, progress: Callable[[str], None]) -> None:
-        self._api, self._progress = api, progress
-
-    def part(self, path: str, key: str) -> Any:
-        return self._api.part("placement", path, key, object)
-
-    def providers(self, **query: str) -> list[Listed]:
-        path = f"/resource_providers?{urlencode(query)}"
-        return self._api.get("placement", path, _Providers).resource_providers
-
-    def _summaries(self, probe: str, **query: str) -> dict[str, _Summary]:
-        path = f"/allocation_candidates?{urlencode({'resources': f'{probe}:1', **query})}"
-        return self._api.get("placement", path, _Candidates).provider_summaries
+class FleetPlacement(PlacementReader):
+    def __init__(self, api: Service, progress: Callable[[str], None]) -> None:
+        super().__init__(api)
+        self._progress = progress
 
     def able_to_give(self, resources: Mapping[str, int]) -> set[str] | None:
         """Only Placement's own answer takes max_unit into account."""
         asked = ",".join(f"{name}:{amount}" for name, amount in resources.items())
-        return set(self._summaries("", resources=asked)) if asked else None
+        return set(self.summaries(asked)) if asked else None
 
     def with_totals(self, provider: Provider) -> Provider:
-        held = self.part(f"/resource_providers/{provider.uuid}/inventories", "inventories")
-        totals = (
-            replace(item, total=held.get(item.resource_class, {}).get("total"))
-            for item in provider.inventories
-        )
-        return replace(provider, inventories=tuple(totals))
+        return placement_reader.with_totals(provider, self.stock(provider.uuid))
 
     def everything(self) -> tuple[list[Node], list[Listed]]:
         """The trees, and the detached providers whose names say that they are retired."""
         with ThreadPoolExecutor(1) as pool:
-            summaries = pool.submit(self._summaries, PROBES[0])
+            summaries = pool.submit(self.summaries, f"{PROBES[0]}:1")
             listed = self.providers()
         retired = [p for p in listed if not p.parent_provider_uuid and parse_retired_name(p.name)]
         trees = _by_root(listed)
@@ -93,12 +45,12 @@ class FleetPlacement:
             trees = list(pool.map(lambda root: self.providers(in_tree=root), roots))
         return self._nodes([t for tree in trees for t in _by_root(tree).values()], {})
 
-    def _nodes(self, trees: list[list[Listed]], summaries: dict[str, _Summary]) -> list[Node]:
+    def _nodes(self, trees: list[list[Listed]], summaries: dict[str, Summary]) -> list[Node]:
         """The bulk request leaves out trees that are full, and silently any beyond a limit."""
         lacking = [tree for tree in trees if any(p.uuid not in summaries for p in tree)]
         with ThreadPoolExecutor(_PARALLEL) as pool:
             try:
-                for number, found in enumerate(pool.map(self._tree, lacking), 1):
+                for number, found in enumerate(pool.map(self.summaries_of, lacking), 1):
                     summaries.update(found)
                     self._progress(f"Read {number} of {len(lacking)} trees one by one.")
             finally:
@@ -106,37 +58,8 @@ class FleetPlacement:
         nodes = (_node(tree, summaries) for tree in trees if tree[0].uuid in summaries)
         return sorted(nodes, key=lambda node: node.name)
 
-    def _tree(self, tree: Sequence[Listed]) -> dict[str, _Summary]:
-        found: dict[str, _Summary] = {}
-        for probe in PROBES if len(tree) > 1 else ():
-            if found := self._summaries(probe, in_tree=tree[0].uuid):
-                break
-        for provider in tree:
-            if provider.uuid not in found and (summary := self._one(provider.uuid)):
-                found[provider.uuid] = summary
-        return found
-
-    def _one(self, uuid: str) -> _Summary | None:
-        try:
-            used, held, traits = (
-                self.part(f"/resource_providers/{uuid}/{key}", key)
-                for key in ("usages", "inventories", "traits")
-            )
-        except Missing:  # Deleted since it was listed.
-            return None
-        resources = {name: _Figures(capacity_of(i), used.get(name, 0)) for name, i in held.items()}
-        return _Summary(resources, tuple(traits))
-
-    def consumers(self, uuid: str) -> tuple[str, ...]:
-        try:
-            return tuple(
-                sorted(self.part(f"/resource_providers/{uuid}/allocations", "allocations"))
-            )
-        except Missing:
-            return ()
-
     def held_by(self, consumer: str) -> dict[str, dict[str, int]]:
-        found = self.part(f"/allocations/{consumer}", "allocations")
+        found = self._api.part(f"/allocations/{consumer}", "allocations", dict[str, Any])
         return {provider: held["resources"] for provider, held in found.items()}
 
     def retired(self, listed: Iterable[Listed]) -> Iterator[Retired]:
@@ -147,15 +70,21 @@ class FleetPlacement:
                 )
 
     def classes(self) -> frozenset[str]:
-        return frozenset(
-            item["name"] for item in self.part("/resource_classes", "resource_classes")
-        )
+        found = self._api.part("/resource_classes", "resource_classes", list[dict[str, Any]])
+        return frozenset(item["name"] for item in found)
 
     def custom_traits(self) -> frozenset[str]:
-        return frozenset(self.part("/traits?name=startswith:CUSTOM_", "traits"))
+        return frozenset(self._api.part("/traits?name=startswith:CUSTOM_", "traits", list[str]))
 
     def usages(self, project: str) -> dict[str, int]:
-        return dict(self.part(f"/usages?{urlencode({'project_id': project})}", "usages"))
+        path = f"/usages?{urlencode({'project_id': project})}"
+        return self._api.part(path, "usages", dict[str, int])
+
+    def delete_provider(self, provider: str) -> None:
+        self._api.request("DELETE", f"/resource_providers/{provider}")
+
+    def delete_class(self, name: str) -> None:
+        self._api.request("DELETE", f"/resource_classes/{quote(name)}")
 
 
 def _by_root(listed: Iterable[Listed]) -> dict[str, list[Listed]]:
@@ -166,32 +95,18 @@ def _by_root(listed: Iterable[Listed]) -> dict[str, list[Listed]]:
     return dict(trees)
 
 
-def _inventories(summary: _Summary) -> tuple[Inventory, ...]:
-    return tuple(Inventory(n, f.capacity, f.used, None) for n, f in summary.resources.items())
-
-
-def _node(tree: Sequence[Listed], summaries: dict[str, _Summary]) -> Node:
-    root, vfs, pci, misnamed, others = tree[0], [], [], [], []
-    for child in tree[1:]:
-        if summary := summaries.get(child.uuid):
-            own = child.parent_provider_uuid == root.uuid
-            rest = (_inventories(summary), (), summary.traits, None)
-            if own and (vf := vf_in(root.name, child.name)):
-                vfs.append(Provider(child.uuid, child.name, vf, *rest))
-                continue
-            others.append(summary)
-            if own and (card := card_in(root.name, child.name)):
-                pci.append(Provider(child.uuid, child.name, card, *rest))
-            elif own and (vf := vf_of_any_host(child.name)):
-                misnamed.append(Provider(child.uuid, child.name, vf, *rest))
+def _node(tree: Sequence[Listed], summaries: dict[str, Summary]) -> Node:
+    root, own = tree[0], placement_reader.children(tree[0], tree, summaries)
+    vfs = {provider.uuid for provider in own.vfs}
+    others = [summaries[p.uuid] for p in tree[1:] if p.uuid in summaries and p.uuid not in vfs]
     return Node(
         root.uuid,
         root.name,
-        _inventories(summaries[root.uuid]),
+        summaries[root.uuid].inventories,
         summaries[root.uuid].traits,
-        tuple(sorted(vfs, key=lambda provider: provider.vf)),
+        tuple(own.vfs),
         frozenset(name for summary in others for name in summary.resources),
         frozenset(name for summary in others for name in summary.traits),
-        tuple(sorted(pci, key=lambda provider: provider.vf)),
-        tuple(misnamed),
+        tuple(own.cards),
+        tuple(own.misnamed),
     )

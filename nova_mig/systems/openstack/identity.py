@@ -18,13 +18,13 @@ FILTERED = (
 class Identity:
     def __init__(self, api: CloudApi) -> None:
         system = api.system_scoped()
-        self._api, self._sees_all = system or api, system is not None
+        self._api, self._sees_all = (system or api).identity, system is not None
         self._own_project = getattr(api.access(), "project_id", None)
         self._scope = self._find_scope(api.connection.config.get_region_name("compute"))
 
     def _list(self, key: str, **query: str | None) -> list[dict[str, Any]]:
         given = {name: value for name, value in query.items() if value}
-        return self._api.part("identity", f"/{key}?{urlencode(given)}", key, list[dict[str, Any]])
+        return self._api.part(f"/{key}?{urlencode(given)}", key, list[dict[str, Any]])
 
     def _find_scope(self, region: str | None) -> dict[str, Any]:
         """oslo.limit takes service and region from Nova's endpoint, and sees no other rows."""
@@ -69,7 +69,7 @@ class Identity:
     def _create(self, key: str, resource_class: str, **fields: object) -> None:
         scope = {name: value for name, value in self._scope.items() if value}
         row = {**scope, "resource_name": _PREFIX + resource_class, **fields}
-        self._api.request("identity", "POST", f"/{key}", {key: [row]})
+        self._api.request("POST", f"/{key}", {key: [row]})
 
     def register(self, resource_class: str, default: int) -> None:
         self._create("registered_limits", resource_class, default_limit=default)
@@ -77,8 +77,8 @@ class Identity:
     def set_limit(self, project: str, resource_class: str, value: int, row: str | None) -> None:
         if row and value:
             body = {"limit": {"resource_limit": value}}
-            self._api.request("identity", "PATCH", f"/limits/{quote(row)}", body)
+            self._api.request("PATCH", f"/limits/{quote(row)}", body)
             return
         if row:  # Keystone accepts an update to 0, and drops it.
-            self._api.request("identity", "DELETE", f"/limits/{quote(row)}")
+            self._api.request("DELETE", f"/limits/{quote(row)}")
         self._create("limits", resource_class, project_id=project, resource_limit=value)

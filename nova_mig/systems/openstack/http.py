@@ -1,0 +1,150 @@
+"""Requests to one OpenStack service, whoever's credentials they bear, and how they fail."""
+
+import logging
+import re
+import ssl
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+import tenacity
+
+from nova_mig.errors import Unavailable
+from nova_mig.model.placement import MICROVERSION
+
+T = TypeVar("T")
+_NAMES = {"placement": "Placement", "compute": "Nova", "identity": "Keystone"}
+# 2.69 is the first at which Nova says that a cell is down, and does not just leave it out.
+_VERSIONS = {"placement": MICROVERSION, "compute": "2.69"}
+_LONGEST_PAUSE = 10
+
+
+class NotFound(Unavailable):
+    """The service answers 404."""
+
+
+class Conflict(Unavailable):
+    """The service answers 409."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to do about each kind of failure. That depends on where the credentials come from."""
+
+    credentials: str
+    role: str
+    endpoint: str
+    tls: str
+
+    def on(self, what: str, error: Exception) -> str:
+        if _is_about_tls(error):
+            return f"{what}, since TLS fails: {short_cause(error)}. {self.tls}"
+        return f"{what}: {short_cause(error)}. {self.endpoint}"
+
+
+class Service:
+    """connect returns a keystoneauth Adapter. It is called for the first request."""
+
+    def __init__(
+        self, kind: str, connect: Callable[[], Any], advice: Advice, attempts: int = 1
+    ) -> None:
+        self._kind, self._name, self._version = kind, _NAMES[kind], _VERSIONS.get(kind)
+        self._connect, self._advice, self._attempts = connect, advice, attempts
+        self._adapter: Any = None
+
+    def _send(self, method: str, path: str, body: object) -> Any:
+        from keystoneauth1 import exceptions
+
+        headers = {"Accept": "application/json"}
+        if self._version:
+            headers["OpenStack-API-Version"] = f"{self._kind} {self._version}"
+        try:
+            self._adapter = self._adapter or self._connect()
+            return self._adapter.request(
+                path, method, json=body, headers=headers, raise_exc=False, connect_retries=0
+            )
+        except exceptions.CatalogException:
+            cause = f"the catalog has no {self._kind} service in this region"
+            raise Unavailable(f"{cause}. {self._advice.endpoint}") from None
+        except exceptions.HttpError as error:  # The service's own statuses do not raise.
+            cause = f"Keystone answers {error.http_status}"
+            raise Unavailable(f"{cause}. {self._advice.credentials}") from None
+        except (exceptions.ClientException, OSError, ValueError) as error:
+            raise Unavailable(self._advice.on(f"cannot reach {self._name}", error)) from None
+
+    def request(self, method: str, path: str, body: object = None) -> bytes:
+        def may_pass(reply: Any) -> bool:
+            return bool(reply.status_code == 429 or (reply.status_code >= 500 and method == "GET"))
+
+        reply = tenacity.Retrying(
+            retry=tenacity.retry_if_result(may_pass),
+            wait=_pause,
+            stop=tenacity.stop_after_attempt(self._attempts),
+            retry_error_callback=_last_reply,
+        )(self._send, method, path, body)
+        status = reply.status_code
+        said = f"{self._name} answers {status} to {method} {path.partition('?')[0]}"
+        if status in (401, 403):
+            raise Unavailable(f"{said}. {self._advice.role}")
+        if status == 406:
+            raise Unavailable(f"{self._name} lacks microversion {self._version}. Upgrade it.")
+        if not reply.ok:
+            raise {404: NotFound, 409: Conflict}.get(status, Unavailable)(f"{said}. See its log.")
+        return bytes(reply.content)
+
+    def ask(self, method: str, path: str, kind: type[T], body: object = None) -> T:
+        try:
+            return msgspec.json.decode(self.request(method, path, body), type=kind)
+        except msgspec.DecodeError:
+            raise Unavailable(
+                f"the answer to {method} {path.partition('?')[0]} is not what {self._name} gives. "
+                f"{self._advice.endpoint}"
+            ) from None
+
+    def part(self, path: str, key: str, kind: type[T]) -> T:
+        body = self.ask("GET", path, dict[str, Any])
+        if body.get("truncated"):
+            raise Unavailable(f"Keystone cuts the list of {key} short. Raise its list_limit.")
+        return self.convert(body.get(key), kind)
+
+    def convert(self, value: object, kind: type[T]) -> T:
+        try:
+            return msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError as error:
+            raise Unavailable(
+                f"{self._name} leaves out fields ({error}). {self._advice.role}"
+            ) from None
+
+
+def _last_reply(attempt: tenacity.RetryCallState) -> Any:
+    assert attempt.outcome
+    return attempt.outcome.result()
+
+
+def _pause(attempt: tenacity.RetryCallState) -> float:
+    asked = _last_reply(attempt).headers.get("Retry-After", "")
+    return min(_LONGEST_PAUSE, int(asked) if asked.isdecimal() else attempt.attempt_number / 2)
+
+
+def silence() -> None:
+    """We report each failure once ourselves, and at debug level they would log requests."""
+    for library in ("keystoneauth", "openstack", "urllib3"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+
+
+def _is_about_tls(error: BaseException | None) -> bool:
+    """keystoneauth and openstacksdk each wrap the error, and some only quote it."""
+    while error is not None:
+        if isinstance(error, ssl.SSLError) or "SSLError" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def short_cause(error: Exception) -> str:
+    """Shortens the nested text of requests and urllib3, and drops any password in a URL."""
+    text = re.sub(r"(?<=//)[^/\s]*@", "", " ".join(str(error).split()))
+    url = re.search(r"https?://[^\s'\",]*[^\s'\",:.]", text)
+    reason = re.search(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\")(]+)", text)
+    return f"{url[0]}: {reason[1].strip()}" if url and reason else text[:300].rstrip(".")

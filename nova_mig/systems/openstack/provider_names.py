@@ -1,0 +1,56 @@
+"""What Nova calls its providers, and what we call those that we retire."""
+
+import calendar
+import functools
+import re
+import time
+import uuid
+
+from nova_mig.model.address import PciAddress
+
+_RETIRED = re.compile(r"nova-mig-retired:(\d{8}T\d{6}Z):.*_(pci_[0-9a-f_]+)")
+_TIME = "%Y%m%dT%H%M%SZ"
+_MAX_NAME = 200
+
+
+@functools.lru_cache(4096)
+def _vf(suffix: str) -> PciAddress | None:
+    vf = PciAddress.from_libvirt(suffix)
+    return vf if vf and vf.libvirt_name == suffix else None
+
+
+def vf_in(host: str, name: str) -> PciAddress | None:
+    """If this is what Nova calls the provider of an mdev parent."""
+    return _vf(name[len(host) + 1 :]) if name.startswith(f"{host}_") else None
+
+
+def vf_of_any_host(name: str) -> PciAddress | None:
+    """If Nova would call a provider so on a host of whatever name."""
+    host, found, address = name.rpartition("_pci_")
+    return _vf(f"pci_{address}") if host and found else None
+
+
+def card_in(host: str, name: str) -> PciAddress | None:
+    """If this is what Nova's PCI tracker calls the provider of a card."""
+    card = PciAddress.parse(name[len(host) + 1 :])
+    return card if card and name == f"{host}_{card.upper()}" else None
+
+
+def retired_name(host: str, vf: PciAddress, now: float) -> str:
+    head, tail = f"nova-mig-retired:{time.strftime(_TIME, time.gmtime(now))}:", vf.libvirt_name
+    return f"{head}{host[: _MAX_NAME - len(head) - len(tail) - 1]}_{tail}"
+
+
+def parse_retired_name(name: str) -> tuple[PciAddress, float] | None:
+    match = _RETIRED.fullmatch(name)
+    if not match or not (vf := PciAddress.from_libvirt(match[2])):
+        return None
+    try:
+        return vf, calendar.timegm(time.strptime(match[1], _TIME))
+    except ValueError:
+        return None
+
+
+def retired_aggregate(host: str) -> str:
+    """Placement cannot search names, so a host finds its retired providers by an aggregate."""
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"nova-mig:retired:{host}"))
