@@ -26,5 +26,5 @@ class Refused(Error):
     status = 3
 
 
-class Moved(Error):
+class StalePlan(Error):
     """The host changed under a plan, which must now be made again."""

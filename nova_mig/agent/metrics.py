@@ -10,11 +10,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nova_mig.host.apply import Outcome
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.join import capacity
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 
 _SLICE = ["gpu", "vf", "mdev", "profile", "class", "server", "project", "flavor"]
 
@@ -105,10 +105,10 @@ def _findings(result: Assessment) -> Iterator[Metric]:
     return iter([gauge, unchecked])
 
 
-def _slice_labels(result: Assessment, vf: VfView, mdev: Mdev) -> list[str]:
+def _slice_labels(result: Assessment, vf: VfState, mdev: Vgpu) -> list[str]:
     """By the domain that names the mdev, so that no name of a class or flavor matters."""
     domain = next(domain for domain in vf.domains if mdev.uuid in domain.mdevs)
-    pool = result.shares.pool(vf, mdev.type)
+    pool = result.allotted.pool(vf, mdev.type)
     return [
         *(vf.card.address, vf.address, mdev.mdev_uuid or "", pool.name if pool else ""),
         *(capacity.class_in_use(vf), domain.uuid, domain.project or "", domain.flavor or ""),

@@ -9,7 +9,7 @@ from nova_mig.agent.findings_log import FindingsLog
 from nova_mig.agent.timers import Backoff, Stopwatches, jittered
 from nova_mig.conf.options import Options
 from nova_mig.host.apply import Applier, Outcome, record, start_seconds
-from nova_mig.host.builds import Deferring
+from nova_mig.host.builds import DeferredWait
 from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
@@ -31,7 +31,7 @@ class Reconciler:
         self._unreadable: Stopwatches[PciAddress] = Stopwatches()
         self._unpublished: Stopwatches[PciAddress] = Stopwatches()
         self._slice_ages: Stopwatches[tuple[PciAddress, Place]] = Stopwatches()
-        self._patience, self._start_patience = Deferring(0), Deferring(0)
+        self._build_wait, self._start_wait = DeferredWait(0), DeferredWait(0)
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
         self._rests: defaultdict[BackoffKey, Backoff] = defaultdict(Backoff)
 
@@ -41,8 +41,8 @@ class Reconciler:
             layouts=LayoutGoals(options.declared(), options.keep_free),
             labels=LabelGoals(options.type_labels, options.label_providers),
         )
-        self._patience.seconds = options.agent_build_wait
-        self._start_patience.seconds = start_seconds(options)
+        self._build_wait.seconds = options.agent_build_wait
+        self._start_wait.seconds = start_seconds(options)
         self._rests.clear()
 
     def run(self, site: Site, seen: Callable[[Assessment], None]) -> Outcome:
@@ -59,8 +59,8 @@ class Reconciler:
                 site,
                 self._stop,
                 self._judge,
-                patience=self._patience,
-                start_patience=self._start_patience,
+                build_wait=self._build_wait,
+                start_wait=self._start_wait,
                 on_look=on_look,
             )
             outcome = applier.run(self._intend, must_store=False)
@@ -111,9 +111,9 @@ class Reconciler:
         layouts = replace(layouts, refused={**layouts.refused, **outcome.refused})
         self._goals = replace(self._goals, layouts=layouts)
         stuck = {backoff_key(host, step) for step, _ in outcome.failures}
-        if not outcome.put_off:
-            self._patience.reset()
-            self._start_patience.reset()
+        if not outcome.deferred:
+            self._build_wait.reset()
+            self._start_wait.reset()
             stuck.update(backoff_key(host, step) for step in outcome.after.steps)
         for key in stuck:
             self._rests[key].fail(_LONGEST_REST_SECONDS)
@@ -129,6 +129,6 @@ class Reconciler:
             *(rest.left for rest in self._rests.values() if rest.left),
         ]
         # A restart of nova-compute sends no event, and is when stale providers appear.
-        if outcome.put_off or outcome.after.doubt is Doubt.RESTART:
+        if outcome.deferred or outcome.after.doubt is Doubt.RESTART:
             waits.append(_SOON_SECONDS)
         return min(waits)

@@ -97,7 +97,7 @@ def _apply(args: argparse.Namespace) -> int:
         return 1
     if report_unchecked(after.unchecked) or outcome.failures:
         return 1
-    if after.steps and not outcome.put_off:
+    if after.steps and not outcome.deferred:
         LOG.error("nova-mig: the host keeps changing, or undoes these steps. Try again.")
     return 3 if after.errors or after.doubt or waiting else int(bool(after.steps))
 
@@ -118,7 +118,7 @@ def print_outcome(args: argparse.Namespace, outcome: Outcome) -> None:
         print(json.dumps(report, indent=2))
     else:
         text.applied(terminal.console(), before, after, len(outcome.taken))
-    if outcome.put_off and after.steps:
+    if outcome.deferred and after.steps:
         sys.stdout.flush()
         LOG.error(
             "nova-mig: nova-compute keeps starting anew, so the mdevs were left alone. Read its "
@@ -127,7 +127,7 @@ def print_outcome(args: argparse.Namespace, outcome: Outcome) -> None:
 
 
 def _warn_of_next_boot(site: LiveHost, result: Assessment) -> None:
-    if result.unchecked or not any(vf.active and vf.workable for vf in result.view.vfs.values()):
+    if result.unchecked or not any(vf.active and vf.changeable for vf in result.view.vfs.values()):
         return
     if not systemd.boot_unit_enabled():
         cause = f"{systemd.BOOT_UNIT} is not enabled"

@@ -44,7 +44,7 @@ def _generate(args: argparse.Namespace) -> int:
         types = [generate.type_named(result.view, text) for text in args.vgpu_type]
     except LookupError as error:
         raise BadInput(f"--vgpu-type: {error}.") from None
-    made = generate.generate(result.view, generate.Wishes(rules, args.map_once, types))
+    made = generate.generate(result.view, generate.GenerateOptions(rules, args.map_once, types))
     if made.vf_types and not args.nova_mig_conf:
         made.notes.append("The VFs get their types from nova-mig.conf: see --nova-mig-conf.")
     for note in made.notes:

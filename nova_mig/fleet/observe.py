@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nova_mig.errors import BadInput, Unavailable
-from nova_mig.model.cloud import Cloud, Node, Server, Stray
+from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet import cards, hosts, specs
@@ -138,7 +138,7 @@ class FleetObserver:
         known, on = specs.vf_classes(cloud), defaultdict(list)
         for server in cloud.servers or ():
             on[server.node].append(server)
-        strays: list[Stray] = []
+        strays: list[StrayAllocation] = []
         without_slices: list[Server] = []
         for node in cloud.nodes:
             servers = on[node.name]
@@ -155,7 +155,7 @@ class FleetObserver:
         )
 
     def _look_closer(
-        self, cloud: Cloud, node: Node, here: set[str], strays: list[Stray]
+        self, cloud: Cloud, node: Node, here: set[str], strays: list[StrayAllocation]
     ) -> defaultdict[str, Counter[str]]:
         """Returns what each consumer holds. The cloud moves, so each suspect is read again."""
         held: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -171,10 +171,10 @@ class FleetObserver:
                 source = hypervisor.service_host if hypervisor else node.name
                 if not server and consumer in self.compute.migrating_from(source):
                     continue
-                strays.append(Stray(consumer, node.name, provider, server))
+                strays.append(StrayAllocation(consumer, node.name, provider, server))
         return held
 
-    def _stays(self, stray: Stray) -> bool:
+    def _stays(self, stray: StrayAllocation) -> bool:
         held = stray.provider.uuid in self.placement.held_by(stray.consumer)
         return held and self.compute.server(stray.consumer) == stray.server
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from nova_mig.conf.options import Options
-from nova_mig.errors import Moved, Unavailable
-from nova_mig.host.builds import Patience, PutOff, Waiting
+from nova_mig.errors import StalePlan, Unavailable
+from nova_mig.host.builds import BlockingWait, Deferred, Wait
 from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.layout import Intents
 from nova_mig.model.placement import Provider
@@ -27,7 +27,7 @@ MAX_ROUNDS = 8  # And as many again for each card whose slices are changing.
 Judge = Callable[[Host], Assessment]  # assess, with the goals and the policies of this run.
 Intend = Callable[[Assessment], Intents | None]
 # These reread their own provider, and take nothing that a server could be using.
-_NEED_NO_LOOK = (Action.FENCE, Action.DELETE, Action.LABEL)
+_NO_RECHECK = (Action.FENCE, Action.DELETE, Action.LABEL)
 
 
 def start_seconds(options: Options) -> float:
@@ -42,7 +42,7 @@ class Outcome:
     taken: list[Step] = field(default_factory=list)
     failures: list[tuple[Step, str]] = field(default_factory=list)
     refused: dict[PciAddress, str] = field(default_factory=dict)  # Layouts that a card refused.
-    put_off: bool = False  # Some steps wait for a build, or for nova-compute's start.
+    deferred: bool = False  # Some steps wait for a build, or for nova-compute's start.
     rounds: int = 0
 
 
@@ -65,14 +65,14 @@ class Applier:
         stop: threading.Event,
         judge: Judge = assess,
         *,
-        patience: Patience | None = None,
-        start_patience: Patience | None = None,
+        build_wait: Wait | None = None,
+        start_wait: Wait | None = None,
         on_look: Callable[[Assessment], object] = lambda result: None,
     ) -> None:
         self._site, self._options, self._stop = site, site.options, stop
         self._judge, self._on_look = judge, on_look
-        self._patience = patience or Waiting(self._options.build_wait, stop)
-        self._start_patience = start_patience or Waiting(start_seconds(self._options), stop)
+        self._build_wait = build_wait or BlockingWait(self._options.build_wait, stop)
+        self._start_wait = start_wait or BlockingWait(start_seconds(self._options), stop)
         self._fenced_at, self._must_store = 0.0, True
         self._unsaved: Intents | None = None  # An ending or a way back that could not be stored.
         self._failed: set[PciAddress | None] = set()  # Cards.
@@ -105,10 +105,10 @@ class Applier:
                 outcome.rounds += 1
                 try:
                     self._round(host, steps, outcome)
-                    if outcome.put_off and len(outcome.taken) == taken:
+                    if outcome.deferred and len(outcome.taken) == taken:
                         break
                     finished.append(shape)
-                except Moved as moved:
+                except StalePlan as moved:
                     LOG.info("Planning again: %s.", moved)
                 turned_on = any(isinstance(s.target, WholeCard) for s in outcome.taken[taken:])
                 sick = (gpu for gpu in host.gpus if gpu.fault)
@@ -163,12 +163,12 @@ class Applier:
     def _is_due(self, host: Host, step: Step) -> bool:
         """Later steps on a card count on earlier ones, and all cards share a type's cap."""
         card, target = card_of(host, step), step.target
-        if step.action is Action.PIN and isinstance(target, Mdev) and target.type in self._crowded:
+        if step.action is Action.PIN and isinstance(target, Vgpu) and target.type in self._crowded:
             self._failed.add(card)
         if (step.waits_for_builds or step.waits_for_nova) and self._waiting:
             self._waiting.add(card)
-        urgent = step.urgent or step.action in _NEED_NO_LOOK or takes_nothing(step)
-        return card not in self._failed and (urgent or card not in self._waiting)
+        skips_waits = step.skips_waits or step.action in _NO_RECHECK or takes_nothing(step)
+        return card not in self._failed and (skips_waits or card not in self._waiting)
 
     def _round(self, expected: Host, steps: list[Step], outcome: Outcome) -> None:
         for number, step in enumerate(steps, 1):
@@ -180,17 +180,17 @@ class Applier:
                 if self._stop.is_set():
                     return
                 LOG.info("[%d/%d] %s", number, len(steps), step)
-                tried = isinstance(step.target, Mdev | SliceOn)
+                tried = isinstance(step.target, Vgpu | SliceOn)
                 self._site.take(expected, step, self._stop)
-            except PutOff:
+            except Deferred:
                 self._waiting.add(card_of(expected, step))
-                outcome.put_off = True
+                outcome.deferred = True
                 continue
             except Unavailable as error:
                 LOG.error("Could not %s %s: %s", step.action.value, step.subject, error)
                 outcome.failures.append((step, str(error)))
                 self._set_aside(outcome, step, str(error) if tried else None)
-                raise Moved("a step failed") from None
+                raise StalePlan("a step failed") from None
             if step.action is Action.FENCE:
                 self._fenced_at = time.monotonic()
             outcome.taken.append(step)
@@ -209,29 +209,29 @@ class Applier:
         self._failed.add(card)
         for step in result.steps:
             removal = step.action in (Action.REMOVE, Action.UNDEFINE)
-            if removal and isinstance(step.target, Mdev) and card_of(result.host, step) == card:
+            if removal and isinstance(step.target, Vgpu) and card_of(result.host, step) == card:
                 self._crowded.update({step.target.type}.intersection(result.view.mapping.caps))
 
     def _prepare(self, expected: Host, step: Step, *, force: bool) -> None:
         """Safety rules 2 and 3: let builds pass, settle, and look again."""
         self._let_builds_pass(expected, step)
         left = self._fenced_at + self._options.settle_time - time.monotonic()
-        if step.settle and left > 0:
+        if step.needs_settle and left > 0:
             LOG.info("Waiting %.1f s for claims in flight.", left)
             self._stop.wait(left)
             self._let_builds_pass(expected, step)
         allocated = isinstance(step.target, Provider) and step.target.allocated
-        if step.action in _NEED_NO_LOOK or allocated:
+        if step.action in _NO_RECHECK or allocated:
             return
         seen = self._site.look(expected.gpus)
         if step.waits_for_nova and seen.nova.starting:
             seen = self._let_nova_start(expected, step)
-        needed = ("libvirt",) if isinstance(step.target, Mdev) else ()
+        needed = ("libvirt",) if isinstance(step.target, Vgpu) else ()
         for entry in seen.unchecked:
-            if not step.local or entry.subject in needed:
+            if not step.host_only or entry.subject in needed:
                 raise Unavailable(entry.reason)
         if what := drift.since(expected, seen, step, force=force):
-            raise Moved(f"{what} has changed")
+            raise StalePlan(f"{what} has changed")
 
     def _let_builds_pass(self, host: Host, step: Step) -> None:
         def arrivals() -> str | None:
@@ -239,16 +239,16 @@ class Applier:
             return f"{', '.join(sorted(servers))} to arrive" if servers else None
 
         if step.waits_for_builds:
-            self._patience.let_pass(arrivals)
+            self._build_wait.let_pass(arrivals)
 
     def _let_nova_start(self, host: Host, step: Step) -> Host:
         """Returns a new look. If it starts over and over, only what may be the cause is mended."""
         starting = self._site.nova_is_starting
-        self._start_patience.let_pass(lambda: "nova-compute to start" if starting() else None)
+        self._start_wait.let_pass(lambda: "nova-compute to start" if starting() else None)
         self._let_builds_pass(host, step)
         seen = self._site.look(host.gpus)
         if seen.nova.starting and not missing.may_stop_nova(seen):
-            raise PutOff
+            raise Deferred
         return seen
 
 

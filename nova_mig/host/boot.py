@@ -5,7 +5,7 @@ import threading
 import time
 
 from nova_mig.host.apply import Applier, Outcome, record
-from nova_mig.host.builds import Waiting
+from nova_mig.host.builds import BlockingWait
 from nova_mig.host.site import LiveHost
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Host
@@ -97,9 +97,9 @@ class _Boot:
         """Adds a run to the outcome. True if a step failed, so that another run can do more."""
         # Whatever was being built here went down with the host.
         stopped = so_far.after.host.nova.started_at is None
-        patience = Waiting(0 if stopped else self._options.build_wait, self._stop)
-        run = Applier(self._site, self._stop, self._judge, patience=patience).run()
-        so_far.after, so_far.put_off = run.after, run.put_off
+        build_wait = BlockingWait(0 if stopped else self._options.build_wait, self._stop)
+        run = Applier(self._site, self._stop, self._judge, build_wait=build_wait).run()
+        so_far.after, so_far.deferred = run.after, run.deferred
         so_far.taken += run.taken
         so_far.failures += run.failures
         self._failed = tuple(step for step, _ in so_far.failures)

@@ -11,20 +11,20 @@ Awaited = Callable[[], str | None]  # What is still in the way, in words that fo
 _POLL_SECONDS = 0.5
 
 
-class PutOff(Exception):
+class Deferred(Exception):
     """The step is left to a later run."""
 
 
-class Patience(Protocol):
+class Wait(Protocol):
     def let_pass(self, awaited: Awaited) -> None:
-        """Returns when nothing is awaited or the time is up. Or else it raises PutOff."""
+        """Returns when nothing is awaited or the time is up. Or else it raises Deferred."""
 
 
 def _announce(seconds: float, what: str) -> None:
     LOG.info("Waiting up to %.0f s for %s.", seconds, what)
 
 
-class Waiting:
+class BlockingWait:
     """The command's way: it stays until that has passed."""
 
     def __init__(self, seconds: float, stop: threading.Event) -> None:
@@ -41,7 +41,7 @@ class Waiting:
         self._left = give_up - time.monotonic()
 
 
-class Deferring:
+class DeferredWait:
     """The agent's way: it comes back later, and meanwhile goes on fencing."""
 
     def __init__(self, seconds: float) -> None:
@@ -54,7 +54,7 @@ class Deferring:
             if self._since is None:
                 self._since = time.monotonic()
                 _announce(self.seconds, what)
-            raise PutOff
+            raise Deferred
 
     def reset(self) -> None:
         """Nothing waits any longer, so the next change gets the whole time again."""

@@ -55,7 +55,7 @@ def _attempt(name: str, call: Callable[[], str]) -> Check:
         return Check(name, Result.FAILED, str(error))
 
 
-def _nova(found: find_nova.Found) -> Iterator[Check]:
+def _nova(found: find_nova.LocatedNova) -> Iterator[Check]:
     seen, name = found.nova, found.place.name
     if process := found.place.process:
         yield Check("nova-compute", Result.OK, f"{process.script}, process {process.pid}")
@@ -79,7 +79,7 @@ def _nova(found: find_nova.Found) -> Iterator[Check]:
         yield Check("release", Result.WARNING, "Not detected. Set nova_release in nova-mig.conf.")
 
 
-def _services(found: find_nova.Found, options: Options) -> Iterator[Check]:
+def _services(found: find_nova.LocatedNova, options: Options) -> Iterator[Check]:
     requests = PlacementApi(found.conf, found.authorities, options.placement_timeout)
     with (
         contextlib.closing(Libvirt(found.libvirt_uri, options.libvirt_timeout)) as libvirt,

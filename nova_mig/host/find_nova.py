@@ -8,30 +8,30 @@ from dataclasses import dataclass, field, replace
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
 from nova_mig.host import nova_start
-from nova_mig.model.nova import Nova, NovaConfig
+from nova_mig.model.nova import GpuSettings, NovaCompute
 from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import OURS, Root
 from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf
 from nova_mig.systems.nova.authorities import Authorities
-from nova_mig.systems.nova.deployments import Place
+from nova_mig.systems.nova.deployments import Deployment
 from nova_mig.systems.nova.nova_compute import Process
-from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nova.nova_conf import ParsedNovaConf
 from nova_mig.systems.nova.nova_files import Arguments
 
 _FLAGS = "--nova-config-file, or with nova_config_files in nova-mig.conf"
 
 
 @dataclass(frozen=True)
-class Found:
-    nova: Nova
-    conf: NovaConf
-    place: Place
+class LocatedNova:
+    nova: NovaCompute
+    conf: ParsedNovaConf
+    place: Deployment
     authorities: Authorities
     notes: nova_start.Notes
     libvirt_uri: str = field(repr=False)
 
 
-def find(options: Options) -> Found:
+def find(options: Options) -> LocatedNova:
     running, named = _distinct(nova_compute.running()), options.nova_arguments
     if named:
         own = _own(running, named)
@@ -51,7 +51,7 @@ def find(options: Options) -> Found:
         changed_at = max(conf.changed_at, source.changed_at)
         conf = replace(conf, watched=conf.watched + source.watched, changed_at=changed_at)
     wall = clock.read()
-    nova = Nova(
+    nova = NovaCompute(
         files=upcoming.files,
         config=upcoming.config,
         detected_release=own.release,
@@ -72,21 +72,21 @@ def find(options: Options) -> Found:
         )
     uri = options.libvirt_uri or deployments.libvirt_uri(conf.libvirt_uri, own, conf.files)
     trusted = authorities.find(options.placement_cafile, conf.cafile, own)
-    return Found(nova, conf, place, trusted, notes, uri)
+    return LocatedNova(nova, conf, place, trusted, notes, uri)
 
 
-def _read_source(place: Place) -> NovaConf | None:
+def _read_source(place: Deployment) -> ParsedNovaConf | None:
     source = deployments.source_of(place)
     return _read(source) if source else None
 
 
-def _read(place: Place) -> NovaConf:
+def _read(place: Deployment) -> ParsedNovaConf:
     return nova_conf.read(place.arguments, place.environment, place.root, not place.copies)
 
 
-def _distinct(processes: list[Process]) -> list[Place]:
+def _distinct(processes: list[Process]) -> list[Deployment]:
     """The oldest of those that share their arguments and their root."""
-    places: dict[object, Place] = {}
+    places: dict[object, Deployment] = {}
     for process in processes:
         with contextlib.suppress(OSError):  # It has just ended.
             root = os.stat(process.root.path("/"))
@@ -95,10 +95,10 @@ def _distinct(processes: list[Process]) -> list[Place]:
     return list(places.values())
 
 
-def _own(running: list[Place], named: Arguments) -> Place:
+def _own(running: list[Deployment], named: Arguments) -> Deployment:
     """The nova-compute that named files belong to, which gives the release and the environment."""
 
-    def serves_ironic(place: Place) -> bool:
+    def serves_ironic(place: Deployment) -> bool:
         with contextlib.suppress(BadInput):
             return not _read(place).uses_libvirt
         return False
@@ -112,11 +112,11 @@ def _own(running: list[Place], named: Arguments) -> Place:
     return next(same, known[-1])
 
 
-def _for_libvirt(places: Iterable[Place]) -> list[tuple[Place, NovaConf]]:
+def _for_libvirt(places: Iterable[Deployment]) -> list[tuple[Deployment, ParsedNovaConf]]:
     return [(place, conf) for place in places if (conf := _read(place)).uses_libvirt]
 
 
-def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
+def _choose(running: list[Deployment]) -> tuple[Deployment, ParsedNovaConf]:
     """A nova-compute for Ironic may run beside ours, and an earlier install may have left files."""
     read = _for_libvirt(running) or _for_libvirt(deployments.known(Root.of_host()))
     if not read:
@@ -125,7 +125,7 @@ def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
         )
     real = [(place, conf) for place, conf in read if conf.files] or read[-1:]
 
-    def gist(conf: NovaConf) -> object:
+    def gist(conf: ParsedNovaConf) -> object:
         return conf.mapping, conf.libvirt_uri, getattr(conf.auth, "auth_url", None)
 
     if any(gist(conf) != gist(real[0][1]) for _, conf in real):
@@ -134,7 +134,7 @@ def _choose(running: list[Place]) -> tuple[Place, NovaConf]:
     return real[0]
 
 
-def _started_with(own: Place, started_at: float) -> NovaConfig | None:
+def _started_with(own: Deployment, started_at: float) -> GpuSettings | None:
     """From its own files, since any that were named need not be the ones that it read."""
     try:
         conf, source = _read(own), _read_source(own)

@@ -10,8 +10,8 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from nova_mig.errors import BadInput, Error, Moved
-from nova_mig.model.gpu import Mdev
+from nova_mig.errors import BadInput, Error, StalePlan
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.history import Entry
 from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider, Retired
@@ -40,7 +40,7 @@ class History:
         try:
             yield
         except Error as error:
-            ending = "abandoned" if isinstance(error, Moved) else "failed"
+            ending = "abandoned" if isinstance(error, StalePlan) else "failed"
             self._append(replace(entry, result=f"{ending}: {error}"))
             raise
         self._append(replace(entry, result="done"))
@@ -78,7 +78,7 @@ def _before(host: Host, step: Step) -> str:
         return "; ".join([f"name {target.name}", *known])
     if isinstance(target, Retired):
         return f"name {target.name}"
-    if isinstance(target, Mdev):
+    if isinstance(target, Vgpu):
         found = [m for m in host.mdevs if (m.uuid, m.vf) == (target.uuid, target.vf)]
         return ", ".join([found[0].type, *found[0].flags]) if found else "absent"
     gpu = next(gpu for gpu in host.gpus if gpu.address == target.card)

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.clock import Clock, Waiting
 from nova_mig.model.host import Host
-from nova_mig.model.nova import DEFAULT_REFRESH, NovaConfig, StartRecord
+from nova_mig.model.nova import DEFAULT_REFRESH, GpuSettings, StartRecord
 from nova_mig.rules.nova import trust
 from nova_mig.systems.formats import stored
 from nova_mig.systems.linux import clock
-from nova_mig.systems.nova.deployments import Place
+from nova_mig.systems.nova.deployments import Deployment
 from nova_mig.systems.nova.nova_compute import Process
-from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nova.nova_conf import ParsedNovaConf
 
 _COPY_SECONDS = 60  # From a container's start to the end of its copying.
 
@@ -21,7 +21,7 @@ class Notes:
 
     clock: Clock
     process: Process | None = None
-    started_with: NovaConfig | None = None  # If it was not on record.
+    started_with: GpuSettings | None = None  # If it was not on record.
 
 
 def is_starting(process: Process, seconds: float) -> bool:
@@ -32,12 +32,14 @@ def is_starting(process: Process, seconds: float) -> bool:
     return seconds > 0 and clock.since_boot() - began < seconds
 
 
-def on_record(process: Process) -> NovaConfig | None:
+def on_record(process: Process) -> GpuSettings | None:
     record = stored.START_RECORD.recall()
     return record.config if record.process == process.identity else None
 
 
-def has_read(place: Place, started_at: float, own: NovaConf, source: NovaConf | None) -> bool:
+def has_read(
+    place: Deployment, started_at: float, own: ParsedNovaConf, source: ParsedNovaConf | None
+) -> bool:
     """Whether nova-compute read its own files as they now are. Takes the host's copy of them."""
     if own.changed_at <= started_at:
         return True
@@ -61,7 +63,7 @@ def keep_notes(notes: Notes, host: Host | None) -> None:
         stored.START_RECORD.remember(StartRecord(notes.process.identity, config))
 
 
-def _confirmed(host: Host) -> NovaConfig | None:
+def _confirmed(host: Host) -> GpuSettings | None:
     """By Placement. Our own fences and pins will change the evidence, so the conclusion is kept."""
     if host.nova.started_with is not None or trust.weigh(host).doubt:
         return None

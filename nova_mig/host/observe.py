@@ -12,7 +12,7 @@ from nova_mig.errors import BadInput, Unavailable
 from nova_mig.host import find_nova
 from nova_mig.host.state import StateStore
 from nova_mig.model import managers
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.layout import Intents
 from nova_mig.model.memory import Memory
@@ -22,7 +22,7 @@ from nova_mig.rules.join.cards import DRIVER
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import meminfo, runtime, systemd
 from nova_mig.systems.nova import nova_compute
-from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nova.nova_conf import ParsedNovaConf
 from nova_mig.systems.nvidia import gpu_calls, sysfs
 from nova_mig.systems.openstack.placement import Placement
 from nova_mig.systems.openstack.placement_api import PlacementApi
@@ -35,7 +35,7 @@ class _Guests:
     """What libvirt says."""
 
     domains: tuple[Domain, ...] | None = None
-    definitions: tuple[Mdev, ...] = ()
+    definitions: tuple[Vgpu, ...] = ()
     can_define: bool = False
     version: int | None = None
 
@@ -67,7 +67,7 @@ class Observer:
         self._root: str | None = None
         self._unlisted: set[str] = set()
 
-    def _connect_to_placement(self, found: find_nova.Found) -> None:
+    def _connect_to_placement(self, found: find_nova.LocatedNova) -> None:
         self._authorities, seconds = found.authorities, self.options.placement_timeout
         self.placement = Placement(PlacementApi(found.conf, found.authorities, seconds))
 
@@ -139,8 +139,8 @@ class Observer:
     def _tree(
         self,
         name: str,
-        conf: NovaConf,
-        active: list[Mdev],
+        conf: ParsedNovaConf,
+        active: list[Vgpu],
         gpus: list[Gpu],
         unchecked: list[Unchecked],
     ) -> Tree | None:
@@ -167,7 +167,7 @@ class Observer:
             unchecked.append(Unchecked("Placement", str(error)))
             return None
 
-    def _guests(self, active: list[Mdev], unchecked: list[Unchecked]) -> _Guests:
+    def _guests(self, active: list[Vgpu], unchecked: list[Unchecked]) -> _Guests:
         libvirt, known, self._unlisted = self.libvirt, self._unlisted, set()
         if all(entry.subject != "libvirt" for entry in unchecked):
             try:
@@ -198,11 +198,11 @@ class Observer:
         return tuple(known.get(shape(gpu), gpu) for gpu in gpus)
 
 
-def _root_of(placement: Placement, conf: NovaConf, name: str) -> str:
+def _root_of(placement: Placement, conf: ParsedNovaConf, name: str) -> str:
     return nova_compute.compute_id(conf.state_path, conf.files) or placement.find_root(name)
 
 
-def own_tree(placement: Placement, conf: NovaConf, name: str) -> Tree:
+def own_tree(placement: Placement, conf: ParsedNovaConf, name: str) -> Tree:
     tree = placement.tree(_root_of(placement, conf, name))
     _require_own(tree, name)
     return tree
@@ -218,14 +218,14 @@ def _require_own(tree: Tree, name: str) -> None:
         )
 
 
-def _memory(conf: NovaConf, tree: Tree | None, domains: tuple[Domain, ...] | None) -> Memory:
+def _memory(conf: ParsedNovaConf, tree: Tree | None, domains: tuple[Domain, ...] | None) -> Memory:
     total, own = meminfo.read(None if domains is None else sum(d.running for d in domains))
     # Unless nova.conf sets the ratio, Nova leaves the one in Placement as it is.
     ratio = conf.ram_ratio or (tree.ram_ratio if tree else None)
     return Memory(total, own, conf.reserved_mib, ratio)
 
 
-def _merge(active: list[Mdev], definitions: Iterable[Mdev]) -> tuple[Mdev, ...]:
+def _merge(active: list[Vgpu], definitions: Iterable[Vgpu]) -> tuple[Vgpu, ...]:
     """sysfs says what is active, since libvirt follows it with a delay."""
     merged = {(mdev.uuid, mdev.vf): replace(mdev, active=False) for mdev in definitions}
     for mdev in active:

@@ -11,7 +11,7 @@ from nova_mig.host import find_nova, nova_start
 from nova_mig.host.actions import hardware, mdevs, providers
 from nova_mig.host.history import History
 from nova_mig.host.observe import Observer
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents
@@ -32,7 +32,7 @@ class Site(Protocol):
 
     def nova_is_starting(self) -> bool: ...
     def take(self, host: Host, step: Step, stop: threading.Event) -> None:
-        """Raises Moved if the host is not as the step expects, and Unavailable if it fails."""
+        """Raises StalePlan if the host is not as the step expects, and Unavailable if it fails."""
 
     def save_intents(self, old: Intents, new: Intents) -> None: ...
     def save_last_seen(self, record: LastSeen) -> bool: ...
@@ -68,7 +68,7 @@ class LiveHost:
         systemd.feed_watchdog()
         target = step.target
         with self._history.recording(host, step):
-            if isinstance(target, Mdev):
+            if isinstance(target, Vgpu):
                 mdevs.take(self.observer.libvirt, host, step, self.options.gpu_timeout)
             elif isinstance(target, Provider | Retired):
                 providers.take(self.observer.placement, host, step)

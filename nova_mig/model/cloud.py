@@ -51,7 +51,7 @@ class Server:
 
 
 @dataclass(frozen=True)
-class Stray:
+class StrayAllocation:
     """An allocation on a VF that was still without its owner on a second look."""
 
     consumer: str
@@ -73,7 +73,7 @@ class Cloud:
     hypervisors: dict[str, Hypervisor] | None = None
     flavors: tuple[Flavor, ...] | None = None
     servers: tuple[Server, ...] | None = None
-    strays: tuple[Stray, ...] = ()
+    strays: tuple[StrayAllocation, ...] = ()
     without_slices: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
     unchecked: tuple[Unchecked, ...] = ()
 

@@ -50,7 +50,7 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class MdevType:
+class VgpuType:
     id: str
     name: str
     profile_id: int | None  # None when time-sliced.
@@ -67,7 +67,7 @@ class MdevType:
         return self.name.rpartition(" ")[2]
 
 
-def profile_in(type_name: str) -> str | None:
+def profile_of_type(type_name: str) -> str | None:
     """3g.20gb for A100-3-20C. Only the 3g is sure: GB200-1-24C is on 1g.23gb."""
     match = re.search(r"-(\d+)-(\d+)[A-Z](ME)?$", type_name)
     return f"{match[1]}g.{match[2]}gb{'+me' if match[3] else ''}" if match else None
@@ -92,7 +92,7 @@ class Hardware:
     mig: bool
     memory_units: int
     slices: tuple[Slice, ...]
-    types: tuple[MdevType, ...]
+    types: tuple[VgpuType, ...]
     open_mdevs: tuple[str, ...]  # In use by a guest, whether or not libvirt runs it.
     usage: tuple[Usage, ...] = ()  # Read only for metrics.
     profiles: tuple[Profile, ...] = ()  # The driver lists them only in MIG mode.
@@ -107,11 +107,11 @@ class Hardware:
         if (self.slices or self.profiles) and not self.mig:
             raise ValueError("a card has slices and profiles only in MIG mode")
 
-    def type(self, type_id: str | None) -> MdevType | None:
+    def type(self, type_id: str | None) -> VgpuType | None:
         return self._types.get(type_id)
 
     @cached_property
-    def _types(self) -> dict[str | None, MdevType]:
+    def _types(self) -> dict[str | None, VgpuType]:
         return {kind.id: kind for kind in reversed(self.types)}
 
     @cached_property
@@ -122,7 +122,7 @@ class Hardware:
         """Whether such a slice, or for None the whole card, can carry several vGPUs."""
         return profile_id in self._shared_profiles
 
-    def size(self, kind: MdevType) -> int:
+    def size(self, kind: VgpuType) -> int:
         """vGPUs share a slice or a card only with those of their own size. 0 if they cannot."""
         return (kind.framebuffer_mib or 0) if self.is_shared(kind.profile_id) else 0
 
@@ -132,7 +132,7 @@ class Hardware:
             return int(not self.mig)
         return sum(piece.profile_id == profile_id for piece in self.slices)
 
-    def room_for(self, kind: MdevType, held: Iterable[MdevType]) -> int:
+    def room_for(self, kind: VgpuType, held: Iterable[VgpuType]) -> int:
         """How many more the driver would make, if these are packed as tightly as they can be."""
         beside = [other for other in held if other.profile_id == kind.profile_id]
         others = [other for other in beside if self.size(other) != self.size(kind)]
@@ -180,7 +180,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Mdev:
+class Vgpu:
     """Active in sysfs, defined in libvirt, or both. A UUID can be defined on several VFs.
 
     A vGPU under vendor-specific VFIO is one too, with its VF's address in place of a UUID.
@@ -194,7 +194,7 @@ class Mdev:
     autostart: bool
 
     @classmethod
-    def on_vf(cls, vf: PciAddress, kind: str) -> "Mdev":
+    def on_vf(cls, vf: PciAddress, kind: str) -> "Vgpu":
         return cls(str(vf), vf, kind, True, False, False)
 
     @property

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents
 from nova_mig.model.memory import Memory
-from nova_mig.model.nova import Nova
+from nova_mig.model.nova import NovaCompute
 from nova_mig.model.placement import Tree
 
 MAX_CARDS = 64
@@ -41,10 +41,10 @@ class Unchecked:
 class Host:
     name: str
     observed_at: float
-    nova: Nova
+    nova: NovaCompute
     gpus: tuple[Gpu, ...]
     other_parents: tuple[PciAddress, ...]  # Other vendors' mdev parents.
-    mdevs: tuple[Mdev, ...]
+    mdevs: tuple[Vgpu, ...]
     domains: tuple[Domain, ...] | None  # None when libvirt could not be read.
     can_define: bool  # libvirt is new enough for definitions with autostart.
     tree: Tree | None  # None when Placement could not be read.

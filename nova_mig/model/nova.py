@@ -47,7 +47,7 @@ class TypeGroup:
 
 
 @dataclass(frozen=True)
-class NovaConfig:
+class GpuSettings:
     groups: tuple[TypeGroup, ...]
     sources: tuple[Source, ...]
     virtual_parents: tuple[str, ...]  # Listed addresses found under /sys/devices/virtual.
@@ -61,17 +61,17 @@ class StartRecord:
     """What a nova-compute started with, since it cannot be asked. It is a stored format."""
 
     process: str = ""
-    config: NovaConfig | None = None
+    config: GpuSettings | None = None
 
 
 @dataclass(frozen=True)
-class Nova:
+class NovaCompute:
     files: tuple[str, ...]
-    config: NovaConfig
+    config: GpuSettings
     detected_release: int | None
     configured_release: int | None
     started_at: float | None  # At the earliest. None when no nova-compute is to be seen.
-    started_with: NovaConfig | None  # None when that is not known.
+    started_with: GpuSettings | None  # None when that is not known.
     starting: bool = False  # It may be listing the mdevs, and would stop if one changed.
     clock_advanced_at: float | None = None  # Earlier times seem longer ago than they are.
 

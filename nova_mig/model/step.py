@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.labels import NO_LABELS, Labels
 from nova_mig.model.layout import Place
 from nova_mig.model.placement import Provider, Retired
@@ -58,30 +58,32 @@ class StepRecord:
 class Step:
     action: Action
     # The mdev as it is, or for a restore, pin or define as it will be; else the provider.
-    target: Mdev | Provider | Retired | SliceOn | WholeCard
+    target: Vgpu | Provider | Retired | SliceOn | WholeCard
     reason: str
-    settle: bool = False  # A VF loses something, so claims in flight must land first.
+    needs_settle: bool = False  # A VF loses something, so claims in flight must land first.
     lost_traits: tuple[str, ...] = ()
     lost_aggregates: tuple[str, ...] = ()
     added: Labels = NO_LABELS
     dropped: Labels = NO_LABELS
-    urgent: bool = False  # A server's VF lacks a slice, which fails every build meanwhile.
-    local: bool = False  # It rests on this host alone, and can do without Placement.
+    skips_waits: bool = False  # A server's VF lacks a slice, which fails every build meanwhile.
+    host_only: bool = False  # It rests on this host alone, and can do without Placement.
     most: int = 1  # For a lift, the largest total that is true.
     rebuilds: bool = False  # The slice is one of several that a boot brings back.
 
     @property
     def waits_for_builds(self) -> bool:
         """A new slice does too, so that its pin can follow at once."""
-        idle_mdev = isinstance(self.target, Mdev) and self.action is not Action.RESTORE
-        return (idle_mdev or self.action is Action.CREATE) and not (self.urgent or self.local)
+        idle_mdev = isinstance(self.target, Vgpu) and self.action is not Action.RESTORE
+        return (idle_mdev or self.action is Action.CREATE) and not (
+            self.skips_waits or self.host_only
+        )
 
     @property
     def waits_for_nova(self) -> bool:
         """nova-compute lists the mdevs as it starts. Only a server's own cannot wait."""
-        mdev = isinstance(self.target, Mdev) and not self.target.vfio
+        mdev = isinstance(self.target, Vgpu) and not self.target.vfio
         changes = (mdev and self.action is not Action.RESTORE) or self.action is Action.CREATE
-        return changes and not self.urgent
+        return changes and not self.skips_waits
 
     @property
     def key(self) -> str:
@@ -106,7 +108,7 @@ class Step:
         if isinstance(target, WholeCard):
             what = "MIG mode" if self.action is Action.ENABLE_MIG else "the VFs"
             return f"turn on {what} of {target.card}"
-        if isinstance(target, Mdev):
+        if isinstance(target, Vgpu):
             what = f"{target.type} {'vGPU' if target.vfio else 'mdev'} on"
         elif isinstance(target, SliceOn):
             what = f"{target.place.profile} slice at {target.place.start} on"
@@ -119,8 +121,8 @@ class Step:
             action=self.action.value,
             subject=self.subject,
             reason=self.reason,
-            mdev=target.mdev_uuid if isinstance(target, Mdev) else None,
-            type=target.type if isinstance(target, Mdev) else None,
+            mdev=target.mdev_uuid if isinstance(target, Vgpu) else None,
+            type=target.type if isinstance(target, Vgpu) else None,
             provider=target.uuid if isinstance(target, Provider | Retired) else None,
             slice=target.place.fields if isinstance(target, SliceOn) else None,
             lost_traits=self.lost_traits,

@@ -13,7 +13,7 @@ from nova_mig.model.step import Step
 from nova_mig.report import status as status_page
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 
 VERSION = 1
 Document = dict[str, Any]
@@ -104,7 +104,7 @@ def _provider(provider: Provider) -> Document:
     }
 
 
-def _vf(result: Assessment, vf: VfView) -> Document:
+def _vf(result: Assessment, vf: VfState) -> Document:
     mismatch = status_page.first_mismatch(result, vf)
     provider = vf.provider or vf.former
     return {

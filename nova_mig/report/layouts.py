@@ -10,12 +10,12 @@ from nova_mig.report import text as report
 from nova_mig.report.document import Document
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.config.preview import Preview
-from nova_mig.rules.join.busy_slices import Space
+from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.layouts import notation, solver
 
 
-def card_json(card: Card, room: Space, drained: bool) -> Document:
+def card_json(card: Card, room: CardLayout, drained: bool) -> Document:
     return {
         "address": card.address,
         "name": card.hardware.name if card.hardware else None,
@@ -28,7 +28,7 @@ def card_json(card: Card, room: Space, drained: bool) -> Document:
     }
 
 
-def show(out: Console, card: Card, room: Space, drained: bool) -> None:
+def show(out: Console, card: Card, room: CardLayout, drained: bool) -> None:
     assert card.hardware
     state = (", drained" if drained else "") + ("" if card.hardware.mig else ", not in MIG mode")
     state += " until it is free or reset" if card.hardware.mig_pending else ""
@@ -43,7 +43,7 @@ def show(out: Console, card: Card, room: Space, drained: bool) -> None:
     out.print()
 
 
-def options(out: Console, card: Card, room: Space, found: Sequence[Layout]) -> None:
+def options(out: Console, card: Card, room: CardLayout, found: Sequence[Layout]) -> None:
     kept = f", around {notation.spell(room.busy)}" if room.busy else ""
     paragraph(out, f"GPU {card.address} can become{kept}:", style="bold")
     for layout in found:

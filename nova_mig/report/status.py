@@ -11,7 +11,7 @@ from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.case import count
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 
 _BAR_WIDTH = 76
 _SHORT = 8  # Characters of a UUID; the JSON has them whole.
@@ -37,12 +37,12 @@ _MARKS = {
 }
 
 
-def matters(vf: VfView) -> bool:
+def matters(vf: VfState) -> bool:
     passed = vf.vfio and (vf.passthrough or vf.former or vf.domains)
     return bool(vf.mdevs or vf.provider or passed or (vf.type and vf.can_hold))
 
 
-def first_mismatch(result: Assessment, vf: VfView) -> Finding | None:
+def first_mismatch(result: Assessment, vf: VfState) -> Finding | None:
     found = [f for f in result.findings if vf.address in f.vfs and f.severity is not Severity.INFO]
     return min(found, key=lambda f: _COLUMNS.index(_MARKS.get(f.code, "PROVIDER")), default=None)
 
@@ -59,7 +59,7 @@ def bar(hardware: Hardware) -> Text:
     return line.append("." * (hardware.memory_units - position) * unit, "dim")
 
 
-def _mdev_cell(vf: VfView, mismatch: Finding | None) -> str:
+def _mdev_cell(vf: VfState, mismatch: Finding | None) -> str:
     if mismatch and mismatch.code in ("mdev-missing", "vgpu-missing"):
         return "missing"
     if len(vf.actives) > 1:
@@ -71,7 +71,7 @@ def _mdev_cell(vf: VfView, mismatch: Finding | None) -> str:
     return "inactive" if vf.mdevs else "-"
 
 
-def _provider_cell(result: Assessment, vf: VfView) -> str:
+def _provider_cell(result: Assessment, vf: VfState) -> str:
     provider = vf.provider
     if vf.former:
         return "former"
@@ -88,7 +88,7 @@ def _provider_cell(result: Assessment, vf: VfView) -> str:
     return "free" if provider.capacity == 1 else f"{provider.capacity} free"
 
 
-def _row(result: Assessment, vf: VfView) -> list[Text]:
+def _row(result: Assessment, vf: VfState) -> list[Text]:
     mismatch = first_mismatch(result, vf)
     unknown = "?" if result.doubt and not result.view.mapping.types else "-"
     servers = (

@@ -100,7 +100,7 @@ def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) ->
     state = host_state.join(host, force=goals.force)
     plan = draft.plan(state, goals)
     # Policies only hold steps back, so the checks already see all that the final plan wants.
-    case = Case(state.trust, state.view, state.shares, goals, plan.wanted)
+    case = Case(state.trust, state.view, state.allotted, goals, plan.wanted)
     findings = [found for check in _checks(state) for found in check(case)]
     plan = draft.insert_early(plan, list(labels.plan(case, findings)))
     for policy in (policies.when_in_doubt, *modes):
@@ -108,7 +108,7 @@ def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) ->
     plan = safety.enforce(state, goals, plan)
     findings = [*unsafe.check(plan), *_with_what_is_held(state, plan, findings)]
     findings.sort(key=lambda found: list(Severity).index(found.severity))
-    return Assessment(state.trust, state.view, state.shares, goals, plan, tuple(findings))
+    return Assessment(state.trust, state.view, state.allotted, goals, plan, tuple(findings))
 
 
 def _checks(state: HostState) -> Iterator[Check]:

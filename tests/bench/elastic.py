@@ -67,7 +67,7 @@ class Replay:
         slices, busy = frozenset(self.born[card]), self.busy[card]
         young = {place for place, born in self.born[card].items() if now < born + HOLD_DOWN}
         free = Counter(place.profile for place in slices - busy)
-        return elastic.Room(PROFILES, slices, frozenset(busy | young), free, LIMITS)
+        return elastic.ElasticCard(PROFILES, slices, frozenset(busy | young), free, LIMITS)
 
     def agent_pass(self, now):
         rooms = {card: self.room(card, now) for card in range(CARDS)}

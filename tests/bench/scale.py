@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nova_mig.host import snapshot
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import MAX_CARDS, Domain
 from nova_mig.rules.assessment import assess
 from tests.bench import hosts
@@ -54,7 +54,7 @@ def at_the_limits(host):
             name, model = f"{s.HOST}_{address.libvirt_name}", host.tree.providers[1 - used]
             consumers = (server,) if used else ()
             providers.append(replace(model, uuid=name, name=name, vf=address, consumers=consumers))
-            mdevs.append(Mdev(mdev, address, s.ONE, True, False, False))
+            mdevs.append(Vgpu(mdev, address, s.ONE, True, False, False))
             domains.append(Domain(server, "guest", False, False, (mdev,) if used else (), ()))
     tree = replace(host.tree, providers=tuple(providers), consumers=tuple(d.uuid for d in domains))
     return mapped(

@@ -105,13 +105,15 @@ class Boot(AgentTest):
         self.assertIn("outage of the whole host", missing["message"])
         self.assertEqual({s.mdev_id(2)}, self.state().definitions)
 
-    def test_observe_mode_and_a_damaged_record_change_nothing(self):
+    def test_observe_mode_changes_nothing_and_a_damaged_record_costs_only_idle_slices(self):
         self.reboot(serving(), restore_hardware=True, mode="observe")
         self.nova_mig("boot", status=3)
+        self.assertEqual([], self.lab.call(inside.slices))
         self.set_options(restore_hardware=True)
         self.lab.call(STATE.write_text, '{"version": 1, "last_se')
-        self.assertIn(f"{STATE}: damaged", self.nova_mig("boot", status=3).err)
-        self.assertEqual([], self.lab.call(inside.slices))
+        self.assertIn(f"{STATE}: damaged", self.nova_mig("boot").err)
+        self.assertEqual({s.mdev_id(1), s.mdev_id(2)}, set(self.state().mdevs))
+        self.assertEqual(2, len(self.lab.call(inside.slices)))
 
     def test_a_newer_record_is_left_alone_and_an_enabled_unit_ends_the_warning(self):
         self.start(s.host({ONE: [A]}, {s.C1: [A]}))

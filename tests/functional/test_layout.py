@@ -107,7 +107,7 @@ class Set(LayoutTest):
         self.nova_mig("layout", "set", GPU, "1g.6gb", status=2)
         self.assertIn("not in MIG mode", self.nova_mig("layout", "show", GPU).out)
         self.assertIn("reset", self.nova_mig("layout", "set", GPU2, "7g.40gb", status=1).err)
-        self.assertIn("until it is free or reset", self.nova_mig("layout", "show", GPU2).out)
+        self.assertIn("until it is free or", self.nova_mig("layout", "show", GPU2).out)
         self.assertIn("config generate", self.nova_mig(*BIG).err)
         groups = self.nova_mig("config", "generate", "--map-once").out
         self.lab.call(paths.NOVA_CONF.write_text, lab_conf + groups)

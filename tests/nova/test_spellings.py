@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nova_mig.errors import BadInput
 from nova_mig.model.address import PciAddress
-from nova_mig.model.nova import Nova
+from nova_mig.model.nova import NovaCompute
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.nova import pci, trust
 from nova_mig.systems.nova import nova_conf
@@ -95,7 +95,7 @@ def ours(arguments, environment, number):
         conf = nova_conf.read(arguments, environment, command_line=True)
     except BadInput:
         return None, []
-    host = replace(host, nova=Nova(conf.files, conf.config, number, None, None, None))
+    host = replace(host, nova=NovaCompute(conf.files, conf.config, number, None, None, None))
     findings, mapping = assess(host).findings, trust.weigh(host).mapping
     assert SECRET not in repr((host, findings))
     vfs = list(map(PciAddress, s.ALL[:4]))

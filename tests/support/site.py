@@ -6,7 +6,7 @@ import threading
 from dataclasses import replace
 
 from nova_mig.conf import options
-from nova_mig.errors import Moved, Unavailable
+from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host.apply import Applier
 from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.step import Action
@@ -83,9 +83,9 @@ class WorldSite:
         offer = self.world.offers.get(step.vf)
         if step.action in (Action.FENCE, Action.LIFT, Action.RETIRE):
             if offer is None or tuple(sorted(offer.consumers)) != step.target.consumers:
-                raise Moved("the provider has changed")
+                raise StalePlan("the provider has changed")
             if step.action is Action.RETIRE and offer.free:
-                raise Moved("Nova has lifted the fence")
+                raise StalePlan("Nova has lifted the fence")
         try:
             self._take(step)
         except (InUse, NoRoom) as error:
@@ -94,7 +94,9 @@ class WorldSite:
             card = self.world.machine.card_of(step.vf)
             strays = any(vgpu.instance_id and not vgpu.instance for vgpu in card.vgpus)
             # Only there can a slice be held unseen. Anywhere else the plan was wrong.
-            raise (Moved if "RTX" in card.product.name or strays else Unavailable)(error) from None
+            raise (StalePlan if "RTX" in card.product.name or strays else Unavailable)(
+                error
+            ) from None
 
     def save_intents(self, old, new):
         if not self.writable:

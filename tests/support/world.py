@@ -10,11 +10,11 @@ from nova_mig.lab import scenario as scenarios
 from nova_mig.lab.cards import products
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import NO_GOALS
-from nova_mig.model.gpu import Gpu, Hardware, Mdev, MdevType, Slice, Vf
+from nova_mig.model.gpu import Gpu, Hardware, Slice, Vf, Vgpu, VgpuType
 from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Intents, Profile
-from nova_mig.model.nova import Nova
+from nova_mig.model.nova import NovaCompute
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action, SliceOn, WholeCard
 from nova_mig.rules.assessment import assess
@@ -50,7 +50,7 @@ def _types(device_id):
     product = _product(device_id)
     counts = {profile.id: profile.max_count for profile in product.profiles}
     return tuple(
-        MdevType(
+        VgpuType(
             k.id,
             k.name,
             k.profile_id,
@@ -124,7 +124,7 @@ class World:
             (name, v.parent): v.type.id for name, v in self.machine.vgpus.items() if v.card.mdevs
         }
         mdevs = tuple(
-            Mdev(*key, kind, key in active, key in self.definitions, key in self.definitions)
+            Vgpu(*key, kind, key in active, key in self.definitions, key in self.definitions)
             for key, kind in sorted({**self.definitions, **active}.items())
         )
         providers = tuple(self._provider(vf, offer) for vf, offer in sorted(self.offers.items()))
@@ -145,7 +145,7 @@ class World:
         host = Host(
             name=self.scenario.host,
             observed_at=self.now,
-            nova=Nova(
+            nova=NovaCompute(
                 ("nova.conf",),
                 self.config,
                 release,

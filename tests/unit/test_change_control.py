@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from unittest import mock
 
-from nova_mig.errors import Moved, Unavailable
+from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host import history, saved_plan
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import approval
@@ -119,7 +119,7 @@ class History(SnapshotTest):
 
     def test_each_ending(self):
         self.note(self.steps[0])
-        for error in (Unavailable("down"), Moved("claimed"), SystemExit()):
+        for error in (Unavailable("down"), StalePlan("claimed"), SystemExit()):
             self.assertRaises(type(error), self.note, self.steps[0], error)
         results = ["done", "failed: down", "abandoned: claimed", "interrupted"]
         self.assertEqual(results, [entry["result"] for entry in self.entries()])

@@ -28,7 +28,7 @@ class FileTest(testtools.TestCase):
         return str(path)
 
 
-class NovaConf(FileTest):
+class ParsedNovaConf(FileTest):
     def types(self, arguments, **environment):
         return [group.type for group in nova_conf.read(arguments, environment).config.groups]
 

@@ -102,7 +102,9 @@ class PlanProperties(testtools.TestCase):
             before = holdings(world, busy)
             if step.action in (Action.UNDEFINE, Action.REMOVE, Action.RETIRE):
                 offer = world.offers.get(step.vf)
-                self.assertTrue(step.settle and not (offer and offer.free and step.vf not in busy))
+                self.assertTrue(
+                    step.needs_settle and not (offer and offer.free and step.vf not in busy)
+                )
             world.take(step)
             self.assertLessEqual(before, holdings(world, busy), str(step))
 

@@ -20,7 +20,7 @@ class Offers(RuleTest):
         steps = self.assert_steps(
             world, *(("fence", vf) for vf in s.ALL[7:]), *(("pin", vf) for vf in s.ALL[:7])
         )
-        self.assertTrue(steps[-1].settle)
+        self.assertTrue(steps[-1].needs_settle)
 
     def test_an_old_nova_keeps_fenced_providers_and_that_is_no_fault(self):
         world = World(s.sixteen_for_seven(nova_release=25))

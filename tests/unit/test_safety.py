@@ -9,7 +9,7 @@ import testtools
 
 from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.goals import NO_GOALS, BootGoals, Goals
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Retired
 from nova_mig.model.plan import Plan
@@ -28,16 +28,16 @@ def possible_steps(result):
     for offer in result.view.offers:
         yield Step(Action.FENCE, offer.provider, "")
         yield Step(Action.LIFT, offer.provider, "")
-        yield Step(Action.RETIRE, offer.provider, "", settle=True)
+        yield Step(Action.RETIRE, offer.provider, "", needs_settle=True)
     for mdev in result.host.mdevs:
-        yield Step(Action.REMOVE if mdev.active else Action.UNDEFINE, mdev, "", settle=True)
+        yield Step(Action.REMOVE if mdev.active else Action.UNDEFINE, mdev, "", needs_settle=True)
     for vf in result.view.vfs.values():
         if vf.type and vf.available is not None:
             mdev = repair.as_nova_stores(result.view, vf, s.mdev_id(999), vf.type)
-            yield Step(Action.PIN, mdev, "", settle=True)
+            yield Step(Action.PIN, mdev, "", needs_settle=True)
     for gpu in result.host.gpus:
         for piece in gpu.hardware.slices:
-            yield Step(Action.DESTROY, SliceOn(gpu.address, piece.place), "", settle=True)
+            yield Step(Action.DESTROY, SliceOn(gpu.address, piece.place), "", needs_settle=True)
         yield Step(Action.ENABLE_VFS, WholeCard(gpu.address), "")
 
 
@@ -119,18 +119,20 @@ def fence(vf):
 
 
 def change(action, vf, **more):
-    return lambda result: Step(action, result.view.vfs[vf].mdevs[0], "", settle=True, **more)
+    return lambda result: Step(action, result.view.vfs[vf].mdevs[0], "", needs_settle=True, **more)
 
 
 def pin(vf, kind):
     return lambda result: Step(
-        Action.PIN, Mdev(s.mdev_id(99), result.view.vfs[vf].address, kind, True, False, False), ""
+        Action.PIN, Vgpu(s.mdev_id(99), result.view.vfs[vf].address, kind, True, False, False), ""
     )
 
 
 def destroy(result):
     gpu = result.host.gpus[0]
-    return Step(Action.DESTROY, SliceOn(gpu.address, gpu.hardware.slices[0].place), "", settle=True)
+    return Step(
+        Action.DESTROY, SliceOn(gpu.address, gpu.hardware.slices[0].place), "", needs_settle=True
+    )
 
 
 def delete_too_soon(result):
@@ -138,7 +140,7 @@ def delete_too_soon(result):
 
 
 def retire(result):
-    return Step(Action.RETIRE, offer(result, A), "", settle=True)
+    return Step(Action.RETIRE, offer(result, A), "", needs_settle=True)
 
 
 def excluding(world):

@@ -139,7 +139,7 @@ class MissingMdevs(RuleTest):
             providers={**s.PUBLISHED, C2: [C, E]}, servers=[server(1, "stopped", [B], [1])]
         )
         first = World(document).assess().steps[0]
-        self.assertEqual(("restore", B, False), (first.action.value, first.vf, first.settle))
+        self.assertEqual(("restore", B, False), (first.action.value, first.vf, first.needs_settle))
         self.assertEqual(SERVER, self.finding(document, "mdev-missing").servers)
 
     def test_several_are_paired_in_sorted_order(self):
@@ -211,12 +211,12 @@ class SlippedClaims(RuleTest):
 
     def test_moving_a_slice_to_a_claim_waits_for_no_build(self):
         steps = self.slipped(gpus=[s.gpu(s.SEVEN[:1])]).assess().steps
-        moves = [(step.action.value, step.vf) for step in steps if step.urgent]
+        moves = [(step.action.value, step.vf) for step in steps if step.skips_waits]
         self.assertEqual([("remove", A), ("pin", B)], moves)
         self.assertFalse(any(step.waits_for_builds for step in steps))
 
     def test_with_a_free_slice_nova_needs_no_help(self):
-        self.assertFalse(any(step.urgent for step in self.slipped().assess().steps))
+        self.assertFalse(any(step.skips_waits for step in self.slipped().assess().steps))
 
     def test_a_pin_goes_with_the_removal_that_makes_room_under_the_cap(self):
         far = s.vf(0, s.GPU2)

@@ -115,7 +115,9 @@ class Elastic(FileTest):
             busy = [frozenset(p for p in sorted(card) if rng.random() < 0.4) for card in cards]
             for _ in range(4):
                 rooms = {
-                    n: elastic.Room(A100, c, b, Counter(p.profile for p in c - b), replay.LIMITS)
+                    n: elastic.ElasticCard(
+                        A100, c, b, Counter(p.profile for p in c - b), replay.LIMITS
+                    )
                     for n, (c, b) in enumerate(zip(cards, busy, strict=True))
                 }
                 if not (decided := elastic.decide(rooms, keep)):

@@ -3,8 +3,8 @@
 import logging
 from dataclasses import replace
 
-from nova_mig.errors import Moved, Unavailable
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.errors import StalePlan, Unavailable
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.step import Action, Step
 from nova_mig.systems.libvirt.libvirtd import Libvirt, NotShown
@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 
 def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
     mdev = step.target
-    assert isinstance(mdev, Mdev)
+    assert isinstance(mdev, Vgpu)
     is_known = any((other.uuid, other.vf) == (mdev.uuid, mdev.vf) for other in host.mdevs)
     if step.action is Action.UNDEFINE:
         if is_known:  # Or it went with its twin.
@@ -33,21 +33,21 @@ def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
             create(libvirt, gpu, mdev, seconds, was_defined=is_known, is_pin=is_pin)
 
 
-def _log_before(mdev: Mdev) -> None:
+def _log_before(mdev: Vgpu) -> None:
     LOG.info("    before: mdev %s, type %s, %s", mdev.uuid, mdev.type, ", ".join(mdev.flags))
 
 
 def create(
-    libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, was_defined: bool, is_pin: bool
+    libvirt: Libvirt, gpu: Gpu, mdev: Vgpu, seconds: float, *, was_defined: bool, is_pin: bool
 ) -> None:
     """It is defined only once it exists: a definition that cannot start stops nova-compute."""
     try:
         gpu_calls.create(gpu, mdev, seconds)
     except Unavailable as error:
         if mdev.vf != gpu.address and any(other.vf == mdev.vf for other in sysfs.mdevs()):
-            raise Moved("another mdev has just appeared on the VF") from None
+            raise StalePlan("another mdev has just appeared on the VF") from None
         if _has_no_room(gpu, mdev, seconds):
-            raise Moved("other vGPUs hold more slices than they seemed to") from None
+            raise StalePlan("other vGPUs hold more slices than they seemed to") from None
         raise Unavailable(f"the driver did not create it: {error}") from None
     if not mdev.mdev_uuid:  # The child has confirmed it, and libvirt knows only the VF.
         return
@@ -67,7 +67,7 @@ def create(
         define(libvirt, mdev)
 
 
-def _has_no_room(gpu: Gpu, mdev: Mdev, seconds: float) -> bool:
+def _has_no_room(gpu: Gpu, mdev: Vgpu, seconds: float) -> bool:
     """The driver does not say which slices the idle ones are on, so a plan can be too hopeful."""
     if not (gpu.hardware and gpu.hardware.mig):
         return False
@@ -75,23 +75,23 @@ def _has_no_room(gpu: Gpu, mdev: Mdev, seconds: float) -> bool:
     return not now.fault and not any((mdev.type, 1) in vf.available for vf in now.vfs)
 
 
-def announce(libvirt: Libvirt, mdev: Mdev) -> None:
+def announce(libvirt: Libvirt, mdev: Vgpu) -> None:
     sysfs.announce(mdev.uuid)
     libvirt.wait_until_shown(mdev)
 
 
-def define(libvirt: Libvirt, mdev: Mdev) -> None:
+def define(libvirt: Libvirt, mdev: Vgpu) -> None:
     libvirt.define(mdev)
     libvirt.wait_until_shown(mdev)
 
 
-def undefine(libvirt: Libvirt, mdev: Mdev) -> None:
+def undefine(libvirt: Libvirt, mdev: Vgpu) -> None:
     _log_before(mdev)
     libvirt.undefine(mdev)
     libvirt.wait_until_shown(replace(mdev, defined=False, autostart=False))
 
 
-def remove(libvirt: Libvirt, gpu: Gpu, mdev: Mdev, seconds: float, *, listed: bool) -> None:
+def remove(libvirt: Libvirt, gpu: Gpu, mdev: Vgpu, seconds: float, *, listed: bool) -> None:
     if not mdev.mdev_uuid:
         gpu_calls.remove(gpu, mdev, seconds)
         return

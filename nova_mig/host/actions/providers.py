@@ -4,7 +4,7 @@ import contextlib
 import logging
 import time
 
-from nova_mig.errors import Error, Moved
+from nova_mig.errors import Error, StalePlan
 from nova_mig.model.host import Host
 from nova_mig.model.labels import Labels
 from nova_mig.model.placement import Provider, Retired, Tree
@@ -33,7 +33,7 @@ def take(placement: Placement, host: Host, step: Step) -> None:
 def _unclaimed(placement: Placement, uuid: str) -> Record:
     record = placement.record(uuid)
     if record.consumers:
-        raise Moved("a server has just claimed the provider")
+        raise StalePlan("a server has just claimed the provider")
     return record
 
 
@@ -54,7 +54,7 @@ def fence(placement: Placement, provider: Provider) -> None:
 def lift(placement: Placement, provider: Provider, most: int) -> None:
     record = placement.record(provider.uuid)
     if record.consumers != provider.consumers or set(record.inventories) != set(provider.classes):
-        raise Moved("the provider has changed")
+        raise StalePlan("the provider has changed")
     if provider.allocated:
         offered = {held.resource_class: max(held.used, most) for held in provider.inventories}
         _reserve(placement, record, offered)
@@ -78,14 +78,14 @@ def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
     """Safety rule 4. Detaching has no generation, so allocations are read on both sides of it."""
     before = _unclaimed(placement, provider.uuid)
     if any(fields["reserved"] < fields["total"] for fields in before.inventories.values()):
-        raise Moved("Nova has lifted the fence")
+        raise StalePlan("Nova has lifted the fence")
     LOG.info("    before: name %s; %s", provider.name, before)
     marker = retired_aggregate(tree.root_name)
     try:
         record = placement.set_inventories(before, {})
         placement.set_aggregates(record, tuple(sorted({*record.aggregates, marker})))
         if placement.consumers(provider.uuid):
-            raise Moved("a server has just claimed the provider")
+            raise StalePlan("a server has just claimed the provider")
     except Error:
         with contextlib.suppress(Error):
             _put_back(placement, before, marker)
@@ -97,7 +97,7 @@ def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
         # Only now is this safe: once Nova has seen it gone, attaching it breaks the host.
         placement.move(provider.uuid, provider.name, tree.root_uuid)
         _put_back(placement, before, marker)
-        raise Moved("a server claimed the provider as it was detached, so it is attached again")
+        raise StalePlan("a server claimed the provider as it was detached, so it is attached again")
 
 
 def _put_back(placement: Placement, before: Record, marker: str) -> None:
@@ -111,6 +111,6 @@ def _put_back(placement: Placement, before: Record, marker: str) -> None:
 def delete(placement: Placement, retired: Retired) -> None:
     record = _unclaimed(placement, retired.uuid)
     if placement.parent(retired.uuid):
-        raise Moved("the provider has been attached again")
+        raise StalePlan("the provider has been attached again")
     LOG.info("    before: name %s; %s", retired.name, record)
     placement.delete(retired.uuid)

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.nova import Mistake, Nova, Source
+from nova_mig.model.nova import Mistake, NovaCompute, Source
 from nova_mig.rules.case import Case, count
 from nova_mig.rules.nova import mapping, trust
 from nova_mig.rules.nova.trust import Doubt
 
 
-def sources(nova: Nova, kind: str | None, key: str) -> list[Source]:
+def sources(nova: NovaCompute, kind: str | None, key: str) -> list[Source]:
     """Where a type's option, or with no type one of [devices], is set. The last one counts."""
     old = f"vgpu_{kind}" if key == "device_addresses" else ""
     sections = ("devices",) if kind is None else (f"mdev_{kind}".lower(), old.lower())
@@ -26,12 +26,14 @@ def sources(nova: Nova, kind: str | None, key: str) -> list[Source]:
     )
 
 
-def place(nova: Nova, kind: str | None, key: str) -> str:
+def place(nova: NovaCompute, kind: str | None, key: str) -> str:
     found = sources(nova, kind, key)
     return found[-1].where if found else nova.files[0] if nova.files else "nova.conf"
 
 
-def corrected(nova: Nova, kind: str | None, key: str, without: Collection[str] = ()) -> str | None:
+def corrected(
+    nova: NovaCompute, kind: str | None, key: str, without: Collection[str] = ()
+) -> str | None:
     """The line as it was meant, if that can be told."""
     found = sources(nova, kind, key)
     items = (found[-1].meant or "").split(",") if found else []
@@ -76,7 +78,7 @@ def _invalid(case: Case, where: str) -> Iterator[Finding]:
         )
 
 
-def _rejected(nova: Nova, found: mapping.Rejection) -> Mistake:
+def _rejected(nova: NovaCompute, found: mapping.Rejection) -> Mistake:
     kinds = [group.type for group in nova.config.groups]
     if kinds.count(found.type) > 1 and found.key == "device_addresses":
         key = "enabled_mdev_types"

@@ -51,13 +51,13 @@ def _one_outage(case: Case) -> str:
 
 
 def check_slices(case: Case) -> Iterator[Finding]:
-    for key, pool in case.shares.pools.items():
+    for key, pool in case.allotted.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
         theirs = theirs or not pool.card.framework.nova_sets_types
         if pool.card.state is State.UNMAPPED and theirs:
             continue
-        yield from _unreachable(case, pool, 0 if pool.size else case.shares.left[key])
+        yield from _unreachable(case, pool, 0 if pool.size else case.allotted.left[key])
         if pool.card.state is State.READY and not pool.size:
             yield from (_undersized(case, pool, piece) for piece in pool.slices if piece.undersized)
         if pool.size:
@@ -78,7 +78,7 @@ def check_slices(case: Case) -> Iterator[Finding]:
 def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
     target = SliceOn(pool.card.address, piece.place)
     automatic = any(step.target == target for step in case.steps)
-    servers = busy_slices.of(case.view, case.shares, pool.card).holders.get(piece.place, ())
+    servers = busy_slices.of(case.view, case.allotted, pool.card).holders.get(piece.place, ())
     who = ", ".join(servers) or "its guest"
     return Finding(
         "slice-incomplete",
@@ -95,7 +95,7 @@ def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
 
 
 def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
-    vfs = [vf for vf in case.view.on(pool.card) if case.shares.pool(vf, vf.type) is pool]
+    vfs = [vf for vf in case.view.on(pool.card) if case.allotted.pool(vf, vf.type) is pool]
     taken = pool.slices or not (pool.card.hardware and pool.card.hardware.mig)
     if vfs and taken and not pool.seats and not any(vf.busy and vf.active for vf in vfs):
         where = (f"each {pool.name} slice of " if pool.slices else "") + pool.card.address
@@ -112,8 +112,8 @@ def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
 def _unreachable(case: Case, pool: Pool, left: int) -> Iterator[Finding]:
     card = pool.card
     assert card.hardware
-    capped = (case.view.vfs[address] for address in case.shares.capped)
-    if left > 0 and not any(case.shares.pool(vf, vf.type) is pool for vf in capped):
+    capped = (case.view.vfs[address] for address in case.allotted.capped)
+    if left > 0 and not any(case.allotted.pool(vf, vf.type) is pool for vf in capped):
         kinds = [k.id for k in card.hardware.types if k.profile_id == pool.slices[0].profile_id]
         yield Finding(
             "slice-unreachable",

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
 from nova_mig.rules.case import Case, count
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -27,13 +27,13 @@ def check(case: Case) -> Iterator[Finding]:
     yield from _unfinished(case)
 
 
-def _is_idle(view: View, vf: VfView, mdev: Mdev) -> bool:
+def _is_idle(view: View, vf: VfState, mdev: Vgpu) -> bool:
     """A card without VFs can have one beside its servers' own."""
     opened = vf.card.hardware.open_mdevs if vf.card.hardware else ()
     return not vf.busy or (vf.is_card and mdev.uuid not in (*view.named, *opened))
 
 
-def _stale(case: Case, vf: VfView, mdev: Mdev) -> Finding:
+def _stale(case: Case, vf: VfState, mdev: Vgpu) -> Finding:
     cause = (
         f"nova.conf maps it to {vf.type}, so Nova cannot offer it"
         if vf.type
@@ -54,7 +54,7 @@ def _stale(case: Case, vf: VfView, mdev: Mdev) -> Finding:
     )
 
 
-def _stale_definition(case: Case, mdev: Mdev) -> Finding:
+def _stale_definition(case: Case, mdev: Vgpu) -> Finding:
     started = case.plans(Action.PIN, mdev.vf) and any(
         step.action is Action.PIN and step.key == mdev.uuid for step in case.steps
     )
@@ -78,7 +78,7 @@ def _stale_definition(case: Case, mdev: Mdev) -> Finding:
     )
 
 
-def _surplus(case: Case, subject: str, message: str, vfs: list[VfView], manual: str) -> Finding:
+def _surplus(case: Case, subject: str, message: str, vfs: list[VfState], manual: str) -> Finding:
     automatic = any(case.plans(Action.REMOVE, vf.address) for vf in vfs)
     servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
     return Finding(
@@ -94,7 +94,7 @@ def _surplus(case: Case, subject: str, message: str, vfs: list[VfView], manual: 
 
 
 def _over_slices(case: Case) -> Iterator[Finding]:
-    for pool in case.shares.pools.values():
+    for pool in case.allotted.pools.values():
         if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is State.READY:
             spare = ", and one slice is still free" if pool.spare and not pool.size else ""
             yield _surplus(

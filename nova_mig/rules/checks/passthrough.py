@@ -6,7 +6,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.pci import DeviceSpec, Pci
 from nova_mig.rules.case import Case, count, some
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova import pci
 
 _GENERATE = "nova-mig config generate prints the lines."
@@ -43,11 +43,11 @@ def _beside_placement(config: Pci) -> Iterator[Finding]:
         yield Finding("pci-invalid", Severity.ERROR, where, message, fix)
 
 
-def _where(vfs: list[VfView]) -> str:
+def _where(vfs: list[VfState]) -> str:
     return some(list(dict.fromkeys(vf.passthrough.where for vf in vfs if vf.passthrough)), 3)
 
 
-def _whole(card: Card, spec: DeviceSpec, vfs: list[VfView]) -> Iterator[Finding]:
+def _whole(card: Card, spec: DeviceSpec, vfs: list[VfState]) -> Iterator[Finding]:
     if parts := [vf for vf in vfs if (vf.type and card.gpu and card.gpu.vfs) or vf.active]:
         yield Finding(
             "double-booked",
@@ -61,7 +61,7 @@ def _whole(card: Card, spec: DeviceSpec, vfs: list[VfView]) -> Iterator[Finding]
         )
 
 
-def _both_ways(card: Card, vfs: list[VfView]) -> Finding:
+def _both_ways(card: Card, vfs: list[VfState]) -> Finding:
     return Finding(
         "double-booked",
         Severity.ERROR,
@@ -73,7 +73,7 @@ def _both_ways(card: Card, vfs: list[VfView]) -> Finding:
     )
 
 
-def _mixed(card: Card, vfs: list[VfView]) -> Iterator[Finding]:
+def _mixed(card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     assert card.gpu
     specs = [vf.passthrough for vf in vfs if vf.passthrough]
     classes = sorted({pci.class_of(spec, card.gpu) for spec in specs})
@@ -89,7 +89,7 @@ def _mixed(card: Card, vfs: list[VfView]) -> Iterator[Finding]:
         )
 
 
-def _managed(card: Card, vfs: list[VfView], release: int | None) -> Iterator[Finding]:
+def _managed(card: Card, vfs: list[VfState], release: int | None) -> Iterator[Finding]:
     old = (release or pci.UNMANAGED) < pci.UNMANAGED
     if wrong := [vf for vf in vfs if vf.passthrough and (old or vf.passthrough.managed)]:
         yield Finding(

@@ -8,7 +8,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Action
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.plan import overdue
 
@@ -18,16 +18,18 @@ def check(case: Case) -> Iterator[Finding]:
     for vf in case.view.vfs.values():
         if vf.provider and vf.allocated and case.plans(Action.LIFT, vf.address):
             yield _stale_fence(vf, f"server {', '.join(vf.servers)} holds it and cannot migrate")
-        elif (orphan := case.view.orphan(vf)) and vf.workable:
+        elif (orphan := case.view.orphan(vf)) and vf.changeable:
             yield _orphan(vf, orphan)
-        elif vf.provider and vf.workable and not vf.busy:
+        elif vf.provider and vf.changeable and not vf.busy:
             yield from _idle(case, vf, vf.provider)
-        elif vf.provider and vf.is_card and vf.usable and vf.workable and vf.right_class:
+        elif (
+            vf.provider and vf.is_card and vf.reported_by_nova and vf.changeable and vf.right_class
+        ):
             yield from _busy_card(case, vf, vf.provider)
     yield from _pending(case)
 
 
-def _orphan(vf: VfView, provider: Provider) -> Finding:
+def _orphan(vf: VfState, provider: Provider) -> Finding:
     cost = "A server sent there" if provider.capacity else "If it is offered again, a server"
     return Finding(
         "provider-orphan",
@@ -41,8 +43,8 @@ def _orphan(vf: VfView, provider: Provider) -> Finding:
     )
 
 
-def _busy_card(case: Case, vf: VfView, provider: Provider) -> Iterator[Finding]:
-    real = case.shares.totals.get(vf.address, 0)
+def _busy_card(case: Case, vf: VfState, provider: Provider) -> Iterator[Finding]:
+    real = case.allotted.totals.get(vf.address, 0)
     if provider.free and provider.capacity > real:
         yield Finding(
             "capacity-overstated",
@@ -55,11 +57,11 @@ def _busy_card(case: Case, vf: VfView, provider: Provider) -> Iterator[Finding]:
         )
 
 
-def _idle(case: Case, vf: VfView, provider: Provider) -> Iterator[Finding]:
+def _idle(case: Case, vf: VfState, provider: Provider) -> Iterator[Finding]:
     if provider.fenced and case.plans(Action.LIFT, vf.address):
         yield _stale_fence(vf, "there is a slice for it, which no server can have meanwhile")
     elif provider.fenced:
-        granted = vf.address in case.shares.granted
+        granted = vf.address in case.allotted.granted
         cause = "its class or total is out of date" if granted else "no slice is left for it"
         cause = "its card is drained" if vf.drained else cause
         yield Finding(
@@ -89,7 +91,7 @@ def _idle(case: Case, vf: VfView, provider: Provider) -> Iterator[Finding]:
         )
 
 
-def _stale_fence(vf: VfView, cost: str) -> Finding:
+def _stale_fence(vf: VfState, cost: str) -> Finding:
     return Finding(
         "fence-stale",
         Severity.WARNING,
@@ -102,26 +104,26 @@ def _stale_fence(vf: VfView, cost: str) -> Finding:
     )
 
 
-def _offer(vf: VfView) -> int:
+def _offer(vf: VfState) -> int:
     """Servers that Placement has promised this VF to, or would."""
     inventories = vf.provider.inventories if vf.provider else ()
     return sum(max(held.capacity, held.used) for held in inventories)
 
 
 def _overstated(case: Case) -> Iterator[Finding]:
-    shares, groups = case.shares, defaultdict(list)
-    restoring = {lost.vf.address for lost in shares.missing if lost.vf}
-    capped = {case.view.vfs[address].type for address in shares.capped}
+    allotted, groups = case.allotted, defaultdict(list)
+    restoring = {lost.vf.address for lost in allotted.missing if lost.vf}
+    capped = {case.view.vfs[address].type for address in allotted.capped}
     for vf in case.view.vfs.values():
         kind = vf.active.type if vf.busy and vf.active else vf.type
         counts = vf.allocated or (vf.right_class and vf.type is not None)
-        counts = counts and not (vf.is_card and (vf.busy or vf.address in shares.granted))
-        if (pool := shares.pool(vf, kind)) and counts and _offer(vf):
+        counts = counts and not (vf.is_card and (vf.busy or vf.address in allotted.granted))
+        if (pool := allotted.pool(vf, kind)) and counts and _offer(vf):
             key = (kind, "") if kind in capped else (pool.card.address, pool.unit)
             groups[key].append(vf)
     for (subject, unit), vfs in groups.items():
         kept = [vf for vf in vfs if vf.active and (vf.busy or vf.excluded)]
-        served = [vf for vf in vfs if vf.address in shares.granted or vf in kept]
+        served = [vf for vf in vfs if vf.address in allotted.granted or vf in kept]
         unserved = [vf for vf in vfs if vf not in served and vf.address not in restoring]
         doubled = [vf for vf in served if vf.provider and len(vf.provider.consumers) > 1]
         if unserved or doubled:
@@ -129,7 +131,7 @@ def _overstated(case: Case) -> Iterator[Finding]:
 
 
 def _overstatement(
-    subject: str, unit: str, vfs: list[VfView], real: int, surplus: list[VfView]
+    subject: str, unit: str, vfs: list[VfState], real: int, surplus: list[VfState]
 ) -> Finding:
     what = f"the {unit}s of {subject}" if unit else f"{subject}, under max_instances"
     servers = tuple(sorted({s for vf in surplus if vf.provider for s in vf.provider.consumers}))
@@ -173,15 +175,15 @@ def _pending(case: Case) -> Iterator[Finding]:
             )
 
 
-def _awaits_nova(case: Case, vf: VfView) -> bool:
+def _awaits_nova(case: Case, vf: VfState) -> bool:
     if not vf.framework.provider_per_vf:
         return False
     if vf.is_card and vf.provider and vf.provider.capacity:
-        return vf.provider.capacity < case.shares.totals.get(vf.address, 0)
+        return vf.provider.capacity < case.allotted.totals.get(vf.address, 0)
     if vf.allocated and vf.provider:
-        return vf.usable and vf.provider.free > 0
+        return vf.reported_by_nova and vf.provider.free > 0
     absent = vf.provider is None or not vf.provider.inventories
-    return absent and not vf.drained and vf.address in case.shares.granted and vf.can_hold > 0
+    return absent and not vf.drained and vf.address in case.allotted.granted and vf.can_hold > 0
 
 
 def check_retired(case: Case) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.nova import DEFAULT_CLASS, Nova, TypeGroup
+from nova_mig.model.nova import DEFAULT_CLASS, NovaCompute, TypeGroup
 from nova_mig.rules.case import Case
 from nova_mig.rules.checks import spelling
 from nova_mig.rules.checks.config import corrected, place
@@ -35,7 +35,7 @@ def check(case: Case) -> Iterator[Finding]:
         yield Finding("config-overridden", Severity.WARNING, where, message, fix)
 
 
-def _old_release(nova: Nova) -> Iterator[Quirk]:
+def _old_release(nova: NovaCompute) -> Iterator[Quirk]:
     groups, name = nova.config.groups, f"Nova {nova.release}"
     bare = next((group for group in groups if not group.addresses), None)
     if len(groups) == 1 and (groups[0].addresses or groups[0].resource_class != DEFAULT_CLASS):
@@ -63,7 +63,7 @@ def _old_release(nova: Nova) -> Iterator[Quirk]:
             )
 
 
-def _later_release(nova: Nova) -> Iterator[Quirk]:
+def _later_release(nova: NovaCompute) -> Iterator[Quirk]:
     bare: list[TypeGroup] = [g for g in nova.config.groups if g.type and not g.addresses]
     for group in bare:
         if group.type != bare[0].type:
@@ -126,7 +126,8 @@ def _addresses(view: View) -> Iterator[Quirk]:
             fix = "List the VFs that nova-mig status shows."
             yield where, f"{address} is {what}, so Nova offers nothing for it.", fix
         elif (
-            not (supported and vf.usable) or (supported.profile_id is None) == vf.card.hardware.mig
+            not (supported and vf.reported_by_nova)
+            or (supported.profile_id is None) == vf.card.hardware.mig
         ):
             sort = "MIG" if vf.card.hardware.mig else "time-sliced"
             message = f"{vf.card.address} has no {sort} type {kind}, so Nova cannot offer it there."
@@ -134,8 +135,8 @@ def _addresses(view: View) -> Iterator[Quirk]:
 
 
 def _whole_cards(case: Case) -> Iterator[Quirk]:
-    for vf in (case.view.vfs[address] for address in sorted(case.shares.capped)):
-        pool, kind = case.shares.pool(vf, vf.type), vf.type or ""
+    for vf in (case.view.vfs[address] for address in sorted(case.allotted.capped)):
+        pool, kind = case.allotted.pool(vf, vf.type), vf.type or ""
         if (
             vf.is_card
             and pool

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.rules.case import Case, count
-from nova_mig.rules.join.missing import NO_MDEVS, Missing
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.missing import NO_MDEVS, MissingVgpu
+from nova_mig.rules.join.state import VfState
 
 
 def check(case: Case) -> Iterator[Finding]:
@@ -17,7 +17,7 @@ def check(case: Case) -> Iterator[Finding]:
     candidates = [
         *(_type_conflict(case, vf) for vf in mapped),
         *map(_class_conflict, mapped),
-        *(_missing(case, lost) for lost in case.shares.missing),
+        *(_missing(case, lost) for lost in case.allotted.missing),
         *(_unallocated(case, vf) for vf in busy),
         *_without_gpu(case),
         *map(_orphan, mapped),
@@ -33,19 +33,19 @@ def check(case: Case) -> Iterator[Finding]:
 def check_at_boot(case: Case) -> Iterator[Finding]:
     """Without Placement an audit says nothing of servers, but a missing mdev needs no Placement."""
     if case.goals.boot and case.host.tree is None:
-        yield from (missing_mdev(lost, False, True) for lost in case.shares.missing)
+        yield from (missing_mdev(lost, False, True) for lost in case.allotted.missing)
 
 
-def _who(vf: VfView) -> str:
+def _who(vf: VfState) -> str:
     return f"Server {' and '.join(vf.servers)}" if vf.servers else "A guest outside libvirt"
 
 
-def _finding(code: str, vf: VfView, message: str, fix: str) -> Finding:
+def _finding(code: str, vf: VfState, message: str, fix: str) -> Finding:
     severity = Severity.WARNING if code == "provider-orphan-in-use" else Severity.ERROR
     return Finding(code, severity, vf.address, message, fix, vfs=(vf.address,), servers=vf.servers)
 
 
-def _type_conflict(case: Case, vf: VfView) -> Finding | None:
+def _type_conflict(case: Case, vf: VfState) -> Finding | None:
     held = (mdev for mdev in vf.actives if mdev.uuid in case.view.named or not vf.is_card)
     other = next((mdev.type for mdev in held if mdev.type != vf.type), None)
     if not (vf.type and other):
@@ -59,7 +59,7 @@ def _type_conflict(case: Case, vf: VfView) -> Finding | None:
     )
 
 
-def _class_conflict(vf: VfView) -> Finding | None:
+def _class_conflict(vf: VfState) -> Finding | None:
     used = (
         [held.resource_class for held in vf.provider.inventories if held.used]
         if vf.provider
@@ -76,12 +76,12 @@ def _class_conflict(vf: VfView) -> Finding | None:
     )
 
 
-def _missing(case: Case, lost: Missing) -> Finding:
+def _missing(case: Case, lost: MissingVgpu) -> Finding:
     mapped = case.trust.mapping is not None or lost.is_a_vf
-    return missing_mdev(lost, mapped and lost in case.shares.restored, mapped)
+    return missing_mdev(lost, mapped and lost in case.allotted.restored, mapped)
 
 
-def _missing_vgpu(lost: Missing, restorable: bool) -> Finding:
+def _missing_vgpu(lost: MissingVgpu, restorable: bool) -> Finding:
     cause = lost.obstacle or f"the card has no room for {lost.type}"
     return Finding(
         "vgpu-missing",
@@ -98,7 +98,7 @@ def _missing_vgpu(lost: Missing, restorable: bool) -> Finding:
     )
 
 
-def missing_mdev(lost: Missing, restorable: bool, mapped: bool) -> Finding:
+def missing_mdev(lost: MissingVgpu, restorable: bool, mapped: bool) -> Finding:
     if lost.is_a_vf:
         return _missing_vgpu(lost, restorable)
     ways_out = (
@@ -134,13 +134,13 @@ def missing_mdev(lost: Missing, restorable: bool, mapped: bool) -> Finding:
     )
 
 
-def _unallocated(case: Case, vf: VfView) -> Finding | None:
+def _unallocated(case: Case, vf: VfState) -> Finding | None:
     users = {d.uuid for d in vf.domains if vf.serves(d.mdevs)}
     consumers = set(vf.provider.consumers) if vf.provider else set()
     # A consumer with no domain here may be the migration that stands in for this server.
-    stand_in = consumers - case.view.local
+    stand_in = consumers - case.view.host_only
     in_use = users - consumers or (vf.opened and not users and not consumers)
-    if not (vf.provider or vf.usable) or not in_use or stand_in:
+    if not (vf.provider or vf.reported_by_nova) or not in_use or stand_in:
         return None
     return _finding(
         "mdev-unallocated",
@@ -174,8 +174,8 @@ def _without_gpu(case: Case) -> Iterator[Finding]:
             )
 
 
-def _orphan(vf: VfView) -> Finding | None:
-    if vf.type or not vf.allocated or not vf.workable:
+def _orphan(vf: VfState) -> Finding | None:
+    if vf.type or not vf.allocated or not vf.changeable:
         return None
     return _finding(
         "provider-orphan-in-use",

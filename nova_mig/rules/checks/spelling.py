@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from nova_mig.model.nova import Nova, Source
+from nova_mig.model.nova import NovaCompute, Source
 from nova_mig.rules.checks.config import sources
 from nova_mig.rules.nova import pci
 
@@ -13,7 +13,7 @@ _GROUP_KEYS = ("device_addresses", "mdev_class", "max_instances")
 _DEVICES_KEYS = ("enabled_mdev_types", "enabled_vgpu_types")
 
 
-def misread(nova: Nova) -> Iterator[Quirk]:
+def misread(nova: NovaCompute) -> Iterator[Quirk]:
     yield from filter(None, (_misplaced(nova, source) for source in nova.config.sources))
     for group in nova.config.groups:
         found = sources(nova, group.type, "device_addresses")
@@ -32,7 +32,7 @@ def misread(nova: Nova) -> Iterator[Quirk]:
             yield spec.where, message, "Call it passthrough_whitelist."
 
 
-def overridden(nova: Nova) -> Iterator[Quirk]:
+def overridden(nova: NovaCompute) -> Iterator[Quirk]:
     """One file over another under the same name is the usual way to change a value."""
     options = [(group.type, key) for group in nova.config.groups for key in _GROUP_KEYS]
     for kind, key in ((None, "enabled_mdev_types"), *dict.fromkeys(options)):
@@ -54,7 +54,7 @@ def _loosely(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
-def _misplaced(nova: Nova, source: Source) -> Quirk | None:
+def _misplaced(nova: NovaCompute, source: Source) -> Quirk | None:
     where, section = source.where, source.section.lower()
     keys = _DEVICES_KEYS + _GROUP_KEYS
     meant = next(iter(difflib.get_close_matches(source.key.lower(), keys, 1, 0.8)), None)

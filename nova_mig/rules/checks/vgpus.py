@@ -6,7 +6,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.step import Action
 from nova_mig.rules.case import Case, count, some
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 
 _GENERATE = "nova-mig config generate"
 
@@ -23,12 +23,12 @@ def check(case: Case) -> Iterator[Finding]:
             yield from _provider(case, card, [vf for vf in case.view.on(card) if vf.passthrough])
 
 
-def _listed(vfs: list[VfView]) -> str:
+def _listed(vfs: list[VfState]) -> str:
     return some([vf.address for vf in vfs], 4)
 
 
 def _mapping(case: Case) -> Iterator[Finding]:
-    wrong: dict[tuple[str, str, str], list[VfView]] = {}
+    wrong: dict[tuple[str, str, str], list[VfState]] = {}
     for address, kind in case.view.host.vf_types.items():
         vf = case.view.vfs[address]
         hardware = vf.card.hardware
@@ -49,7 +49,7 @@ def _mapping(case: Case) -> Iterator[Finding]:
         yield Finding("vfs-invalid", Severity.ERROR, card, message, fix)
 
 
-def _upgraded(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
+def _upgraded(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     mapping = case.view.mapping
     caught = card.hardware is not None and card.hardware.type(mapping.default_type) is not None
     if mapped := [vf for vf in vfs if vf.address in mapping.listed or caught]:
@@ -70,7 +70,7 @@ def _upgraded(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
         )
 
 
-def _wrong_type(case: Case, vf: VfView) -> Finding | None:
+def _wrong_type(case: Case, vf: VfState) -> Finding | None:
     if not (vf.active and vf.active.type != vf.type and case.view.is_ours(vf.active)):
         return None
     has = f"{vf.address} has a {vf.active.type} vGPU"
@@ -87,7 +87,8 @@ def _wrong_type(case: Case, vf: VfView) -> Finding | None:
         )
     automatic = case.view.may_take(vf.active)
     who = f"Nova may have claimed it for {some(vf.servers, 3)}, which has no domain here yet"
-    waits = f"{who if vf.claimants else 'A guest outside libvirt may run on it'}. Once that ends, "
+    holder = who if vf.possible_owners else "A guest outside libvirt may run on it"
+    waits = f"{holder}. Once that ends, "
     cost = "A server sent there gets the wrong GPU" if vf.passthrough else "It takes others' room"
     return Finding(
         "vgpu-stale",
@@ -101,10 +102,10 @@ def _wrong_type(case: Case, vf: VfView) -> Finding | None:
     )
 
 
-def _empty(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
+def _empty(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     named = case.view.named
     empty = [vf for vf in vfs if vf.passthrough and not vf.active and vf.address not in named]
-    filled = [vf for vf in empty if vf.address in case.shares.granted]
+    filled = [vf for vf in empty if vf.address in case.allotted.granted]
     left = [vf for vf in empty if vf not in filled]
     why = "has no room for them" if all(vf.type for vf in left) else "is not mapped for them in vfs"
     manual = f"The card {why}. Offer only VFs that have one: {_GENERATE} prints the lines."
@@ -122,8 +123,8 @@ def _empty(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
             )
 
 
-def _offers(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
-    if hidden := [vf for vf in vfs if vf.address in case.shares.granted and not vf.passthrough]:
+def _offers(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+    if hidden := [vf for vf in vfs if vf.address in case.allotted.granted and not vf.passthrough]:
         yield Finding(
             "vf-unoffered",
             Severity.WARNING,
@@ -144,7 +145,7 @@ def _offers(case: Case, card: Card, vfs: list[VfView]) -> Iterator[Finding]:
         )
 
 
-def _provider(case: Case, card: Card, offered: list[VfView]) -> Iterator[Finding]:
+def _provider(case: Case, card: Card, offered: list[VfState]) -> Iterator[Finding]:
     provider, pci = case.view.card_providers.get(card.address), case.view.host.nova.config.pci
     classes = {vf.resource_class for vf in offered}
     held = provider.inventories if provider else ()

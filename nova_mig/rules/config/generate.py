@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import VFIO
-from nova_mig.model.gpu import Hardware, MdevType
+from nova_mig.model.gpu import Hardware, VgpuType
 from nova_mig.model.layout import ClassRule
 from nova_mig.rules.case import count
 from nova_mig.rules.join import cards, pools
 from nova_mig.rules.join.capacity import class_in_use
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 from nova_mig.rules.layouts import notation, solver
 from nova_mig.rules.nova import pci
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
@@ -22,7 +22,7 @@ _OWN_SLICE, _SHARED = "CUSTOM_MIG_{profile}", "CUSTOM_VGPU_{profile}"
 
 
 @dataclass(frozen=True)
-class Wishes:
+class GenerateOptions:
     rules: Sequence[ClassRule] = ()
     map_once: bool = False
     types: Sequence[str] = ()  # Those to use where a card has a choice.
@@ -45,9 +45,9 @@ class Generated:
     passthrough: dict[str, list[str]] = field(default_factory=dict)
 
 
-def generate(view: View, wishes: Wishes) -> Generated:
+def generate(view: View, wishes: GenerateOptions) -> Generated:
     result, rules = Generated(), wishes.rules
-    spare: list[VfView] = []
+    spare: list[VfState] = []
     for card in view.cards.values():
         if not _is_ours(view, card, wishes):
             _carry_over(view, card, result)
@@ -78,16 +78,16 @@ def type_named(view: View, text: str) -> str:
     raise LookupError(f"no card has the type {text[:60]}; they have {known or 'none'}")
 
 
-def _is_ours(view: View, card: Card, wishes: Wishes) -> bool:
+def _is_ours(view: View, card: Card, wishes: GenerateOptions) -> bool:
     if not (card.gpu and card.gpu.vfs and card.hardware) or card.hardware.mixed_sizes:
         return False
     if card.hardware.mig:
         return cards.is_sliceable(card) and bool(card.gpu.sriov_vfs)
-    workable = card.state in (State.READY, State.UNMAPPED)
-    return workable and _choose_type(view, card, None, wishes.types) is not None
+    changeable = card.state in (State.READY, State.UNMAPPED)
+    return changeable and _choose_type(view, card, None, wishes.types) is not None
 
 
-def _type_in_use(view: View, vf: VfView) -> str | None:
+def _type_in_use(view: View, vf: VfState) -> str | None:
     if not (vf.busy or vf.excluded) or (vf.vfio and not (vf.domains or vf.excluded)):
         return None
     seen = [
@@ -99,7 +99,7 @@ def _type_in_use(view: View, vf: VfView) -> str | None:
 
 def _choose_type(
     view: View, card: Card, profile_id: int | None, asked: Sequence[str] = ()
-) -> MdevType | None:
+) -> VgpuType | None:
     """One that is asked for or mapped already, or else the one for compute that fills a slice.
 
     No size suits every time-sliced card, and servers that are on one have settled it.
@@ -112,7 +112,7 @@ def _choose_type(
         here = here or Counter(vf.active.type for vf in vfs if vf.active)
         here = here or Counter(filter(None, (view.mapping.type_of(vf.address) for vf in vfs)))
 
-    def rank(kind: MdevType) -> tuple[object, ...]:
+    def rank(kind: VgpuType) -> tuple[object, ...]:
         named = (kind.id not in in_use, kind.id not in asked, -here[kind.id])
         usual = (kind.per_slice, not kind.name.endswith(("C", "CME")))
         return (*named, kind.id not in view.mapping.types, *usual)
@@ -153,7 +153,7 @@ def _needs(hardware: Hardware, map_once: bool) -> Iterator[tuple[int | None, str
         yield from ((p.id, p.name, p.max_count) for p in (*plain, *others))
 
 
-def _map_card(view: View, card: Card, wishes: Wishes, result: Generated) -> list[VfView]:
+def _map_card(view: View, card: Card, wishes: GenerateOptions, result: Generated) -> list[VfState]:
     """Returns the VFs that are left."""
     assert card.hardware
     hardware, vfs = card.hardware, [vf for vf in view.on(card) if vf.available is not None]
@@ -192,7 +192,7 @@ def _map_card(view: View, card: Card, wishes: Wishes, result: Generated) -> list
     return free[len(wanted) :]
 
 
-def _pass_through(view: View, card: Card, wishes: Wishes, result: Generated) -> None:
+def _pass_through(view: View, card: Card, wishes: GenerateOptions, result: Generated) -> None:
     """Nova takes any VF of a card, so it gets those of one type, and none without a vGPU."""
     own = Generated()
     _map_card(view, card, replace(wishes, map_once=False), own)
@@ -264,7 +264,7 @@ def _carry_over_virtual(view: View, result: Generated) -> None:
 
 
 def _add_second_type(
-    view: View, spare: list[VfView], rules: Sequence[ClassRule], result: Generated
+    view: View, spare: list[VfState], rules: Sequence[ClassRule], result: Generated
 ) -> None:
     why = f"Before release {GROUPS_FOR_ANY_TYPE}, Nova ignores the group of an only type"
     for vf in reversed(spare):

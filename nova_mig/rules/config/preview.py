@@ -8,7 +8,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Host
 from nova_mig.model.layout import Intents
-from nova_mig.model.nova import Mapping, Nova, NovaConfig
+from nova_mig.model.nova import GpuSettings, Mapping, NovaCompute
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.capacity import class_in_use
@@ -56,13 +56,15 @@ class Preview:
         )
 
 
-def _running_mapping(nova: Nova) -> Mapping:
+def _running_mapping(nova: NovaCompute) -> Mapping:
     reading, *others = mapping.readings(nova.started_with or nova.config, nova.release)
     return reading if isinstance(reading, Mapping) and not others else NO_MAPPING
 
 
-def preview(host: Host, files: tuple[str, ...], config: NovaConfig, release: int | None) -> Preview:
-    nova = Nova(files, config, release or host.nova.release, None, None, None)
+def preview(
+    host: Host, files: tuple[str, ...], config: GpuSettings, release: int | None
+) -> Preview:
+    nova = NovaCompute(files, config, release or host.nova.release, None, None, None)
     # An observation has the driver's answers only for the types that were enabled then.
     layouts = {
         gpu.address: frozenset(piece.place for piece in gpu.hardware.slices)
@@ -89,7 +91,7 @@ def _changes(result: Assessment, old: Mapping) -> Iterator[Change]:
             yield Change(vf.address, before, after, vf.servers)
 
 
-def _pci_changes(result: Assessment, old: Nova) -> Iterator[Change]:
+def _pci_changes(result: Assessment, old: NovaCompute) -> Iterator[Change]:
     for vf in result.view.vfs.values():
         if vf.vfio and vf.card.gpu and vf.available is not None:
             kind = vf.type or (vf.active.type if vf.active else "no vGPU")

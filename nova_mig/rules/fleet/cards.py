@@ -33,7 +33,7 @@ class FleetCard:
     def profiles(self) -> dict[str, tuple[Units, str] | None]:
         """By class. The agent's traits beat the name, and speak for unlabelled siblings too."""
         found: dict[str, tuple[Units, str] | None] = {
-            name: specs.profile_in(name) for p in self.providers for name in p.classes
+            name: specs.profile_of_class(name) for p in self.providers for name in p.classes
         }
         for provider in self.providers:
             if own := _labelled(provider.traits):
@@ -90,7 +90,7 @@ class FleetCard:
 def _labelled(traits: tuple[str, ...]) -> tuple[Units, str] | None:
     for share in filter(None, map(_SHARE_TRAIT.fullmatch, traits)):
         return Fraction(MOST_UNITS, int(share[1])), f"1/{share[1]}"
-    found = (specs.profile_in(trait) for trait in traits if trait.startswith(_PROFILE_TRAIT))
+    found = (specs.profile_of_class(trait) for trait in traits if trait.startswith(_PROFILE_TRAIT))
     return next(found, None)
 
 

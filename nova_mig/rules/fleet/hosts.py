@@ -4,7 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from nova_mig.model.cloud import Cloud, Node, Server, Stray
+from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX, VERIFIED
 from nova_mig.model.placement import Provider
@@ -143,7 +143,7 @@ def check_allocations(cloud: Cloud) -> Iterator[tuple[str | None, Finding]]:
     yield from ((server.node, _bereft(server)) for server in cloud.without_slices)
 
 
-def _stray(stray: Stray) -> Finding:
+def _stray(stray: StrayAllocation) -> Finding:
     consumer, provider = stray.consumer, stray.provider
     held, command = f"{consumer} holds {provider.vf}", "openstack resource provider allocation"
     if stray.server is None:

@@ -52,14 +52,16 @@ def asked(flavor: Flavor) -> Counter[str]:
 
 
 @functools.lru_cache(1024)
-def profile_in(name: str) -> tuple[int, str] | None:
+def profile_of_class(name: str) -> tuple[int, str] | None:
     """The compute units and the profile that a class or a trait names, as 1G_5GB does."""
     match = _PROFILE.search(name)
     return (int(match[1]), f"{match[1]}g.{match[2]}gb") if match else None
 
 
 def looks_like_gpu(name: str) -> bool:
-    return name == DEFAULT_CLASS or "_MIG_" in name or "VGPU" in name or bool(profile_in(name))
+    return (
+        name == DEFAULT_CLASS or "_MIG_" in name or "VGPU" in name or bool(profile_of_class(name))
+    )
 
 
 def vf_classes(cloud: Cloud) -> set[str]:

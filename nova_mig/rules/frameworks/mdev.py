@@ -6,38 +6,38 @@ from nova_mig.rules.join.offers import Offer
 from nova_mig.rules.join.state import View
 
 
-def why_fence(view: View, shares: Allotment, offer: Offer, losing: set[object]) -> str | None:
+def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
     """Takes the VFs that are about to lose an mdev."""
     (vf,) = offer.vfs
     if vf.card.state is State.NOT_READY:
         return f"its card {vf.card.reason}"
     if vf.drained:
         return "its card is drained"
-    if not vf.workable:
+    if not vf.changeable:
         return None
     if vf.type is None:
         return "nova.conf does not map its VF"
     if not vf.right_class:
         return f"nova.conf maps its VF to {vf.resource_class}"
-    if vf.address in shares.capped:
+    if vf.address in allotted.capped:
         return "it exceeds max_instances"
-    if vf.address not in shares.granted:
+    if vf.address not in allotted.granted:
         return "no slice is left for it"
     if offer.provider.capacity > vf.can_hold:
         return f"it offers {offer.provider.capacity}, but its VF can hold {vf.can_hold} for now"
     return "its VF is about to lose an mdev" if vf.address in losing else None
 
 
-def why_lift(view: View, shares: Allotment, offer: Offer) -> str | None:
+def why_lift(view: View, allotted: Allotment, offer: Offer) -> str | None:
     """For a provider that no server holds."""
     (vf,) = offer.vfs
-    if vf.address not in shares.granted or not vf.right_class or vf.busy or vf.drained:
+    if vf.address not in allotted.granted or not vf.right_class or vf.busy or vf.drained:
         return None
     held = offer.provider.inventories[0]
-    kept_for_a_server = vf.address in shares.withheld and not vf.active
-    is_true = (held.total or held.capacity) <= true_total(shares, offer)
+    kept_for_a_server = vf.address in allotted.withheld and not vf.active
+    is_true = (held.total or held.capacity) <= true_total(allotted, offer)
     return "its VF has a slice" if is_true and not kept_for_a_server else None
 
 
-def true_total(shares: Allotment, offer: Offer) -> int:
-    return shares.totals.get(offer.vfs[0].address, 1)
+def true_total(allotted: Allotment, offer: Offer) -> int:
+    return allotted.totals.get(offer.vfs[0].address, 1)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.step import Action, Step
 from nova_mig.rules.join.allotment import Allotment
@@ -35,7 +35,7 @@ def as_mdevs(host: Host) -> Host:
     return replace(
         host,
         gpus=tuple(_with_guests(gpu, running) for gpu in host.gpus),
-        mdevs=(*host.mdevs, *(Mdev.on_vf(vf.address, vf.vgpu) for vf in vfs if vf.vgpu)),
+        mdevs=(*host.mdevs, *(Vgpu.on_vf(vf.address, vf.vgpu) for vf in vfs if vf.vgpu)),
         domains=host.domains and tuple(map(with_vgpus, host.domains)),
     )
 
@@ -54,7 +54,7 @@ def _with_guests(gpu: Gpu, running: set[PciAddress]) -> Gpu:
 
 
 def is_fill(step: Step) -> bool:
-    vgpu = isinstance(step.target, Mdev) and step.target.vfio
+    vgpu = isinstance(step.target, Vgpu) and step.target.vfio
     return vgpu and step.action in (Action.PIN, Action.RESTORE)
 
 
@@ -66,37 +66,37 @@ def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
         assert step.vf and intents
         card = view.host.card_of(step.vf)
         if card not in waiting and not intents.reslice(card):
-            yield replace(step, local=True, settle=False)
+            yield replace(step, host_only=True, needs_settle=False)
 
 
-def _serves(view: View, shares: Allotment, card: Card) -> bool:
+def _serves(view: View, allotted: Allotment, card: Card) -> bool:
     """Whether some VF on offer has a vGPU once the plan is done."""
     return any(
-        vf.address in shares.granted or (vf.active and not view.may_take(vf.active))
+        vf.address in allotted.granted or (vf.active and not view.may_take(vf.active))
         for vf in view.on(card)
         if vf.passthrough
     )
 
 
-def why_fence(view: View, shares: Allotment, offer: Offer, losing: set[object]) -> str | None:
+def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
     """Takes the VFs that are about to lose their vGPU."""
     card = offer.card
     if offer.left_over:
         return "its VF no longer has mdevs"
     if card.state is State.NOT_READY:
         return f"its card {card.reason}"
-    if card.state is State.READY and not _serves(view, shares, card):
+    if card.state is State.READY and not _serves(view, allotted, card):
         return "none of its VFs has a vGPU"
     if any(vf.passthrough and vf.active and vf.address in losing for vf in offer.vfs):
         return "one of its VFs is about to lose its vGPU"
     return None
 
 
-def why_lift(view: View, shares: Allotment, offer: Offer) -> str | None:
+def why_lift(view: View, allotted: Allotment, offer: Offer) -> str | None:
     """For a provider that no server holds."""
-    serves = offer.card.state is State.READY and _serves(view, shares, offer.card)
+    serves = offer.card.state is State.READY and _serves(view, allotted, offer.card)
     return "its VFs have vGPUs" if serves and not offer.left_over else None
 
 
-def true_total(shares: Allotment, offer: Offer) -> int:
+def true_total(allotted: Allotment, offer: Offer) -> int:
     return 1 if offer.left_over else _ANY_TOTAL

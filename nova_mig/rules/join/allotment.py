@@ -6,27 +6,27 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.rules.join import missing, pools
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.missing import Missing
+from nova_mig.rules.join.missing import MissingVgpu
 from nova_mig.rules.join.pools import Pool, PoolKey
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 
 
 @dataclass
 class Allotment:
     pools: dict[PoolKey, Pool]
-    missing: list[Missing]
+    missing: list[MissingVgpu]
     left: dict[PoolKey, int]  # Slices that nobody gets.
     counted: Counter[str]  # Towards max_instances.
-    restored: list[Missing] = field(default_factory=list)
+    restored: list[MissingVgpu] = field(default_factory=list)
     granted: set[PciAddress] = field(default_factory=set)  # VFs that get or keep a slice.
     withheld: set[PciAddress] = field(default_factory=set)  # Granted, but not ours to fill.
     capped: set[PciAddress] = field(default_factory=set)  # Refused only by max_instances.
     totals: dict[PciAddress, int] = field(default_factory=dict)  # Of cards without VFs.
 
-    def pool(self, vf: VfView, kind: str | None) -> Pool | None:
+    def pool(self, vf: VfState, kind: str | None) -> Pool | None:
         key = pools.key(vf.card, kind)
         return self.pools.get(key) if key else None
 
@@ -40,13 +40,13 @@ class Allotment:
             found.setdefault(pool.card.address, {})[key] = pool
         return found
 
-    def keeps(self, vf: VfView, mdev: Mdev) -> bool:
+    def keeps(self, vf: VfState, mdev: Vgpu) -> bool:
         """Whether an mdev that we could take stays."""
         pool = self.pool(vf, mdev.type)
         right = mdev.active and mdev.type == vf.type and vf.address in self.granted
         return right and pool is not None and not pool.renew
 
-    def grant(self, vf: VfView, kind: str | None, cap: int | None, counts: bool) -> bool:
+    def grant(self, vf: VfState, kind: str | None, cap: int | None, counts: bool) -> bool:
         key = pools.key(vf.card, kind)
         if key is None or kind is None or self.left.get(key, 0) <= 0:
             return False
@@ -78,13 +78,19 @@ def share_out(view: View) -> Allotment:
             if result.grant(lost.vf, lost.type, None, counts):
                 result.restored.append(lost)
     _serve_allocated(view, result)
-    whole = (vf for vf in view.vfs.values() if vf.is_card and vf.usable and vf.workable)
+    whole = (vf for vf in view.vfs.values() if vf.is_card and vf.reported_by_nova and vf.changeable)
     for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(vf))):
         _serve_card(view, result, vf)
     for vf in sorted(filter(view.is_open, view.vfs.values()), key=_precedence):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
-        offered = vf.excluded and vf.usable and vf.provider and vf.provider.free and not vf.active
+        offered = (
+            vf.excluded
+            and vf.reported_by_nova
+            and vf.provider
+            and vf.provider.free
+            and not vf.active
+        )
         if offered and result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True):
             result.withheld.add(vf.address)
     # Any free slice of the card may be the one that a server's mdev of unknown type needs.
@@ -95,7 +101,7 @@ def share_out(view: View) -> Allotment:
     return result
 
 
-def _counted_for_good(view: View, vf: VfView) -> list[Mdev]:
+def _counted_for_good(view: View, vf: VfState) -> list[Vgpu]:
     """The mdevs that Nova counts for this VF, and that no plan removes."""
     present = vf.available is not None
     return [m for m in vf.mdevs if present and m.type == vf.type and not view.may_take(m)]
@@ -103,7 +109,7 @@ def _counted_for_good(view: View, vf: VfView) -> list[Mdev]:
 
 def _serve_allocated(view: View, result: Allotment) -> None:
     """A server is being built, or has lost its mdev. If its total fell to 0, builds would fail."""
-    local = {domain.uuid for domain in view.domains}
+    here = {domain.uuid for domain in view.domains}
     homeless = any(lost.vf is None for lost in result.missing)
     without_slices = {lost.domain.uuid for lost in result.missing if lost not in result.restored}
     for vf in view.vfs.values():
@@ -112,19 +118,19 @@ def _serve_allocated(view: View, result: Allotment) -> None:
         if vf.address in result.granted:
             continue
         counts = not _counted_for_good(view, vf)
-        if not vf.usable or pools.key(vf.card, vf.type) not in result.pools:
+        if not vf.reported_by_nova or pools.key(vf.card, vf.type) not in result.pools:
             result.counted[vf.type] += counts
         elif result.grant(vf, vf.type, view.mapping.caps.get(vf.type), counts):
             consumers = set(vf.provider.consumers)
             # A pin would stand where a server's own mdev has to come back.
             awaited = bool(
-                vf.domains or consumers & without_slices or (homeless and consumers - local)
+                vf.domains or consumers & without_slices or (homeless and consumers - here)
             )
             if awaited or vf.excluded or not vf.right_class:
                 result.withheld.add(vf.address)
 
 
-def _serve_card(view: View, result: Allotment, vf: VfView) -> None:
+def _serve_card(view: View, result: Allotment, vf: VfState) -> None:
     """Its own count is true, so it needs no pins. Under a cap, Nova offers all of it or none."""
     key = pools.key(vf.card, vf.type)
     if key is None or key not in result.pools or vf.type is None:
@@ -141,7 +147,7 @@ def _serve_card(view: View, result: Allotment, vf: VfView) -> None:
         result.granted.add(vf.address)
 
 
-def _precedence(vf: VfView) -> tuple[bool, ...]:
+def _precedence(vf: VfState) -> tuple[bool, ...]:
     holds = vf.active is not None and vf.active.type == vf.type
     offered = vf.provider is not None and not vf.provider.fenced
     return (

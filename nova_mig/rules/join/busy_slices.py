@@ -9,12 +9,12 @@ from nova_mig.model.host import Host
 from nova_mig.model.layout import Layout, Place, Profile
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 from nova_mig.rules.layouts import solver
 
 
 @dataclass(frozen=True)
-class Space:
+class CardLayout:
     profiles: tuple[Profile, ...]
     now: Layout
     holders: dict[Place, tuple[str, ...]]  # The servers that hold, or may hold, each busy slice.
@@ -34,16 +34,16 @@ class Space:
         return tuple(sorted({name for place in places for name in self.holders.get(place, ())}))
 
 
-def _profiles_needed(card: Card, shares: Allotment, vf: VfView) -> set[int | None]:
+def _profiles_needed(card: Card, allotted: Allotment, vf: VfState) -> set[int | None]:
     """The profiles that this VF's server may be using. None means that it could be any."""
     assert card.hardware
-    kinds = {lost.type for lost in shares.missing if lost.vf is vf} or {
+    kinds = {lost.type for lost in allotted.missing if lost.vf is vf} or {
         vf.active.type if vf.active else vf.type if vf.tells_its_type else None
     }
     return {found.profile_id if (found := card.hardware.type(kind)) else None for kind in kinds}
 
 
-def of(view: View, shares: Allotment, card: Card) -> Space:
+def of(view: View, allotted: Allotment, card: Card) -> CardLayout:
     """Safety rule 1. The driver names the slice of a running guest only."""
     assert card.hardware
     slices = card.hardware.slices
@@ -51,21 +51,21 @@ def of(view: View, shares: Allotment, card: Card) -> Space:
     holders: dict[Place, tuple[str, ...]] = {piece.place: () for piece in running.values()}
     in_use = solver.counts(holders)
     claims: list[tuple[set[int | None], tuple[str, ...]]] = [
-        ({None}, (lost.domain.uuid,)) for lost in shares.missing if lost.vf is None
+        ({None}, (lost.domain.uuid,)) for lost in allotted.missing if lost.vf is None
     ]
     for vf in view.on(card):
         if vf.active and vf.active.uuid in running:
             holders[running[vf.active.uuid].place] += vf.servers
             continue
-        awaited = any(lost.vf is vf for lost in shares.missing)
+        awaited = any(lost.vf is vf for lost in allotted.missing)
         if vf.busy or awaited or (vf.active and (vf.excluded or not view.may_take(vf.active))):
-            claims.append((_profiles_needed(card, shares, vf), vf.servers))
+            claims.append((_profiles_needed(card, allotted, vf), vf.servers))
     for needed, servers in claims:
         in_use.update(key for key in needed if key is not None)
         for piece in slices:
             if not piece.mdev and needed & {None, piece.profile_id}:
                 holders[piece.place] = (*holders.get(piece.place, ()), *servers)
-    return Space(card.hardware.profiles, frozenset(p.place for p in slices), holders, in_use)
+    return CardLayout(card.hardware.profiles, frozenset(p.place for p in slices), holders, in_use)
 
 
 def project(host: Host, layouts: dict[PciAddress, Layout], types: set[str]) -> Host:

@@ -7,23 +7,23 @@ from nova_mig.model.finding import Capacity
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 
 _SEEN = (State.READY, State.NOT_READY, State.UNMAPPED)
 
 
-def class_in_use(vf: VfView) -> str:
+def class_in_use(vf: VfState) -> str:
     inventories = vf.provider.inventories if vf.provider else ()
     return next((held.resource_class for held in inventories if held.used), vf.resource_class)
 
 
-def _real(state: HostState, cards: list[Card], vfs: list[VfView]) -> Counter[str]:
-    view, shares = state.view, state.shares
+def _real(state: HostState, cards: list[Card], vfs: list[VfState]) -> Counter[str]:
+    view, allotted = state.view, state.allotted
     real: Counter[str] = Counter()
-    for vf in (vf for vf in vfs if vf.address in shares.granted):
-        real[class_in_use(vf)] += shares.totals.get(vf.address, 1)
-    for card in (card for card in cards if card.address not in shares.totals):
-        for pool in shares.pools_on(card).values():
+    for vf in (vf for vf in vfs if vf.address in allotted.granted):
+        real[class_in_use(vf)] += allotted.totals.get(vf.address, 1)
+    for card in (card for card in cards if card.address not in allotted.totals):
+        for pool in allotted.pools_on(card).values():
             holders = [view.vfs[m.vf] for m in pool.mdevs if m.vf and m not in pool.idle]
             if card.framework.provider_per_vf:
                 holders = [vf for vf in holders if vf.allocated or vf.can_hold]
@@ -31,7 +31,7 @@ def _real(state: HostState, cards: list[Card], vfs: list[VfView]) -> Counter[str
     return real
 
 
-def _inventories(view: View, vfs: list[VfView]) -> Iterator[tuple[Card, Inventory]]:
+def _inventories(view: View, vfs: list[VfState]) -> Iterator[tuple[Card, Inventory]]:
     """Unless it reports them to Placement, Nova counts PCI devices by itself."""
     pci = view.host.nova.config.pci
     for card in {vf.card.address: vf.card for vf in vfs}.values():
@@ -44,7 +44,7 @@ def _inventories(view: View, vfs: list[VfView]) -> Iterator[tuple[Card, Inventor
             yield vf.card, Inventory(vf.resource_class, 1, int(bool(vf.domains)), 1)
 
 
-def measure(state: HostState, cards: list[Card], vfs: list[VfView]) -> tuple[Capacity, ...]:
+def measure(state: HostState, cards: list[Card], vfs: list[VfState]) -> tuple[Capacity, ...]:
     """Takes one or more cards, and all of their VFs."""
     advertised: Counter[str] = Counter()
     used: Counter[str] = Counter()

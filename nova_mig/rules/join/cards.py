@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import MDEV, VFIO, Framework
-from nova_mig.model.gpu import Gpu, Hardware, MdevType
+from nova_mig.model.gpu import Gpu, Hardware, VgpuType
 from nova_mig.model.host import Host
 from nova_mig.model.nova import Mapping
 
@@ -39,9 +39,11 @@ class Card:
 
 
 def is_sliceable(card: Card) -> bool:
-    workable = card.state in (State.READY, State.UNMAPPED)
+    changeable = card.state in (State.READY, State.UNMAPPED)
     typeless = card.gpu is not None and card.gpu.has_typeless_vfs
-    return workable and not typeless and card.hardware is not None and bool(card.hardware.profiles)
+    return (
+        changeable and not typeless and card.hardware is not None and bool(card.hardware.profiles)
+    )
 
 
 def typeless_fix(card: PciAddress) -> str:
@@ -152,7 +154,7 @@ def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_par
     return Card(address, gpu, State.READY)
 
 
-def _beyond_us(gpu: Gpu, hardware: Hardware, kinds: list[MdevType]) -> str | None:
+def _beyond_us(gpu: Gpu, hardware: Hardware, kinds: list[VgpuType]) -> str | None:
     if hardware.mixed_sizes:
         return "it is in mixed-size mode, in which its capacity cannot be told"
     if hardware.mig and not gpu.sriov_vfs:

@@ -15,7 +15,7 @@ from nova_mig.rules.nova.trust import Doubt, Trust
 class HostState:
     trust: Trust
     view: View
-    shares: Allotment
+    allotted: Allotment
 
     @property
     def host(self) -> Host:
@@ -40,7 +40,7 @@ class HostState:
         host = self.host
         unused = not any(vf.mdevs or vf.busy for vf in self.view.on(card))
         untouched = host.domains is not None or not (host.mdevs or host.last_seen.mdevs)
-        return host.nova.started_at is None and unused and untouched and not self.shares.missing
+        return host.nova.started_at is None and unused and untouched and not self.allotted.missing
 
 
 def join(host: Host, *, force: bool = False) -> HostState:

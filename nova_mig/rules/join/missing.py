@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import DEFAULT_CLASS
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 
 NO_MDEVS = "the driver no longer has mdevs"
 
 
 @dataclass(frozen=True)
-class Missing:
+class MissingVgpu:
     uuid: str
     domain: Domain
-    vf: VfView | None
+    vf: VfState | None
     type: str | None
     obstacle: str | None  # Why we cannot restore it, even with a free slice.
 
@@ -26,9 +26,9 @@ class Missing:
         return self.vf is not None and self.uuid == self.vf.address
 
 
-def find(view: View) -> list[Missing]:
+def find(view: View) -> list[MissingVgpu]:
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
-    found: dict[str, Missing] = {}
+    found: dict[str, MissingVgpu] = {}
     promised: set[str] = set()
     for domain in view.domains:
         uuids = sorted(set(domain.mdevs) - active - set(found))
@@ -40,7 +40,7 @@ def find(view: View) -> list[Missing]:
                 vf.address not in view.mdev_vfs if vf else _has_no_mdevs(view)
             )
             obstacle = NO_MDEVS if gone else _obstacle(vf, kind, promised)
-            found[uuid] = Missing(uuid, domain, vf, kind, obstacle)
+            found[uuid] = MissingVgpu(uuid, domain, vf, kind, obstacle)
             promised.update([vf.address] if vf and not vf.is_card else [])
     return list(found.values())
 
@@ -49,16 +49,16 @@ def _has_no_mdevs(view: View) -> bool:
     return {gpu.framework.nova_sets_types for gpu in view.host.gpus if gpu.vfs} == {False}
 
 
-def _definitions(view: View, uuid: str) -> list[Mdev]:
+def _definitions(view: View, uuid: str) -> list[Vgpu]:
     return view.twins(uuid)
 
 
-def _former_vf(view: View, uuid: str) -> VfView | None:
+def _former_vf(view: View, uuid: str) -> VfState | None:
     seen = view.host.last_seen.mdev(uuid)
     return view.vfs.get(seen.vf) if seen else None
 
 
-def _unclaimed(view: View, uuid: str, vf: VfView) -> bool:
+def _unclaimed(view: View, uuid: str, vf: VfState) -> bool:
     """Nobody has claimed the VF since the mdev was on it. A migration may have held it then."""
     if vf.is_card:
         return True
@@ -69,7 +69,7 @@ def _unclaimed(view: View, uuid: str, vf: VfView) -> bool:
     return bool(vf.provider.consumers) and set(known).issuperset(vf.provider.consumers)
 
 
-def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, VfView | None]]:
+def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, VfState | None]]:
     held = [
         vf
         for vf in view.vfs.values()
@@ -103,7 +103,7 @@ def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, V
         yield uuid, held.pop(0) if held else None
 
 
-def _type(view: View, uuid: str, vf: VfView) -> str | None:
+def _type(view: View, uuid: str, vf: VfState) -> str | None:
     """The type that the server had, which nova.conf may no longer give this VF."""
     for mdev in vf.mdevs:
         if mdev.uuid == uuid:
@@ -118,12 +118,12 @@ def _type(view: View, uuid: str, vf: VfView) -> str | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def _obstacle(vf: VfView | None, kind: str | None, promised: set[str]) -> str | None:
+def _obstacle(vf: VfState | None, kind: str | None, promised: set[str]) -> str | None:
     if vf is None:
         return "its allocations and definitions do not agree on a VF for it"
     if vf.excluded:
         return f"{vf.address} is not managed"
-    if not vf.workable or vf.available is None:
+    if not vf.changeable or vf.available is None:
         return f"{vf.address} is not ready"
     if vf.active and not vf.is_card:
         return f"{vf.address} holds mdev {vf.active.uuid}, and an allocated VF is never emptied"

@@ -9,7 +9,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.rules.join.cards import Card
 
 if TYPE_CHECKING:
-    from nova_mig.rules.join.state import VfView
+    from nova_mig.rules.join.state import VfState
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Offer:
 
     provider: Provider
     card: Card
-    vfs: tuple[VfView, ...]
+    vfs: tuple[VfState, ...]
     busy: bool
     left_over: bool = False  # From when its card had mdevs. Nova no longer reports it.
 

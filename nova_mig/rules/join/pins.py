@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Container, Iterable
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev, Slice
+from nova_mig.model.gpu import Slice, Vgpu
 
 _STEM = 28  # Characters. The last eight tell the pins of one VF and type apart.
 
@@ -20,7 +20,7 @@ def derive(host: str, vf: PciAddress, kind: str, taken: Container[str], first: i
     return next(candidate for candidate in candidates if candidate not in taken)
 
 
-def is_pin(host: str, mdev: Mdev) -> bool:
+def is_pin(host: str, mdev: Vgpu) -> bool:
     return mdev.vf is not None and mdev.uuid.startswith(_stem(host, mdev.vf, mdev.type))
 
 
@@ -30,5 +30,5 @@ def fingerprint(slices: Iterable[Slice]) -> int:
     return zlib.crc32(repr(facts).encode()) >> 1
 
 
-def bears(mdev: Mdev, mark: int) -> bool:
+def bears(mdev: Vgpu, mark: int) -> bool:
     return mdev.uuid.endswith(f"{mark:08x}")

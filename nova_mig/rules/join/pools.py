@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev, MdevType, Slice
+from nova_mig.model.gpu import Slice, Vgpu, VgpuType
 from nova_mig.rules.join import pins
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.missing import Missing
+from nova_mig.rules.join.missing import MissingVgpu
 from nova_mig.rules.join.state import View
 
 PoolKey = tuple[PciAddress, int | None, int]  # The card, the profile and the size.
@@ -28,8 +28,8 @@ class Pool:
     slices: tuple[Slice, ...]  # All of the profile.
     seats: int  # How many vGPUs its own slices hold.
     most: int  # And how many all of them would.
-    mdevs: tuple[Mdev, ...]  # The active ones.
-    idle: tuple[Mdev, ...]  # Those that we may take.
+    mdevs: tuple[Vgpu, ...]  # The active ones.
+    idle: tuple[Vgpu, ...]  # Those that we may take.
     spare: bool | None  # Whether the driver would make another; None if no empty VF can tell.
     suspect: bool = False  # One of its mdevs may hold the ID of another profile's slice.
 
@@ -90,7 +90,7 @@ def key(card: Card, kind: str | None) -> PoolKey | None:
     return None
 
 
-def gather(view: View, missing: Sequence[Missing]) -> dict[PoolKey, Pool]:
+def gather(view: View, missing: Sequence[MissingVgpu]) -> dict[PoolKey, Pool]:
     pools = {}
     for card in view.cards.values():
         if card.state in (State.READY, State.UNMAPPED) and card.hardware:
@@ -115,7 +115,7 @@ def gather(view: View, missing: Sequence[Missing]) -> dict[PoolKey, Pool]:
 
 
 def _of_profile(
-    view: View, card: Card, profile: int | None, name: str, missing: Sequence[Missing]
+    view: View, card: Card, profile: int | None, name: str, missing: Sequence[MissingVgpu]
 ) -> Iterator[Pool]:
     assert card.hardware
     hardware, places = card.hardware, card.hardware.places_for(profile)
@@ -156,21 +156,25 @@ def _loses_some(view: View, pool: Pool) -> bool:
 
 
 def _demands(
-    view: View, card: Card, sizes: dict[str, int], missing: Sequence[Missing]
+    view: View, card: Card, sizes: dict[str, int], missing: Sequence[MissingVgpu]
 ) -> Iterator[Counter[int]]:
     """vGPUs by size: those that must stay, then with servers' needs, pins and the mapping."""
     vfs = view.on(card)
     active = [(vf, mdev) for vf in vfs for mdev in vf.actives]
     lost = [item for item in missing if item.vf in vfs and not item.obstacle]
-    empty = [vf for vf in vfs if vf.usable and not vf.active and all(m.vf is not vf for m in lost)]
+    empty = [
+        vf
+        for vf in vfs
+        if vf.reported_by_nova and not vf.active and all(m.vf is not vf for m in lost)
+    ]
     idle = [(vf, mdev) for vf, mdev in active if view.may_take(mdev)]
     tiers: tuple[list[str | None], ...] = (
         [mdev.type for vf, mdev in active if (vf, mdev) not in idle],
         [*(item.type for item in lost), *(vf.type for vf in empty if vf.allocated)],
         [mdev.type for vf, mdev in idle if mdev.type == vf.type],
         [
-            *(vf.type for vf in empty if vf.workable and not vf.busy),
-            *(vf.type for vf, mdev in idle if vf.usable and mdev.type != vf.type),
+            *(vf.type for vf in empty if vf.changeable and not vf.busy),
+            *(vf.type for vf, mdev in idle if vf.reported_by_nova and mdev.type != vf.type),
         ],
     )
     wanted: Counter[str] = Counter()
@@ -182,7 +186,7 @@ def _demands(
         yield Counter(sizes[kind] for kind in wanted.elements())
 
 
-def _filled(view: View, pool: Pool, types: list[MdevType]) -> Pool:
+def _filled(view: View, pool: Pool, types: list[VgpuType]) -> Pool:
     kinds, vfs = {kind.id for kind in types}, view.on(pool.card)
     mdevs = tuple(mdev for vf in vfs for mdev in vf.actives if mdev.type in kinds)
     answers = [

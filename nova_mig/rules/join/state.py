@@ -7,7 +7,7 @@ from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import VFIO, Framework
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import Mapping
 from nova_mig.model.pci import DeviceSpec
@@ -22,13 +22,13 @@ _WORKABLE = (State.READY, State.UNMAPPED)
 
 
 @dataclass(frozen=True)
-class VfView:
+class VfState:
     address: PciAddress
     card: Card
     available: dict[str, int] | None  # None if sysfs has no such mdev parent.
     type: str | None  # None if nova.conf does not map it.
     resource_class: str
-    mdevs: tuple[Mdev, ...]
+    mdevs: tuple[Vgpu, ...]
     provider: Provider | None
     domains: tuple[Domain, ...]  # Those that name one of its mdevs.
     opened: bool  # The driver says that a guest runs on it.
@@ -37,7 +37,7 @@ class VfView:
     passthrough: DeviceSpec | None = None  # The entry by which Nova offers it as a PCI device.
     # The rest is for vendor-specific VFIO, where a VF has no provider of its own.
     former: Provider | None = None  # The one from when it had mdevs.
-    claimants: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
+    possible_owners: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
 
     @property
     def framework(self) -> Framework:
@@ -59,14 +59,14 @@ class VfView:
     @property
     def busy(self) -> bool:
         """Safety rule 1."""
-        return self.allocated or bool(self.domains or self.claimants) or self.opened
+        return self.allocated or bool(self.domains or self.possible_owners) or self.opened
 
     @property
-    def active(self) -> Mdev | None:
+    def active(self) -> Vgpu | None:
         return next((mdev for mdev in self.mdevs if mdev.active), None)
 
     @property
-    def actives(self) -> tuple[Mdev, ...]:
+    def actives(self) -> tuple[Vgpu, ...]:
         return tuple(mdev for mdev in self.mdevs if mdev.active)
 
     def serves(self, uuids: Collection[str]) -> bool:
@@ -75,10 +75,10 @@ class VfView:
     @property
     def servers(self) -> tuple[str, ...]:
         named = tuple(domain.uuid for domain in self.domains)
-        return named or (self.provider.consumers if self.provider else self.claimants)
+        return named or (self.provider.consumers if self.provider else self.possible_owners)
 
     @property
-    def workable(self) -> bool:
+    def changeable(self) -> bool:
         """Its mdevs may change, and its provider may be retired."""
         return self.card.state in _WORKABLE and not self.excluded
 
@@ -88,7 +88,7 @@ class VfView:
         return bool(self.passthrough if self.vfio else self.type)
 
     @property
-    def usable(self) -> bool:
+    def reported_by_nova(self) -> bool:
         """Nova reports it: it exists, is mapped, and supports its type."""
         return self.type in (self.available or ())
 
@@ -121,14 +121,16 @@ class View:
         self.domains = host.domains or ()
         self.named = {uuid for domain in self.domains for uuid in domain.mdevs}
         self.vfio_cards = [card for card in self.cards.values() if card.framework is VFIO]
-        self._twins: dict[str, list[Mdev]] = defaultdict(list)
+        self._twins: dict[str, list[Vgpu]] = defaultdict(list)
         for mdev in host.mdevs:
             self._twins[mdev.uuid].append(mdev)
-        self.local = {domain.uuid for domain in self.domains}  # Servers that have a domain here.
+        self.host_only = {
+            domain.uuid for domain in self.domains
+        }  # Servers that have a domain here.
         self._takeable: dict[str, bool] = {}
         self.vfs = self._join()
         self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if not vf.vfio}
-        self._on: dict[PciAddress, list[VfView]] = defaultdict(list)
+        self._on: dict[PciAddress, list[VfState]] = defaultdict(list)
         for vf in self.vfs.values():
             self._on[vf.card.address].append(vf)
         self.offers = list(self._offers())
@@ -148,7 +150,7 @@ class View:
             if vf.former:
                 yield Offer(vf.former, vf.card, (vf,), vf.former.allocated, left_over=True)
 
-    def _join(self) -> dict[PciAddress, VfView]:
+    def _join(self) -> dict[PciAddress, VfState]:
         host, mapping, nova = self.host, self.mapping, self.host.nova
         parents = {vf.address: dict(vf.available) for gpu in host.gpus for vf in gpu.vfs}
         providers = {p.vf: p for p in host.tree.providers} if host.tree else {}
@@ -169,7 +171,7 @@ class View:
             card = self.cards.get(key) or Card(key, None, State.UNMAPPED)
             uuids = {mdev.uuid for mdev in mdevs[address]}
             numbers = sorted({number for name in (address, *uuids) for number in users[name]})
-            joined[address] = VfView(
+            joined[address] = VfState(
                 address=address,
                 card=card,
                 available=parents.get(address),
@@ -188,8 +190,8 @@ class View:
             joined.update((vf.address, vf) for vf in self._without_mdevs(card, vfs))
         return joined
 
-    def _without_mdevs(self, card: Card, vfs: list[VfView]) -> Iterator[VfView]:
-        claimants = self._claimants(card, vfs)
+    def _without_mdevs(self, card: Card, vfs: list[VfState]) -> Iterator[VfState]:
+        possible_owners = self._possible_owners(card, vfs)
         running = sum(vf.address in domain.live_devices for vf in vfs for domain in vf.domains)
         stranger = card.hardware is not None and card.hardware.nameless_guests > running
         # If only Placement shows the card, any of its VFs may be the one on offer.
@@ -204,11 +206,11 @@ class View:
                 provider=None,
                 former=vf.provider,
                 # An empty VF can only gain a vGPU, which its claimant needs.
-                claimants=claimants if vf.active and (spec or unknown) else (),
+                possible_owners=possible_owners if vf.active and (spec or unknown) else (),
                 opened=stranger and vf.active is not None,
             )
 
-    def _claimants(self, card: Card, vfs: list[VfView]) -> tuple[str, ...]:
+    def _possible_owners(self, card: Card, vfs: list[VfState]) -> tuple[str, ...]:
         """Only Nova's database says which VF it has claimed, until a domain names it."""
         settled = {domain.uuid for domain in self.domains if not domain.arriving}
         found = set(self.host.tree.consumers if self.host.tree else ()) - settled
@@ -228,20 +230,20 @@ class View:
             return None
         return None if card.state is State.UNMAPPED else kind
 
-    def on(self, card: Card) -> list[VfView]:
+    def on(self, card: Card) -> list[VfState]:
         return self._on.get(card.address, [])
 
     def offers_on(self, card: Card) -> list[Offer]:
         return self._offers_on.get(card.address, [])
 
-    def twins(self, uuid: str) -> list[Mdev]:
+    def twins(self, uuid: str) -> list[Vgpu]:
         """The mdev and the definitions that have this UUID."""
         return self._twins.get(uuid, [])
 
-    def is_open(self, vf: VfView) -> bool:
+    def is_open(self, vf: VfState) -> bool:
         """Whether it is ours to say if the VF gets a slice."""
-        free = vf.workable and not vf.busy and all(map(self.may_take, vf.mdevs))
-        return vf.usable and free and not vf.is_card
+        free = vf.changeable and not vf.busy and all(map(self.may_take, vf.mdevs))
+        return vf.reported_by_nova and free and not vf.is_card
 
     def is_time_sliced(self, card: Card) -> bool:
         """It is mapped for that, whether or not it has its VFs yet."""
@@ -250,7 +252,7 @@ class View:
         kinds = (card.hardware.type(vf.type) for vf in self.on(card))
         return any(kind and kind.profile_id is None for kind in kinds)
 
-    def orphan(self, vf: VfView) -> Provider | None:
+    def orphan(self, vf: VfState) -> Provider | None:
         """The VF's provider, if nova.conf does not map it and no server needs it."""
         if vf.former:
             idle = not vf.former.allocated and self.mapping.type_of(vf.address) is None
@@ -262,10 +264,10 @@ class View:
         states = {card.state for card in self.cards.values()}
         return State.READY in states and states.isdisjoint((State.NOT_READY, State.UNREADABLE))
 
-    def is_ours(self, mdev: Mdev) -> bool:
+    def is_ours(self, mdev: Vgpu) -> bool:
         """Safety rule 5."""
         vf = self.vfs[mdev.vf] if mdev.vf else None
-        if vf and not vf.workable:
+        if vf and not vf.changeable:
             return False
         if vf and mdev.vfio:  # One that is offered and not in vf_types has another keeper.
             return vf.card.state is State.READY and bool(vf.type or not vf.passthrough)
@@ -278,7 +280,7 @@ class View:
         gone = not mdev.active and (vf is None or vf.available is None)
         return gone and mdev.type.startswith(cards.TYPE_PREFIX) and self._all_ready
 
-    def may_take(self, mdev: Mdev) -> bool:
+    def may_take(self, mdev: Vgpu) -> bool:
         """libvirt undefines a UUID on all its VFs at once, so each must be able to lose it."""
         uuid = mdev.uuid
         if uuid not in self._takeable:
@@ -286,10 +288,10 @@ class View:
             self._takeable[uuid] = spare and uuid not in self.named
         return self._takeable[uuid]
 
-    def cannot_start(self, mdev: Mdev) -> bool:
+    def cannot_start(self, mdev: Vgpu) -> bool:
         """Whether a boot has left this UUID defined, inactive, and named by no domain."""
 
-        def is_doomed(twin: Mdev) -> bool:
+        def is_doomed(twin: Vgpu) -> bool:
             vf = self.vfs[twin.vf] if twin.vf else None
             unready = vf is not None and vf.card.state is State.NOT_READY and not vf.excluded
             ours = self.is_ours(twin) or (unready and twin.type.startswith(cards.TYPE_PREFIX))
@@ -297,12 +299,12 @@ class View:
 
         return mdev.uuid not in self.named and all(map(is_doomed, self.twins(mdev.uuid)))
 
-    def _can_spare(self, mdev: Mdev) -> bool:
+    def _can_spare(self, mdev: Vgpu) -> bool:
         vf = self.vfs[mdev.vf] if mdev.vf else None
         if vf and vf.busy:
             # A spare definition beside the server's own mdev only inflates Nova's count.
             served = vf.serves(self.named)
             if vf.is_card:  # Unless a server that is being built there may be given it.
-                served = self.local.issuperset(vf.provider.consumers if vf.provider else ())
+                served = self.host_only.issuperset(vf.provider.consumers if vf.provider else ())
             return served and not mdev.active and self.is_ours(mdev)
         return self.is_ours(mdev)

@@ -80,7 +80,7 @@ def declared_layouts(
         item = _declared(result, card, goals)
         if item is None or item.slices is None or turn_on.is_off(card):
             continue
-        room = busy_slices.of(result.view, result.shares, card)
+        room = busy_slices.of(result.view, result.allotted, card)
         try:
             target = notation.counts(room.profiles, item.slices)
         except LookupError as error:
@@ -103,7 +103,7 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     layouts = declared_layouts(result, goals)[0] or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
-        now = busy_slices.of(result.view, result.shares, result.view.cards[address]).now
+        now = busy_slices.of(result.view, result.allotted, result.view.cards[address]).now
         asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
         intents = intents.with_(address, asked)
     return intents
@@ -166,32 +166,32 @@ def elastic_layouts(result: HostState, goals: LayoutGoals) -> dict[PciAddress, L
 
 def _is_elastic(result: HostState, card: Card) -> bool:
     """Nova's PCI devices do not follow the slices, and the policy counts one server to a slice."""
-    pools = (result.shares.pool(vf, vf.type) for vf in result.view.on(card))
+    pools = (result.allotted.pool(vf, vf.type) for vf in result.view.on(card))
     return card.framework.provider_per_vf and not any(pool and pool.size for pool in pools)
 
 
 def _room(
     result: HostState, card: Card, young: Collection[tuple[PciAddress, Place]], ours: bool
-) -> elastic.Room:
-    view, shares = result.view, result.shares
-    room, caps = busy_slices.of(view, shares, card), view.mapping.caps
+) -> elastic.ElasticCard:
+    view, allotted = result.view, result.allotted
+    room, caps = busy_slices.of(view, allotted, card), view.mapping.caps
     named = {profile.id: profile.name for profile in room.profiles}
     free: Counter[str] = Counter()
     limits: Counter[str] = Counter()
     for vf in view.on(card):
-        pool = shares.pool(vf, vf.type)
+        pool = allotted.pool(vf, vf.type)
         kind = card.hardware.type(vf.type) if card.hardware else None
-        if not (pool and kind and vf.type and vf.usable) or vf.excluded:
+        if not (pool and kind and vf.type and vf.reported_by_nova) or vf.excluded:
             continue
-        name, has = named.get(kind.profile_id or 0, pool.name), vf.address in shares.granted
+        name, has = named.get(kind.profile_id or 0, pool.name), vf.address in allotted.granted
         free[name] += has and not vf.busy
-        capped = vf.type in caps and shares.counted[vf.type] >= caps[vf.type]
+        capped = vf.type in caps and allotted.counted[vf.type] >= caps[vf.type]
         limits[name] += ours and (has or vf.busy or not capped)
     fixed = {p for p in room.now if p in room.busy or not ours or (card.address, p) in young}
-    return elastic.Room(room.profiles, room.now, frozenset(fixed), free, limits)
+    return elastic.ElasticCard(room.profiles, room.now, frozenset(fixed), free, limits)
 
 
-def unknown_profiles(result: HostState, wishes: elastic.Wishes) -> Iterator[Finding]:
+def unknown_profiles(result: HostState, wishes: elastic.GenerateOptions) -> Iterator[Finding]:
     known = {p.name for g in result.host.gpus if g.hardware for p in g.hardware.profiles}
     all_seen = not result.host.unchecked and all(
         g.hardware for g in result.host.gpus if g.driver == cards.DRIVER

@@ -8,11 +8,11 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Layout, Place, Profile
 from nova_mig.rules.layouts import solver
 
-Wishes = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
+GenerateOptions = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
 
 
 @dataclass(frozen=True)
-class Room:
+class ElasticCard:
     """One card, as the policy sees it."""
 
     profiles: tuple[Profile, ...]
@@ -24,7 +24,7 @@ class Room:
 
 @dataclass
 class _Draft:
-    room: Room
+    room: ElasticCard
     slices: set[Place] = field(init=False)
     kept: set[Place] = field(init=False)
 
@@ -62,7 +62,9 @@ class _Draft:
         self.kept.add(place)
 
 
-def decide(rooms: Mapping[PciAddress, Room], wishes: Wishes) -> dict[PciAddress, Layout]:
+def decide(
+    rooms: Mapping[PciAddress, ElasticCard], wishes: GenerateOptions
+) -> dict[PciAddress, Layout]:
     """The cards to change. It never oscillates, since each change must meet the wishes better."""
     drafts = {address: _Draft(room) for address, room in rooms.items()}
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Layout, Place, Profile
-from nova_mig.rules.join.busy_slices import Space
+from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.layouts import solver
 
@@ -84,7 +84,7 @@ def spell(layout: Iterable[Place]) -> str:
     return " ".join(name + (f":{n}" if n > 1 else "") for name, n in tally.items()) or "none"
 
 
-def in_the_way(room: Space, target: solver.Counts) -> Layout:
+def in_the_way(room: CardLayout, target: solver.Counts) -> Layout:
     """The fewest busy slices that have to go before the target fits."""
     if room.solve(target) is not None:
         return frozenset()

@@ -34,7 +34,7 @@ def _back(asked: Reslice, layout: Layout | None) -> Reslice | Drain | None:
 
 def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Reslice | Drain | None:
     assert card.hardware
-    room, goal = busy_slices.of(result.view, result.shares, card), frozenset(asked.goal)
+    room, goal = busy_slices.of(result.view, result.allotted, card), frozenset(asked.goal)
     possible = {place for profile in room.profiles for place in profile.places}
     if not possible.issuperset((*asked.goal, *(asked.former or ()))):
         return None  # Another card sits there now.

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from nova_mig.model.gpu import profile_in
+from nova_mig.model.gpu import profile_of_type
 from nova_mig.model.layout import Declared, Drain, Layout, Place, Reslice
 from nova_mig.rules.case import count
 from nova_mig.rules.join import busy_slices, cards
-from nova_mig.rules.join.busy_slices import Space
+from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.layouts import notation, solver
@@ -20,8 +20,8 @@ class Refusal:
     reason: str
 
 
-def room_of(result: HostState, card: Card) -> Space:
-    return busy_slices.of(result.view, result.shares, card)
+def room_of(result: HostState, card: Card) -> CardLayout:
+    return busy_slices.of(result.view, result.allotted, card)
 
 
 def obstacle(result: HostState, card: Card) -> Refusal | None:
@@ -53,7 +53,7 @@ def has_mig(card: Card) -> bool:
 def unknown_profile(card: Card, wanted: Iterable[tuple[str, int]]) -> str | None:
     """Before MIG mode is on, only the vGPU types tell, roughly, which profiles the card has."""
     assert card.hardware
-    known = sorted({name for kind in card.hardware.types if (name := profile_in(kind.name))})
+    known = sorted({name for kind in card.hardware.types if (name := profile_of_type(kind.name))})
     for name, _ in wanted if known else ():
         if not name.isdecimal() and not any(notation.is_near(name, other) for other in known):
             return f"the card has no profile {name}; it has the like of {', '.join(known)}"
@@ -110,7 +110,7 @@ def to_layout(result: HostState, card: Card, target: solver.Counts) -> Reslice |
     return Refusal(f"that layout {cause}. The nearest that fits is: {nearest}")
 
 
-def _reslice(result: HostState, card: Card, room: Space, goal: Layout) -> Reslice:
+def _reslice(result: HostState, card: Card, room: CardLayout, goal: Layout) -> Reslice:
     """After a kill, the layout to go back to is still the one from before the first attempt."""
     earlier = result.host.intents.reslice(card.address) if result.host.intents else None
     former = (earlier.former or earlier.goal) if earlier else solver.ordered(room.now)

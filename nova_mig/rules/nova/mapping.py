@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from nova_mig.model.nova import DEFAULT_CLASS, Mapping, NovaConfig, TypeGroup
+from nova_mig.model.nova import DEFAULT_CLASS, GpuSettings, Mapping, TypeGroup
 
 GROUPS_FOR_ANY_TYPE = 29  # Also brought max_instances, and deletes providers whose total is 0.
 DEFINES_MDEVS = 30
@@ -30,7 +30,7 @@ class Rejection:
     fix: str
 
 
-def read(config: NovaConfig, release: int) -> Mapping | Rejection:
+def read(config: GpuSettings, release: int) -> Mapping | Rejection:
     if release < GROUPS_FOR_ANY_TYPE:
         return _read_old(config)
     listed: dict[str, tuple[str, str]] = {}
@@ -46,7 +46,7 @@ def read(config: NovaConfig, release: int) -> Mapping | Rejection:
     return Mapping(listed, default_type, caps)
 
 
-def _read_old(config: NovaConfig) -> Mapping | Rejection:
+def _read_old(config: GpuSettings) -> Mapping | Rejection:
     if len(config.groups) == 1:  # Its group is not even registered, so nothing in it is wrong.
         return Mapping({}, config.groups[0].type or None, {})
     listed: dict[str, tuple[str, str]] = {}
@@ -84,7 +84,7 @@ def _list(
     return None
 
 
-def readings(config: NovaConfig, release: int | None) -> list[Mapping | Rejection]:
+def readings(config: GpuSettings, release: int | None) -> list[Mapping | Rejection]:
     """The one reading of a known release, or else each distinct one."""
     distinct: list[Mapping | Rejection] = []
     for generation in (release,) if release else GENERATIONS:

@@ -4,7 +4,7 @@ import re
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
-from nova_mig.model.nova import NovaConfig
+from nova_mig.model.nova import GpuSettings
 from nova_mig.model.pci import DeviceSpec
 
 NVIDIA = 0x10DE
@@ -18,7 +18,7 @@ def _matches(spec: DeviceSpec, address: PciAddress) -> bool:
 
 
 def spec_for(
-    config: NovaConfig, release: int | None, gpu: Gpu | None, address: PciAddress
+    config: GpuSettings, release: int | None, gpu: Gpu | None, address: PciAddress
 ) -> DeviceSpec | None:
     """For the card or one of its VFs, which have the card's own product ID. The first wins."""
     if gpu is None or config.pci is None:

@@ -1,12 +1,12 @@
 """Safety rule 4: when Nova has surely forgotten a retired provider."""
 
-from nova_mig.model.nova import DEFAULT_REFRESH, Nova
+from nova_mig.model.nova import DEFAULT_REFRESH, NovaCompute
 from nova_mig.model.placement import Retired
 
 _ROUNDING = 1  # A retired provider's name holds whole seconds.
 
 
-def cache_seconds(nova: Nova) -> int | None:
+def cache_seconds(nova: NovaCompute) -> int | None:
     """The longest that nova-compute may cache a provider. None is for ever."""
     values = [nova.config.refresh]
     if nova.started_at is not None:
@@ -14,11 +14,11 @@ def cache_seconds(nova: Nova) -> int | None:
     return max(values) if all(values) else None
 
 
-def restarted_since(nova: Nova, retired: Retired) -> bool:
+def restarted_since(nova: NovaCompute, retired: Retired) -> bool:
     return nova.started_at is not None and nova.started_at > retired.retired_at + _ROUNDING
 
 
-def deletable_at(nova: Nova, retired: Retired) -> float | None:
+def deletable_at(nova: NovaCompute, retired: Retired) -> float | None:
     """None if waiting does not help."""
     if retired.consumers:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.host import Host
-from nova_mig.model.nova import DEFAULT_CLASS, Mapping, Nova, NovaConfig
+from nova_mig.model.nova import DEFAULT_CLASS, GpuSettings, Mapping, NovaCompute
 from nova_mig.model.placement import Retired
 from nova_mig.rules.nova import inventory, pci, retirement
 from nova_mig.rules.nova.mapping import Rejection, readings
@@ -67,7 +67,7 @@ def _runs_with(host: Host, mapping: Mapping) -> bool:
     return same and _placement_confirms(host, mapping)
 
 
-def _offers(nova: Nova, config: NovaConfig, gpu: Gpu) -> dict[PciAddress, object]:
+def _offers(nova: NovaCompute, config: GpuSettings, gpu: Gpu) -> dict[PciAddress, object]:
     reported = config.pci and config.pci.reported
     return {
         address: (pci.class_of(spec, gpu), spec.managed, spec.traits, reported)

@@ -10,7 +10,7 @@ from nova_mig.model.step import Action, Step
 from nova_mig.rules.join import pools
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.pools import PoolKey
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 from nova_mig.rules.plan import boot_cards, policies, repair
 
 
@@ -29,7 +29,7 @@ def _phases(state: HostState, usual: Plan, goals: BootGoals) -> Iterator[Sequenc
     """Servers' mdevs, the cards, the repair or else the former pins, and what would stop Nova."""
     host = state.host
     spoilt = {policies.card_of(host, step) for step in goals.failed if step.vf}
-    free = Counter({key: p.supply - len(p.mdevs) for key, p in state.shares.pools.items()})
+    free = Counter({key: p.supply - len(p.mdevs) for key, p in state.allotted.pools.items()})
     trusted = host.tree is not None and not state.doubt
     # Beside a running Nova, only Placement knows which VFs are promised to other servers.
     stopped = host.nova.started_at is None
@@ -49,7 +49,7 @@ def _phases(state: HostState, usual: Plan, goals: BootGoals) -> Iterator[Sequenc
         yield list(_unstartable(state.view))
 
 
-def _take(free: Counter[PoolKey], vf: VfView, kind: str) -> bool:
+def _take(free: Counter[PoolKey], vf: VfState, kind: str) -> bool:
     key = pools.key(vf.card, kind)
     if key is None or free[key] <= 0:
         return False
@@ -58,18 +58,18 @@ def _take(free: Counter[PoolKey], vf: VfView, kind: str) -> bool:
 
 
 def _restores(state: HostState, free: Counter[PoolKey]) -> Iterator[Step]:
-    for lost in state.shares.missing:
+    for lost in state.allotted.missing:
         if lost.vf and lost.type and not lost.obstacle and _take(free, lost.vf, lost.type):
             mdev = repair.as_nova_stores(state.view, lost.vf, lost.uuid, lost.type)
-            yield Step(Action.RESTORE, mdev, f"server {lost.domain.uuid} names it", local=True)
+            yield Step(Action.RESTORE, mdev, f"server {lost.domain.uuid} names it", host_only=True)
 
 
 def _pins(state: HostState, free: Counter[PoolKey]) -> Iterator[Step]:
     """The idle mdevs that the host had. None may stand where a server's has yet to come back."""
     view = state.view
-    if any(lost.vf is None for lost in state.shares.missing):
+    if any(lost.vf is None for lost in state.allotted.missing):
         return
-    waiting = {lost.vf.card.address for lost in state.shares.missing if lost.vf}
+    waiting = {lost.vf.card.address for lost in state.allotted.missing if lost.vf}
     taken = view.named | {mdev.uuid for mdev in view.host.mdevs if mdev.active}
     counted = Counter(mdev.type for mdev in view.host.mdevs if mdev.active)
     filled: set[PciAddress] = set()
@@ -81,17 +81,19 @@ def _pins(state: HostState, free: Counter[PoolKey]) -> Iterator[Step]:
             continue
         if vf.address in filled or vf.card.address in waiting or uuid in taken:
             continue
-        fits = vf.workable and vf.usable and vf.type == kind and not (vf.busy or vf.active)
+        fits = (
+            vf.changeable and vf.reported_by_nova and vf.type == kind and not (vf.busy or vf.active)
+        )
         room = counted[kind] < view.mapping.caps.get(kind, counted[kind] + 1)
         if fits and room and _take(free, vf, kind):
             taken.add(uuid)
             filled.add(vf.address)
             counted[kind] += 1
             mdev = repair.as_nova_stores(view, vf, uuid, kind)
-            yield Step(Action.PIN, mdev, "it was there before the boot", local=True)
+            yield Step(Action.PIN, mdev, "it was there before the boot", host_only=True)
 
 
 def _unstartable(view: View) -> Iterator[Step]:
     """From Nova 30, one inactive definition that cannot start stops nova-compute."""
     for mdev in filter(view.cannot_start, view.host.mdevs):
-        yield Step(Action.UNDEFINE, mdev, "it cannot start, and no domain names it", local=True)
+        yield Step(Action.UNDEFINE, mdev, "it cannot start, and no domain names it", host_only=True)

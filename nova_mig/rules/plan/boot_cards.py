@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Hardware, MdevType
+from nova_mig.model.gpu import Hardware, VgpuType
 from nova_mig.model.last_seen import SeenCard
 from nova_mig.model.layout import Layout
 from nova_mig.model.step import Action, SliceOn, Step
@@ -24,7 +24,7 @@ def wanted(state: HostState) -> Iterator[tuple[Card, SeenCard]]:
     """The cards that a server, or nova.conf and the record, count on. Those of servers first."""
     view, last = state.view, state.host.last_seen
     serving = {view.host.card_of(mdev.vf) for mdev in last.mdevs if mdev.uuid in view.named}
-    serving.update(lost.vf.card.address for lost in state.shares.missing if lost.vf)
+    serving.update(lost.vf.card.address for lost in state.allotted.missing if lost.vf)
     records = {record.address: record for record in last.cards}
     for address in sorted({*records, *serving}, key=lambda key: (key not in serving, key)):
         card = view.cards.get(address)
@@ -38,8 +38,8 @@ def wanted(state: HostState) -> Iterator[tuple[Card, SeenCard]]:
             yield card, _corrected(state, card, records.get(address))
 
 
-def _servers_types(state: HostState, card: Card) -> list[MdevType]:
-    names = [lost.type for lost in state.shares.missing if lost.vf and lost.vf.card is card]
+def _servers_types(state: HostState, card: Card) -> list[VgpuType]:
+    names = [lost.type for lost in state.allotted.missing if lost.vf and lost.vf.card is card]
     names += [m.type for vf in state.view.on(card) for m in vf.actives if vf.busy]
     return list(filter(None, map(card.hardware.type, names))) if card.hardware else []
 
@@ -77,10 +77,10 @@ def awaited(state: HostState, *, slices: bool) -> str | None:
 
 def _has_enough(state: HostState, card: Card, record: SeenCard) -> bool:
     ready = [piece for piece in card.hardware.slices if piece.can_start] if card.hardware else []
-    lost = [item for item in state.shares.missing if item.vf and item.vf.card is card]
+    lost = [item for item in state.allotted.missing if item.vf and item.vf.card is card]
     if not (lost and record.mig):
         return bool(ready or not record.slices)
-    served = all(item.obstacle or item in state.shares.restored for item in lost)
+    served = all(item.obstacle or item in state.allotted.restored for item in lost)
     return served and len(ready) >= len(record.slices)
 
 
@@ -98,7 +98,7 @@ def steps(state: HostState, card: Card, record: SeenCard) -> Iterator[Step]:
     if not (card.gpu and card.hardware and record.needs_vfs):
         return
     first = turn_on.steps(state, card, "the boot has wiped it", mig=record.mig)
-    yield from (replace(step, local=True) for step in first)
+    yield from (replace(step, host_only=True) for step in first)
     if not (record.mig and card.hardware.mig and card.gpu.vfs):
         return
     layout = _layout(card.hardware, record, _servers_types(state, card))
@@ -109,10 +109,12 @@ def steps(state: HostState, card: Card, record: SeenCard) -> Iterator[Step]:
     for place in solver.ordered(layout):
         if place not in present or not present[place].can_start:
             target = SliceOn(card.address, place)
-            yield Step(Action.CREATE, target, "the boot has wiped it", local=True, rebuilds=True)
+            yield Step(
+                Action.CREATE, target, "the boot has wiped it", host_only=True, rebuilds=True
+            )
 
 
-def _layout(hardware: Hardware, record: SeenCard, servers: list[MdevType]) -> Layout:
+def _layout(hardware: Hardware, record: SeenCard, servers: list[VgpuType]) -> Layout:
     """The recorded one. If servers need other slices, those, and what still fits beside them."""
     recorded = frozenset(notation.as_now(place, hardware.profiles) for place in record.slices)
     needed: Counter[int] = Counter()

@@ -18,7 +18,7 @@ def plan(state: HostState, goals: Goals) -> Plan:
     if state.doubt or state.is_blind:
         draft = policies.when_in_doubt(state, _without_trust(state))
     else:
-        draft = reslice.amend(state, Plan(tuple(repair.plan(state.view, state.shares))))
+        draft = reslice.amend(state, Plan(tuple(repair.plan(state.view, state.allotted))))
     cards = [state.view.cards[key] for key in sorted(goals.turn_on) if key in state.view.cards]
     cards += declarations.cards_to_turn_on(state, goals.layouts)
     more = [step for card in cards for step in turn_on.steps(state, card, "its layout needs that")]
@@ -31,7 +31,7 @@ def plan(state: HostState, goals: Goals) -> Plan:
 def insert_early(draft: Plan, more: list[Step]) -> Plan:
     """After the first restores and fences, and before anything that may have to wait."""
     steps, cut = draft.steps, 0
-    while cut < len(steps) and steps[cut].action in _FIRST and not steps[cut].settle:
+    while cut < len(steps) and steps[cut].action in _FIRST and not steps[cut].needs_settle:
         cut += 1
     return replace(draft, steps=(*steps[:cut], *more, *steps[cut:]))
 
@@ -41,15 +41,15 @@ def _without_trust(state: HostState) -> Plan:
     view, host = state.view, state.host
     repairs = state.is_mapped and not state.is_blind
     typing = host.domains is not None and bool(view.vfio_cards)
-    steps = repair.plan(view, state.shares) if repairs or typing else []
+    steps = repair.plan(view, state.allotted) if repairs or typing else []
     fills = list(vfio.fills(view, steps)) if typing else []
     filled = {step.key for step in fills}
     rest = [s for s in steps if not (vfio.is_fill(s) and s.key in filled)] if repairs else []
     if state.doubt is Doubt.RETURNED and host.nova.started_at is None:
         # Only a start of nova-compute clears this doubt, and a missing mdev can prevent that.
-        rest = [replace(s, local=True) if _is_plain_restore(s) else s for s in rest]
+        rest = [replace(s, host_only=True) if _is_plain_restore(s) else s for s in rest]
     return Plan((*fills, *rest, *reslice.on_new_cards(state)))
 
 
 def _is_plain_restore(step: Step) -> bool:
-    return step.action is Action.RESTORE and not step.settle and not vfio.is_fill(step)
+    return step.action is Action.RESTORE and not step.needs_settle and not vfio.is_fill(step)

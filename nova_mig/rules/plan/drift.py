@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
@@ -13,7 +13,7 @@ from nova_mig.rules.nova import trust
 def after(host: Host, step: Step) -> Host:
     """The host as it should look after a step, as far as since() compares."""
     target = step.target
-    if isinstance(target, Mdev):
+    if isinstance(target, Vgpu):
         if not target.mdev_uuid:  # The next look does not ask the card again.
             host = _retyped(host, target.vf, None if step.action is Action.REMOVE else target.type)
         others = [m for m in host.mdevs if (m.uuid, m.vf) != (target.uuid, target.vf)]
@@ -69,7 +69,7 @@ def _accounts(host: Host, card: PciAddress | None) -> dict[str, object]:
 
 def since(expected: Host, seen: Host, step: Step, *, force: bool) -> str | None:
     """What has changed on the step's card, if anything."""
-    if not step.local and trust.weigh(seen, force=force).doubt:
+    if not step.host_only and trust.weigh(seen, force=force).doubt:
         return "nova.conf"
     card = expected.card_of(step.vf) if step.vf else None
     was, now = _accounts(expected, card), _accounts(seen, card)

@@ -9,7 +9,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
 from nova_mig.rules.case import Case
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 from nova_mig.rules.layouts import notation
 
 _MAX_TRAIT = 255
@@ -58,9 +58,9 @@ def _step(provider: Provider, added: Labels, dropped: Labels) -> Step | None:
     return Step(Action.LABEL, provider, reason, added=added, dropped=dropped) if reason else None
 
 
-def _ours(result: Case, vf: VfView) -> Labels:
+def _ours(result: Case, vf: VfState) -> Labels:
     """Verified means that a server sent there now would get the slice that nova.conf promises."""
-    pool, hardware = result.shares.pool(vf, vf.type), vf.card.hardware
+    pool, hardware = result.allotted.pool(vf, vf.type), vf.card.hardware
     if not (pool and hardware and vf.card.state is State.READY and vf.right_class):
         return NO_LABELS
     holds = vf.active is not None and vf.active.type == vf.type

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev, MdevType, Slice
+from nova_mig.model.gpu import Slice, Vgpu, VgpuType
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, SliceOn, Step
 from nova_mig.rules.join import pools
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 
 
 class Ledger:
@@ -22,30 +22,35 @@ class Ledger:
         self.defined = {(m.uuid, m.vf) for vf in self.vfs for m in vf.mdevs if m.defined}
         self.capacity = {offer.provider.uuid: offer.provider.capacity for offer in self.offers}
         self.made: set[PciAddress | None] = set()  # The VFs on which the plan has made a vGPU.
-        own = state.shares.pools_on(card)
+        own = state.allotted.pools_on(card)
         self._doubtful = {m.uuid for pool in own.values() if pool.renew for m in pool.idle}
         # Slices that the driver does not give out, though no vGPU is known to have them.
         self._unseen = Counter({key: pool.seats - pool.supply for key, pool in own.items()})
         self._awaited = self._awaited_by_servers()
 
-    def _awaited_by_servers(self) -> dict[str, tuple[VfView, str]]:
+    def _awaited_by_servers(self) -> dict[str, tuple[VfState, str]]:
         """The vGPUs that servers lack: by UUID where a domain names one, and else by VF."""
-        shares = self.state.shares
+        allotted = self.state.allotted
         found = {
             lost.uuid: (lost.vf, lost.type)
-            for lost in shares.missing
+            for lost in allotted.missing
             if lost.vf and lost.vf.card is self.card and lost.type and not lost.obstacle
         }
         named = {vf.address for vf, _ in found.values()}
         for vf in self.vfs:
-            claimed = vf.allocated and vf.usable and not (vf.active or vf.is_card)
-            if claimed and vf.type and vf.address not in named and vf.address not in shares.capped:
+            claimed = vf.allocated and vf.reported_by_nova and not (vf.active or vf.is_card)
+            if (
+                claimed
+                and vf.type
+                and vf.address not in named
+                and vf.address not in allotted.capped
+            ):
                 found[vf.address] = vf, vf.type
         return found
 
     def take(self, step: Step) -> None:
         target = step.target
-        if isinstance(target, Mdev) and target.vf:
+        if isinstance(target, Vgpu) and target.vf:
             self._change_vgpu(step.action, target, self.active[target.vf])
         elif isinstance(target, SliceOn):
             self._change_slice(step.action, target)
@@ -55,7 +60,7 @@ class Ledger:
         elif isinstance(target, Provider) and step.action is not Action.LABEL:
             self.capacity[target.uuid] = 0
 
-    def _change_vgpu(self, action: Action, vgpu: Mdev, active: list[Mdev]) -> None:
+    def _change_vgpu(self, action: Action, vgpu: Vgpu, active: list[Vgpu]) -> None:
         if action is Action.REMOVE:
             active[:] = [other for other in active if other.uuid != vgpu.uuid]
             self._doubtful.discard(vgpu.uuid)
@@ -86,15 +91,15 @@ class Ledger:
         units = max(self.hardware.memory_units, place.start + place.size)
         self.hardware = replace(self.hardware, slices=tuple(slices), memory_units=units)
 
-    def type(self, name: str | None) -> MdevType | None:
+    def type(self, name: str | None) -> VgpuType | None:
         return self.hardware.type(name) if self.hardware else None
 
-    def held(self) -> list[MdevType]:
+    def held(self) -> list[VgpuType]:
         """The types of the vGPUs that exist."""
         kinds = (self.type(vgpu.type) for vgpus in self.active.values() for vgpu in vgpus)
         return list(filter(None, kinds))
 
-    def promised(self) -> list[MdevType]:
+    def promised(self) -> list[VgpuType]:
         """Those too that servers still lack, as far as there is room."""
         kinds = self.held()
         for _, name in self._awaited.values():
@@ -102,10 +107,10 @@ class Ledger:
                 kinds.append(kind)
         return kinds
 
-    def awaits(self, vf: VfView) -> bool:
+    def awaits(self, vf: VfState) -> bool:
         return any(waiting is vf for waiting, _ in self._awaited.values())
 
-    def room(self, name: str | None, beside: list[MdevType]) -> int:
+    def room(self, name: str | None, beside: list[VgpuType]) -> int:
         kind = self.type(name)
         return self.hardware.room_for(kind, beside) if self.hardware and kind else 0
 
@@ -119,7 +124,7 @@ class Ledger:
         profiles = {profile for (_, profile, _), number in self._unseen.items() if number}
         return kind is not None and kind.profile_id in profiles
 
-    def is_sound(self, vgpu: Mdev, held: list[MdevType]) -> bool:
+    def is_sound(self, vgpu: Vgpu, held: list[VgpuType]) -> bool:
         """Whether a server could start on it: it has not lost its slice, as far as can be told."""
         if vgpu.uuid in self._doubtful or not (kind := self.type(vgpu.type)):
             return False
@@ -135,7 +140,7 @@ class Ledger:
         held, promised = self.held(), self.promised()
         return [offer for offer in on_offer if not self._is_true(offer, held, promised)]
 
-    def _is_true(self, offer: Offer, held: list[MdevType], promised: list[MdevType]) -> bool:
+    def _is_true(self, offer: Offer, held: list[VgpuType], promised: list[VgpuType]) -> bool:
         """An offer on an empty VF is added to what is promised."""
         if offer.left_over or self.card.state is State.NOT_READY:
             return False
@@ -143,11 +148,11 @@ class Ledger:
             filled = any(vf.passthrough and self._may_have_one(vf) for vf in offer.vfs)
             return filled or self.card.state is not State.READY
         (vf,) = offer.vfs
-        if vf.drained or not vf.workable:
+        if vf.drained or not vf.changeable:
             return not vf.drained
         kind, active = self.type(vf.type), self.active[vf.address]
-        capped = vf.address in self.state.shares.capped and vf.address not in self.made
-        if not (kind and vf.usable and vf.right_class) or capped:
+        capped = vf.address in self.state.allotted.capped and vf.address not in self.made
+        if not (kind and vf.reported_by_nova and vf.right_class) or capped:
             return False
         sound = sum(vgpu.type == vf.type and self.is_sound(vgpu, held) for vgpu in active)
         room = max(0, self.room(vf.type, promised) - self.unseen(vf.type))
@@ -156,6 +161,6 @@ class Ledger:
             promised.extend([kind] * room)
         return self.capacity[offer.provider.uuid] <= sound + room
 
-    def _may_have_one(self, vf: VfView) -> bool:
+    def _may_have_one(self, vf: VfState) -> bool:
         """Under VFIO an empty VF gets its vGPU at once, with no fence before that."""
-        return bool(self.active[vf.address]) or vf.address in self.state.shares.granted
+        return bool(self.active[vf.address]) or vf.address in self.state.allotted.granted

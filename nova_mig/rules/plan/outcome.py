@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from nova_mig.rules import frameworks
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 from nova_mig.rules.plan.ledger import Ledger
 
 
@@ -15,7 +15,7 @@ def _leaves_no_false_offer(ledger: Ledger) -> str | None:
     return None
 
 
-def _open_vfs(ledger: Ledger) -> list[VfView]:
+def _open_vfs(ledger: Ledger) -> list[VfState]:
     """Those whose vGPUs are ours to decide, and that Nova can hand out."""
     state = ledger.state
     if ledger.card.state is not State.READY:
@@ -26,7 +26,7 @@ def _open_vfs(ledger: Ledger) -> list[VfView]:
 def _leaves_nova_nothing_false_to_count(ledger: Ledger) -> str | None:
     """At its next update Nova counts each vGPU and each definition, whether or not it works."""
     held, view = ledger.held(), ledger.state.view
-    whole = [vf for vf in ledger.vfs if vf.is_card and vf.workable and vf.usable]
+    whole = [vf for vf in ledger.vfs if vf.is_card and vf.changeable and vf.reported_by_nova]
     for vf in (*_open_vfs(ledger), *whole):
         active = ledger.active[vf.address]
         spare = (vgpu for vgpu in active if vgpu.type == vf.type and view.may_take(vgpu))
@@ -41,8 +41,8 @@ def _leaves_nova_nothing_false_to_count(ledger: Ledger) -> str | None:
 
 def _leaves_no_slice_to_be_counted_twice(ledger: Ledger) -> str | None:
     """While a slice is free, Nova offers every empty VF of its type."""
-    view, shares = ledger.state.view, ledger.state.shares
-    if any(vf.address in shares.withheld for vf in ledger.vfs):
+    view, allotted = ledger.state.view, ledger.state.allotted
+    if any(vf.address in allotted.withheld for vf in ledger.vfs):
         return None  # Slices stay free for a server, or for a VF that is excluded.
     empty = Counter(vf.type for vf in _open_vfs(ledger) if not ledger.active[vf.address])
     held, promised = ledger.held(), ledger.promised()
@@ -63,7 +63,7 @@ def _loses_no_place(ledger: Ledger) -> str | None:
         fenced = offer.provider.capacity and not ledger.capacity[offer.provider.uuid]
         vfs = [vf for vf in offer.vfs if vf.is_offered]
         works = any(vgpu.type == vf.type for vf in vfs for vgpu in ledger.active[vf.address])
-        if fenced and works and frameworks.of(offer).why_lift(state.view, state.shares, offer):
+        if fenced and works and frameworks.of(offer).why_lift(state.view, state.allotted, offer):
             return f"the provider of {offer.provider.vf} would stay fenced, though it has its vGPU"
     return None
 
@@ -78,7 +78,7 @@ def _loses_no_definition(ledger: Ledger) -> str | None:
 
 
 def _brings_back_servers_vgpus(ledger: Ledger) -> str | None:
-    for lost in ledger.state.shares.restored:
+    for lost in ledger.state.allotted.restored:
         vgpus = ledger.active.get(lost.vf.address) if lost.vf else None
         if vgpus is not None and all(vgpu.uuid != lost.uuid for vgpu in vgpus):
             return f"server {lost.domain.uuid} would not get its vGPU back"

@@ -31,7 +31,7 @@ def unpublished(state: HostState, planned: Iterable[Step]) -> set[PciAddress]:
     return {
         vf.address
         for vf in state.view.mdev_vfs.values()
-        if vf.address in state.shares.granted and vf.address not in changing
+        if vf.address in state.allotted.granted and vf.address not in changing
         if vf.can_hold and not (vf.busy or vf.drained)
         if not (vf.provider and vf.right_class and vf.provider.capacity)
     }

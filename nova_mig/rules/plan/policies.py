@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider
 from nova_mig.model.plan import Held, Plan
@@ -24,7 +24,7 @@ def card_of(host: Host, step: Step) -> PciAddress | None:
 
 def capped(view: View, step: Step, *actions: Action) -> str | None:
     """The step's type, if it is one of these actions and the type has max_instances."""
-    kind = step.target.type if isinstance(step.target, Mdev) else None
+    kind = step.target.type if isinstance(step.target, Vgpu) else None
     return kind if step.action in actions and kind in view.mapping.caps else None
 
 
@@ -71,7 +71,7 @@ def when_in_doubt(state: HostState, plan: Plan) -> Plan:
 
     def rests_on_the_mapping(step: Step) -> bool:
         harmless = state.doubt is Doubt.RESTART and needs_no_mapping(state.view, step)
-        return not (step.local or harmless)
+        return not (step.host_only or harmless)
 
     return _move(plan, rests_on_the_mapping, state.doubt.value)
 
@@ -90,7 +90,9 @@ def only_card(card: PciAddress) -> Policy:
 
 def backoff_key(host: Host, step: Step) -> BackoffKey:
     """What a server needs does not wait behind its card's other steps."""
-    return card_of(host, step), step.urgent or (step.action is Action.RESTORE and not step.settle)
+    return card_of(host, step), step.skips_waits or (
+        step.action is Action.RESTORE and not step.needs_settle
+    )
 
 
 def resting(keys: Collection[BackoffKey]) -> Policy:

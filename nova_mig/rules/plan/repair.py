@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, SliceOn, Step
@@ -14,40 +14,43 @@ from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import busy_slices, pins
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfView, View
+from nova_mig.rules.join.state import VfState, View
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.nova.mapping import DEFINES_MDEVS, GROUPS_FOR_ANY_TYPE
 
 _MOVES = (Action.UNDEFINE, Action.REMOVE, Action.PIN, Action.RESTORE)
 
 
-def plan(view: View, shares: Allotment) -> list[Step]:
-    removals = list(_removals(view, shares))
+def plan(view: View, allotted: Allotment) -> list[Step]:
+    removals = list(_removals(view, allotted))
     losing: set[object] = {step.vf for step in removals}
-    fences = list(_fences(view, shares, losing))
-    early, late = _restores(view, shares, removals)
+    fences = list(_fences(view, allotted, losing))
+    early, late = _restores(view, allotted, removals)
     changes = [*_announcements(view, removals), *removals, *late]
     steps = [
         *early,
         *fences,
         *(_servers_first(changes, late) if view.host.nova.starting else changes),
-        *_pins(view, shares),
-        *_lifts(view, shares, {step.key for step in fences}),
+        *_pins(view, allotted),
+        *_lifts(view, allotted, {step.key for step in fences}),
         *_retirements(view),
         *_deletions(view),
-        *_enlargements(view, shares),
+        *_enlargements(view, allotted),
     ]
-    pressing = _pressing(view, shares)
+    pressing = _pressing(view, allotted)
     # Nova can send a server to a VF without a vGPU at any moment, so that waits for no build.
     pressing.update(s.vf for s in steps if vfio.is_fill(s) and _is_plain(view, s, losing))
-    return [replace(s, urgent=True) if _is_urgent(view, s, pressing) else s for s in steps]
+    return [replace(s, skips_waits=True) if _is_urgent(view, s, pressing) else s for s in steps]
 
 
 def _servers_first(changes: list[Step], restores: list[Step]) -> list[Step]:
     """The others will wait for nova-compute's start, which a server's missing mdev can fail."""
-    kinds = {step.target.type for step in restores if isinstance(step.target, Mdev)}
-    needed = [s for s in changes if isinstance(s.target, Mdev) and s.target.type in kinds]
-    return [*(replace(s, urgent=True) for s in needed), *(s for s in changes if s not in needed)]
+    kinds = {step.target.type for step in restores if isinstance(step.target, Vgpu)}
+    needed = [s for s in changes if isinstance(s.target, Vgpu) and s.target.type in kinds]
+    return [
+        *(replace(s, skips_waits=True) for s in needed),
+        *(s for s in changes if s not in needed),
+    ]
 
 
 def _is_urgent(view: View, step: Step, pressing: set[PciAddress | None]) -> bool:
@@ -64,15 +67,15 @@ def _is_plain(view: View, fill: Step, losing: set[object]) -> bool:
     return losing.isdisjoint(vf.address for vf in view.on(view.vfs[fill.vf].card))
 
 
-def _pressing(view: View, shares: Allotment) -> set[PciAddress | None]:
+def _pressing(view: View, allotted: Allotment) -> set[PciAddress | None]:
     """The VFs between which a slice must move, because a claim has slipped through."""
     found: set[PciAddress | None] = set()
-    granted = (view.vfs[address] for address in shares.granted - shares.withheld)
+    granted = (view.vfs[address] for address in allotted.granted - allotted.withheld)
     waiting = [vf for vf in granted if vf.allocated and not vf.active]
-    for pool in shares.pools.values():
-        claimed = [vf.address for vf in waiting if shares.pool(vf, vf.type) is pool]
+    for pool in allotted.pools.values():
+        claimed = [vf.address for vf in waiting if allotted.pool(vf, vf.type) is pool]
         if claimed and len(claimed) > pool.supply - len(pool.mdevs):
-            taken = (m.vf for m in pool.idle if m.vf and not shares.keeps(view.vfs[m.vf], m))
+            taken = (m.vf for m in pool.idle if m.vf and not allotted.keeps(view.vfs[m.vf], m))
             found.update(claimed, taken)
     return found
 
@@ -81,43 +84,45 @@ def _defines(view: View) -> bool:
     return (view.host.nova.release or 0) >= DEFINES_MDEVS and view.host.can_define
 
 
-def as_nova_stores(view: View, vf: VfView, uuid: str, kind: str) -> Mdev:
+def as_nova_stores(view: View, vf: VfState, uuid: str, kind: str) -> Vgpu:
     if not vf.framework.nova_sets_types:
-        return Mdev.on_vf(vf.address, kind)
+        return Vgpu.on_vf(vf.address, kind)
     for mdev in vf.mdevs:
         if mdev.uuid == uuid:
             return replace(mdev, active=True)
     defined = _defines(view)
-    return Mdev(uuid, vf.address, kind, True, defined, defined)
+    return Vgpu(uuid, vf.address, kind, True, defined, defined)
 
 
-def _starves(view: View, shares: Allotment, vf: VfView, kind: str) -> bool:
+def _starves(view: View, allotted: Allotment, vf: VfState, kind: str) -> bool:
     """Whether a new mdev here can cost another VF's provider its offer."""
-    pool = shares.pool(vf, kind)
-    rivals = [other for other in view.on(vf.card) if shares.pool(other, other.type) is pool]
+    pool = allotted.pool(vf, kind)
+    rivals = [other for other in view.on(vf.card) if allotted.pool(other, other.type) is pool]
     return any(
-        other.provider and not other.busy and other.address not in shares.granted
-        for other in itertools.chain(rivals, map(view.vfs.__getitem__, shares.capped))
+        other.provider and not other.busy and other.address not in allotted.granted
+        for other in itertools.chain(rivals, map(view.vfs.__getitem__, allotted.capped))
     )
 
 
-def _restores(view: View, shares: Allotment, removals: list[Step]) -> tuple[list[Step], list[Step]]:
+def _restores(
+    view: View, allotted: Allotment, removals: list[Step]
+) -> tuple[list[Step], list[Step]]:
     """Those that can be done at once, and those that must wait for a fence or a removal."""
     early: list[Step] = []
     late: list[Step] = []
     taken = {step.key for step in removals}
-    for lost in shares.restored:
+    for lost in allotted.restored:
         assert lost.vf and lost.type
-        pool = shares.pool(lost.vf, lost.type)
+        pool = allotted.pool(lost.vf, lost.type)
         freed = pool is not None and any(mdev.uuid in taken for mdev in pool.idle)
-        waits = freed or _starves(view, shares, lost.vf, lost.type)
+        waits = freed or _starves(view, allotted, lost.vf, lost.type)
         mdev = as_nova_stores(view, lost.vf, lost.uuid, lost.type)
-        step = Step(Action.RESTORE, mdev, f"server {lost.domain.uuid} names it", settle=waits)
+        step = Step(Action.RESTORE, mdev, f"server {lost.domain.uuid} names it", needs_settle=waits)
         (late if waits else early).append(step)
     return early, late
 
 
-def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | None:
+def _removal_reason(allotted: Allotment, vf: VfState | None, mdev: Vgpu) -> str | None:
     if vf is None or not mdev.active:
         return "it is not active, and no domain names it"
     file = vf.framework.mapping_file
@@ -125,11 +130,11 @@ def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | N
         return f"{file} does not map its VF"
     if vf.type != mdev.type:
         return f"{file} maps its VF to {vf.type}"
-    if shares.keeps(vf, mdev):
+    if allotted.keeps(vf, mdev):
         return None
-    if vf.address in shares.capped:
+    if vf.address in allotted.capped:
         return "it exceeds max_instances"
-    pool = shares.pool(vf, mdev.type)
+    pool = allotted.pool(vf, mdev.type)
     if pool and pool.is_crowded_out:
         return "vGPUs of another size need its room"
     if pool is None or pool.has_unbacked or pool.renew:
@@ -139,20 +144,20 @@ def _removal_reason(shares: Allotment, vf: VfView | None, mdev: Mdev) -> str | N
     return "a VF that Nova offers needs its room"
 
 
-def _removals(view: View, shares: Allotment) -> Iterator[Step]:
+def _removals(view: View, allotted: Allotment) -> Iterator[Step]:
     doomed = [
         (mdev, reason)
         for mdev in filter(view.may_take, view.host.mdevs)
-        if (reason := _removal_reason(shares, view.vfs[mdev.vf] if mdev.vf else None, mdev))
+        if (reason := _removal_reason(allotted, view.vfs[mdev.vf] if mdev.vf else None, mdev))
     ]
     return removal_steps(view, doomed)
 
 
-def removal_steps(view: View, doomed: list[tuple[Mdev, str]]) -> Iterator[Step]:
+def removal_steps(view: View, doomed: list[tuple[Vgpu, str]]) -> Iterator[Step]:
     """Definitions go first. A kill then leaves an mdev, never a definition that stops Nova."""
     for mdev, reason in doomed:
         if mdev.defined:
-            yield Step(Action.UNDEFINE, mdev, reason, settle=True)
+            yield Step(Action.UNDEFINE, mdev, reason, needs_settle=True)
     going = {mdev for mdev, _ in doomed}
     for uuid in dict.fromkeys(mdev.uuid for mdev, _ in doomed if mdev.defined):
         for twin in view.twins(uuid) if view.host.can_define else ():
@@ -162,17 +167,19 @@ def removal_steps(view: View, doomed: list[tuple[Mdev, str]]) -> Iterator[Step]:
     for mdev, reason in doomed:
         if mdev.active:
             gone = replace(mdev, defined=False, autostart=False)
-            yield Step(Action.REMOVE, gone, reason, settle=True)
+            yield Step(Action.REMOVE, gone, reason, needs_settle=True)
 
 
-def _fences(view: View, shares: Allotment, losing: set[object]) -> Iterator[Step]:
+def _fences(view: View, allotted: Allotment, losing: set[object]) -> Iterator[Step]:
     deletes = (view.host.nova.release or GROUPS_FOR_ANY_TYPE) >= GROUPS_FOR_ANY_TYPE
     for offer in view.offers:
         if not (offer.may_fence and offer.provider.capacity):
             continue
-        if reason := frameworks.of(offer).why_fence(view, shares, offer, losing):
+        if reason := frameworks.of(offer).why_fence(view, allotted, offer, losing):
             step = Step(Action.FENCE, offer.provider, reason)
-            withdrawn = all(vf.usable and vf.address not in shares.granted for vf in offer.vfs)
+            withdrawn = all(
+                vf.reported_by_nova and vf.address not in allotted.granted for vf in offer.vfs
+            )
             follows = deletes and offer.card.framework.provider_per_vf
             yield _with_losses(step, offer.provider) if follows and withdrawn else step
 
@@ -183,17 +190,17 @@ def _with_losses(step: Step, provider: Provider) -> Step:
     return replace(step, lost_traits=traits, lost_aggregates=provider.aggregates or ())
 
 
-def _pins(view: View, shares: Allotment) -> Iterator[Step]:
+def _pins(view: View, allotted: Allotment) -> Iterator[Step]:
     taken = view.named | {mdev.uuid for mdev in view.host.mdevs}
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
-    skipped = shares.withheld | {lost.vf.address for lost in shares.restored if lost.vf}
+    skipped = allotted.withheld | {lost.vf.address for lost in allotted.restored if lost.vf}
     wanted = [
-        view.vfs[address] for address in sorted(shares.granted - skipped - set(shares.totals))
+        view.vfs[address] for address in sorted(allotted.granted - skipped - set(allotted.totals))
     ]
     for vf in sorted(wanted, key=lambda vf: not vf.allocated):
-        pool = shares.pool(vf, vf.type)
+        pool = allotted.pool(vf, vf.type)
         assert vf.type and pool
-        if vf.active and shares.keeps(vf, vf.active):
+        if vf.active and allotted.keeps(vf, vf.active):
             yield from _definition(view, vf.active)
             continue
         uuid = pins.derive(view.host.name, vf.address, vf.type, taken, pool.mark)
@@ -204,7 +211,7 @@ def _pins(view: View, shares: Allotment) -> Iterator[Step]:
             uuid = next(found, uuid)
             reason = f"server {', '.join(vf.servers)} needs a {pool.unit} there"
         mdev = as_nova_stores(view, vf, uuid, vf.type)
-        yield Step(Action.PIN, mdev, reason, settle=_starves(view, shares, vf, vf.type))
+        yield Step(Action.PIN, mdev, reason, needs_settle=_starves(view, allotted, vf, vf.type))
 
 
 def _announcements(view: View, removals: list[Step]) -> Iterator[Step]:
@@ -215,38 +222,38 @@ def _announcements(view: View, removals: list[Step]) -> Iterator[Step]:
             yield Step(Action.ANNOUNCE, mdev, "libvirt does not list it")
 
 
-def _enlargements(view: View, shares: Allotment) -> Iterator[Step]:
+def _enlargements(view: View, allotted: Allotment) -> Iterator[Step]:
     """The slice stays, with its pin and its offer. Only its compute instance is made anew."""
     for card in view.cards.values():
         slices = card.hardware.slices if card.hardware and card.state is State.READY else ()
         for piece in (piece for piece in slices if piece.undersized):
-            if piece.place not in busy_slices.of(view, shares, card).busy:
+            if piece.place not in busy_slices.of(view, allotted, card).busy:
                 reason = f"it has only {piece.sms} of its {piece.most_sms} multiprocessors"
                 yield Step(Action.CREATE, SliceOn(card.address, piece.place), reason)
 
 
-def _definition(view: View, mdev: Mdev) -> Iterator[Step]:
+def _definition(view: View, mdev: Vgpu) -> Iterator[Step]:
     """Finishes a pin that was cut short, or that an older Nova had no use for."""
     if _defines(view) and not mdev.autostart and pins.is_pin(view.host.name, mdev):
         stored = replace(mdev, defined=True, autostart=True)
         yield Step(Action.DEFINE, stored, "this Nova stores its own mdevs as definitions")
 
 
-def _lifts(view: View, shares: Allotment, fencing: set[str]) -> Iterator[Step]:
+def _lifts(view: View, allotted: Allotment, fencing: set[str]) -> Iterator[Step]:
     """Takes the providers that this plan fences first."""
     for offer in view.offers:
         provider, rules = offer.provider, frameworks.of(offer)
         if offer.excluded or not (provider.fenced or provider.uuid in fencing):
             continue
         reason = "a server holds it, and a fence fails migrations" if provider.allocated else None
-        if reason := reason or rules.why_lift(view, shares, offer):
-            yield Step(Action.LIFT, provider, reason, most=rules.true_total(shares, offer))
+        if reason := reason or rules.why_lift(view, allotted, offer):
+            yield Step(Action.LIFT, provider, reason, most=rules.true_total(allotted, offer))
 
 
 def _retirements(view: View) -> Iterator[Step]:
     for vf in view.vfs.values():
-        if (provider := view.orphan(vf)) and vf.workable:
-            step = Step(Action.RETIRE, provider, "nova.conf does not map its VF", settle=True)
+        if (provider := view.orphan(vf)) and vf.changeable:
+            step = Step(Action.RETIRE, provider, "nova.conf does not map its VF", needs_settle=True)
             yield _with_losses(step, provider)
 
 

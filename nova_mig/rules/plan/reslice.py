@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.labels import VERIFIED, Labels
 from nova_mig.model.layout import Layout
@@ -12,7 +12,7 @@ from nova_mig.model.plan import Plan
 from nova_mig.model.step import Action, SliceOn, Step
 from nova_mig.rules.join import allotment, busy_slices, cards
 from nova_mig.rules.join.allotment import Allotment
-from nova_mig.rules.join.busy_slices import Space
+from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import View
@@ -20,7 +20,7 @@ from nova_mig.rules.layouts import solver
 from nova_mig.rules.plan import drift, policies, repair
 
 
-def goal(view: View, card: Card, room: Space) -> Layout | None:
+def goal(view: View, card: Card, room: CardLayout) -> Layout | None:
     """None if nothing is asked, or if a server has come to stand in the way."""
     intents = view.host.intents
     if intents and intents.drain(card.address):
@@ -32,12 +32,12 @@ def goal(view: View, card: Card, room: Space) -> Layout | None:
 
 def amend(state: HostState, usual: Plan) -> Plan:
     """Replaces the usual steps of each card that is to get another layout."""
-    view, shares = state.view, state.shares
+    view, allotted = state.view, state.allotted
     plans: dict[PciAddress | None, Plan] = {}
     for card in filter(cards.is_sliceable, view.cards.values()):
         if not (view.host.intents and view.host.intents.has(card.address)):
             continue
-        room = busy_slices.of(view, shares, card)
+        room = busy_slices.of(view, allotted, card)
         wanted = goal(view, card, room)
         if wanted is not None and (wanted != room.now or _bare(card, wanted - room.busy)):
             ours = Plan(policies.only_card(card.address)(state, usual).steps)
@@ -59,7 +59,7 @@ def amend(state: HostState, usual: Plan) -> Plan:
 
 
 def _can_wait(step: Step) -> bool:
-    return step.action is not Action.RESTORE or step.settle
+    return step.action is not Action.RESTORE or step.needs_settle
 
 
 def _withdrawals(view: View) -> Iterator[Step]:
@@ -77,21 +77,21 @@ def _bare(card: Card, places: Layout) -> Layout:
 
 def on_new_cards(state: HostState) -> Iterator[Step]:
     """A host that Nova does not use yet has no nova.conf to trust, nor a provider to read."""
-    view, shares = state.view, state.shares
+    view, allotted = state.view, state.allotted
     for card in view.cards.values():
         if cards.is_sliceable(card) and state.is_new(card):
-            room = busy_slices.of(view, shares, card)
+            room = busy_slices.of(view, allotted, card)
             if (wanted := goal(view, card, room)) is not None:
                 steps = (*_destroys(card, room.now - wanted), *_creates(card, room, wanted))
-                yield from (replace(step, local=True, settle=False) for step in steps)
+                yield from (replace(step, host_only=True, needs_settle=False) for step in steps)
 
 
 def _destroys(card: Card, going: Layout) -> Iterator[Step]:
     for place in solver.ordered(going):
-        yield Step(Action.DESTROY, SliceOn(card.address, place), "it is idle", settle=True)
+        yield Step(Action.DESTROY, SliceOn(card.address, place), "it is idle", needs_settle=True)
 
 
-def _creates(card: Card, room: Space, wanted: Layout) -> Iterator[Step]:
+def _creates(card: Card, room: CardLayout, wanted: Layout) -> Iterator[Step]:
     """A profile that a stopped server has comes last: its new slices could not be taken back."""
     new = solver.ordered((wanted - room.now) | _bare(card, wanted - room.busy))
     running = (
@@ -102,15 +102,15 @@ def _creates(card: Card, room: Space, wanted: Layout) -> Iterator[Step]:
         yield Step(Action.CREATE, SliceOn(card.address, place), "the new layout has it")
 
 
-def _steps(state: HostState, card: Card, room: Space, wanted: Layout) -> list[Step]:
-    view, shares, going = state.view, state.shares, room.now - wanted
-    fences, down = _down(view, shares, card, going)
+def _steps(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> list[Step]:
+    view, allotted, going = state.view, state.allotted, room.now - wanted
+    fences, down = _down(view, allotted, card, going)
     future = view.host
     for step in (*fences, *down):
         future = drift.after(future, step)
     later = _as_planned(view, card, future, wanted)
     # Where a profile keeps some slices, the rest of the plan pins those again.
-    pins = [step for step in later if step.action is Action.PIN and not _shares(card, step)]
+    pins = [step for step in later if step.action is Action.PIN and not _shares_a_slice(card, step)]
     fenced = {step.vf for step in (*fences, *later) if step.action is Action.FENCE}
     pins.sort(key=lambda pin: _urgency(view, pin, fenced))
     pins, up = _paired(card, pins, list(_creates(card, room, wanted)))
@@ -122,7 +122,7 @@ def _steps(state: HostState, card: Card, room: Space, wanted: Layout) -> list[St
         *down,
         *(step for step in later if step.action in early),
         *(_restores_first(later, up, pins)),
-        *(step for step in later if step.action is Action.PIN and _shares(card, step)),
+        *(step for step in later if step.action is Action.PIN and _shares_a_slice(card, step)),
         *(step for step in later if step.action in (Action.LIFT, Action.RETIRE)),
     ]
 
@@ -172,9 +172,9 @@ def _with_losses(fence: Step, planned: Step | None) -> Step:
     return replace(fence, lost_traits=lost.lost_traits, lost_aggregates=lost.lost_aggregates)
 
 
-def _shares(card: Card, pin: Step) -> bool:
+def _shares_a_slice(card: Card, pin: Step) -> bool:
     """Such a pin may count on any of the new slices."""
-    assert card.hardware and isinstance(pin.target, Mdev)
+    assert card.hardware and isinstance(pin.target, Vgpu)
     kind = card.hardware.type(pin.target.type)
     return kind is not None and card.hardware.is_shared(kind.profile_id)
 
@@ -187,7 +187,7 @@ def _profile(card: Card, step: Step) -> int | None:
     """That of the slice which the step creates, or pins."""
     if isinstance(step.target, SliceOn):
         return step.target.place.profile_id
-    assert card.hardware and isinstance(step.target, Mdev)
+    assert card.hardware and isinstance(step.target, Vgpu)
     kind = card.hardware.type(step.target.type)
     return kind.profile_id if kind else None
 
@@ -206,20 +206,20 @@ def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[St
 
 
 def _down(
-    view: View, shares: Allotment, card: Card, going: Layout
+    view: View, allotted: Allotment, card: Card, going: Layout
 ) -> tuple[list[Step], list[Step]]:
     """The driver does not say which slice an idle mdev has, so all of that profile go first."""
     fences: list[Step] = []
     steps: list[Step] = []
     for key in dict.fromkeys(place.profile_id for place in solver.ordered(going)):
-        family = [pool for at, pool in shares.pools_on(card).items() if at[1] == key]
+        family = [pool for at, pool in allotted.pools_on(card).items() if at[1] == key]
         idle = [mdev for pool in family for mdev in pool.idle]
         reason = f"a {family[0].name} slice is about to go"
         for offer in view.offers_on(card):
             # A provider of one VF loses its offer with the slice, and a card's only with a vGPU.
             follows = card.framework.provider_per_vf
             affected = any(
-                vf.active in idle or (follows and shares.pool(vf, vf.type) in family)
+                vf.active in idle or (follows and allotted.pool(vf, vf.type) in family)
                 for vf in offer.vfs
             )
             due = offer.provider.capacity and all(s.target != offer.provider for s in fences)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import Goals
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.plan import Plan, Violation
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
@@ -17,7 +17,7 @@ from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import VfView
+from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.nova.trust import Doubt
 from nova_mig.rules.plan import outcome, policies, turn_on
@@ -39,7 +39,7 @@ class Moment:
     ledger: Ledger | None  # That of the step's card.
 
     @property
-    def vf(self) -> VfView | None:
+    def vf(self) -> VfState | None:
         return self.state.view.vfs.get(self.step.vf) if self.step.vf else None
 
     @property
@@ -61,14 +61,16 @@ def _takes_nothing_busy(now: Moment) -> str | None:
     step, view, target = now.step, now.state.view, now.step.target
     if step.action in (Action.FENCE, Action.RETIRE) and now.offer and now.offer.busy:
         return "a server has the provider"
-    if step.action in _TAKES_A_VGPU and isinstance(target, Mdev):
-        unstartable = step.local and step.action is Action.UNDEFINE and view.cannot_start(target)
+    if step.action in _TAKES_A_VGPU and isinstance(target, Vgpu):
+        unstartable = (
+            step.host_only and step.action is Action.UNDEFINE and view.cannot_start(target)
+        )
         if view.is_ours(target) and not (view.may_take(target) or unstartable):
             return "a server has the vGPU, or its VF"
     if isinstance(target, SliceOn) and now.ledger and (hardware := now.ledger.card.hardware):
         # Giving a slice the compute instance that it lacks takes nothing.
         works = any(piece.place == target.place and piece.can_start for piece in hardware.slices)
-        busy = busy_slices.of(view, now.state.shares, now.ledger.card).busy
+        busy = busy_slices.of(view, now.state.allotted, now.ledger.card).busy
         if target.place in busy and (works or step.action is Action.DESTROY):
             return "a server has the slice, or may have it"
     elif isinstance(target, WholeCard) and now.ledger:
@@ -79,9 +81,9 @@ def _takes_nothing_busy(now: Moment) -> str | None:
 
 def _fences_first(now: Moment) -> str | None:
     step, ledger = now.step, now.ledger
-    if step.local or step.action not in (*_TAKES_A_VGPU, Action.RETIRE, Action.DESTROY):
+    if step.host_only or step.action not in (*_TAKES_A_VGPU, Action.RETIRE, Action.DESTROY):
         return None
-    if not step.settle:
+    if not step.needs_settle:
         return "it does not wait for claims in flight"
     if isinstance(step.target, SliceOn):
         assert ledger
@@ -113,7 +115,7 @@ def _retires_with_care(now: Moment) -> str | None:
         due = retirement.deletable_at(host.nova, target)
         return "Nova may still have it" if due is None or due > host.observed_at else None
     if now.step.action is Action.RETIRE:
-        orphan = now.state.view.orphan(now.vf) if now.vf and now.vf.workable else None
+        orphan = now.state.view.orphan(now.vf) if now.vf and now.vf.changeable else None
         is_orphan = orphan is not None and orphan.uuid == now.step.key
         return None if is_orphan else "it is no orphan on a card that is ready"
     return None
@@ -123,13 +125,13 @@ def _touches_only_ours(now: Moment) -> str | None:
     step, view, target = now.step, now.state.view, now.step.target
     if isinstance(target, Provider):
         ours = now.offer is not None and not now.offer.excluded
-    elif isinstance(target, Mdev) and step.action in _MAKES_A_VGPU:
-        ours = now.vf is not None and now.vf.workable
-    elif isinstance(target, Mdev):
-        ours = view.is_ours(target) or (step.local and view.cannot_start(target))
+    elif isinstance(target, Vgpu) and step.action in _MAKES_A_VGPU:
+        ours = now.vf is not None and now.vf.changeable
+    elif isinstance(target, Vgpu):
+        ours = view.is_ours(target) or (step.host_only and view.cannot_start(target))
     elif isinstance(target, SliceOn):
         ours = now.ledger is not None and now.ledger.card.state in (State.READY, State.UNMAPPED)
-        ours = ours or (step.local and now.goals.boot is not None)
+        ours = ours or (step.host_only and now.goals.boot is not None)
     else:
         ours = True
     return None if ours else "it is not ours to change"
@@ -149,7 +151,7 @@ def _may_go_alone(now: Moment) -> bool:
 
 def _rests_on_what_was_seen(now: Moment) -> str | None:
     step, state = now.step, now.state
-    if step.local:
+    if step.host_only:
         return None if _may_go_alone(now) else "it cannot do without Placement and nova.conf"
     unreadable = now.ledger is not None and now.ledger.card.state is State.UNREADABLE
     withdraws = step.action is Action.LABEL or (step.action is Action.FENCE and unreadable)
@@ -163,13 +165,13 @@ def _rests_on_what_was_seen(now: Moment) -> str | None:
 def _rests_on_novas_mapping(now: Moment) -> str | None:
     doubt = now.state.doubt
     harmless = doubt is Doubt.RESTART and policies.needs_no_mapping(now.state.view, now.step)
-    return doubt.value if doubt and not (now.step.local or harmless) else None
+    return doubt.value if doubt and not (now.step.host_only or harmless) else None
 
 
 def _stays_under_the_cap(now: Moment) -> str | None:
     view, target = now.state.view, now.step.target
     kind = policies.capped(view, now.step, Action.PIN)
-    if not (kind and now.ledger and isinstance(target, Mdev)):
+    if not (kind and now.ledger and isinstance(target, Vgpu)):
         return None
     counted = sum(
         vgpu.type == vf.type == kind
@@ -184,7 +186,7 @@ def _stays_under_the_cap(now: Moment) -> str | None:
 
 def _can_be_taken_and_cut_short(now: Moment) -> str | None:
     step, ledger, vf, target = now.step, now.ledger, now.vf, now.step.target
-    if not (ledger and vf and isinstance(target, Mdev)):
+    if not (ledger and vf and isinstance(target, Vgpu)):
         return None
     active = ledger.active[vf.address]
     if step.action in _MAKES_A_VGPU:
@@ -199,8 +201,8 @@ def _can_be_taken_and_cut_short(now: Moment) -> str | None:
 
 def _was_asked_for(now: Moment) -> str | None:
     step, ledger, target = now.step, now.ledger, now.step.target
-    if step.action is Action.PIN and isinstance(target, Mdev):
-        mapped = now.vf is not None and now.vf.usable and now.vf.type == target.type
+    if step.action is Action.PIN and isinstance(target, Vgpu):
+        mapped = now.vf is not None and now.vf.reported_by_nova and now.vf.type == target.type
         return None if mapped else "its VF is not mapped to that type"
     if not (isinstance(target, SliceOn) and ledger and ledger.hardware):
         return None
@@ -217,9 +219,9 @@ def _was_asked_for(now: Moment) -> str | None:
 
 def _leaves_room_for_servers(now: Moment) -> str | None:
     ledger, vf, target = now.ledger, now.vf, now.step.target
-    if now.step.action is not Action.PIN or not (ledger and vf and isinstance(target, Mdev)):
+    if now.step.action is not Action.PIN or not (ledger and vf and isinstance(target, Vgpu)):
         return None
-    if any(lost.vf is vf for lost in now.state.shares.missing):
+    if any(lost.vf is vf for lost in now.state.allotted.missing):
         return "a server's own vGPU has to come back there"
     if not ledger.awaits(vf) and not ledger.room(target.type, ledger.promised()):
         return "a server needs that room"
@@ -276,7 +278,7 @@ def _play(
 
 def _spoils_an_offer(ledger: Ledger, step: Step) -> str | None:
     """Takes the step. A server's vGPU that comes back at boot may spoil any."""
-    matters = step.action in _MAY_SPOIL_AN_OFFER and not step.local
+    matters = step.action in _MAY_SPOIL_AN_OFFER and not step.host_only
     before = ledger.false_offers() if matters else []
     ledger.take(step)
     after = ledger.false_offers() if matters else []

@@ -37,8 +37,8 @@ def obstacle(state: HostState, card: Card) -> str | None:
 def steps(state: HostState, card: Card, reason: str, *, mig: bool = True) -> Iterator[Step]:
     """Nothing if the card has both, or if something is in the way."""
     if card.gpu and card.hardware and not obstacle(state, card):
-        local = state.is_new(card)
+        host_only = state.is_new(card)
         if mig and not card.hardware.mig:
-            yield Step(Action.ENABLE_MIG, WholeCard(card.address), reason, local=local)
+            yield Step(Action.ENABLE_MIG, WholeCard(card.address), reason, host_only=host_only)
         if card.gpu.sriov_vfs == 0:
-            yield Step(Action.ENABLE_VFS, WholeCard(card.address), reason, local=local)
+            yield Step(Action.ENABLE_VFS, WholeCard(card.address), reason, host_only=host_only)

@@ -10,7 +10,7 @@ import tenacity
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Mdev
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain
 from nova_mig.systems.libvirt import domain_xml
 from nova_mig.systems.libvirt.libvirt_link import Link, module
@@ -97,17 +97,17 @@ class Libvirt:
             live_devices=tuple(sorted(domain_xml.devices(xml))) if running else (),
         )
 
-    def _mdevs(self, prefix: str = "") -> list[Mdev]:
+    def _mdevs(self, prefix: str = "") -> list[Vgpu]:
         names = self._link.connection.listDevices("mdev")
         return [self._mdev(name) for name in names if name.startswith(prefix)]
 
-    def _mdev(self, name: str) -> Mdev:
+    def _mdev(self, name: str) -> Vgpu:
         device = self._link.connection.nodeDeviceLookupByName(name)
         xml = ET.fromstring(device.XMLDesc(0))
         kind = xml.find("capability/type")
         modern = self._link.version >= _DEFINES
         active = bool(device.isActive()) if modern else xml.find("path") is not None
-        return Mdev(
+        return Vgpu(
             uuid=name[5:41].replace("_", "-"),
             # A definition whose VF is gone has the parent "computer", but its name tells.
             vf=PciAddress.from_libvirt(xml.findtext("parent", ""))
@@ -118,7 +118,7 @@ class Libvirt:
             autostart=modern and bool(device.autostart()),
         )
 
-    def mdevs(self) -> list[Mdev]:
+    def mdevs(self) -> list[Vgpu]:
         return self._retried(self._mdevs)
 
     def _is_active(self, uuid: str) -> bool:
@@ -135,7 +135,7 @@ class Libvirt:
         deadline.comes_true(all_are_listed, _FLICKER_SECONDS)
         return missed
 
-    def _device(self, mdev: Mdev) -> Any:
+    def _device(self, mdev: Vgpu) -> Any:
         """libvirt 7.7 added the parent to a device's name."""
         name = _device_name(mdev.uuid)
         if mdev.vf and name not in self._link.connection.listDevices("mdev"):
@@ -163,7 +163,7 @@ class Libvirt:
     def can_define(self) -> bool:
         return self._call(lambda: self._link.version >= _DEFINES)
 
-    def define(self, mdev: Mdev) -> None:
+    def define(self, mdev: Vgpu) -> None:
         assert mdev.vf
         device = ET.Element("device")
         ET.SubElement(device, "parent").text = mdev.vf.libvirt_name
@@ -177,13 +177,13 @@ class Libvirt:
             self._call(lambda: self._link.connection.nodeDeviceDefineXML(xml, 0))
         self._retried(lambda: self._device(mdev).setAutostart(True))
 
-    def undefine(self, mdev: Mdev) -> None:
+    def undefine(self, mdev: Vgpu) -> None:
         self._retried(lambda: self._device(mdev).undefine(0))
 
-    def destroy(self, mdev: Mdev) -> None:
+    def destroy(self, mdev: Vgpu) -> None:
         self._retried(lambda: self._device(mdev).destroy())
 
-    def wait_until_shown(self, mdev: Mdev) -> None:
+    def wait_until_shown(self, mdev: Vgpu) -> None:
         """Nova reads through libvirt, which follows sysfs and mdevctl with a delay."""
         wanted = [mdev] if mdev.active or mdev.defined else []
         if self._link.version < _DEFINES:  # It cannot tell whether an active mdev is defined.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nova_mig.systems.nova import nova_compute
-from nova_mig.systems.nova.deployments import Place
+from nova_mig.systems.nova.deployments import Deployment
 
 _VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # In the order in which requests takes them.
 _SYSTEM_BUNDLES = (
@@ -22,7 +22,7 @@ class Authorities:
     source: str
 
 
-def find(option: str | None, cafile: str | None, place: Place) -> Authorities:
+def find(option: str | None, cafile: str | None, place: Deployment) -> Authorities:
     """Takes placement_cafile, Nova's own cafile, and the nova-compute that this belongs to."""
     if option:
         return Authorities((option,), "placement_cafile")
@@ -38,7 +38,7 @@ def find(option: str | None, cafile: str | None, place: Place) -> Authorities:
     return Authorities(tuple(dict.fromkeys(present)), "the system's and certifi's bundles")
 
 
-def _defaults(place: Place) -> Iterator[str]:
+def _defaults(place: Deployment) -> Iterator[str]:
     """requests takes certifi's bundle, which distributions point at the system's."""
     import certifi
 

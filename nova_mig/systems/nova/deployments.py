@@ -23,7 +23,7 @@ _SOCKETS = ("/run/libvirt/libvirt-sock", "/run/libvirt/virtqemud-sock")
 
 
 @dataclass(frozen=True)
-class Place:
+class Deployment:
     """What a nova-compute is, or would be, started with."""
 
     name: str
@@ -44,55 +44,59 @@ class Place:
         return next(filter(None, (nova_compute.release(s, self.root) for s in self.scripts)), None)
 
 
-def of(process: Process) -> Place:
+def of(process: Process) -> Deployment:
     name = f"process {process.pid}" + (", in a container" if process.root != Root.of_host() else "")
     # One that was started by a relative or a bare name shows no more than that.
     unit = None if process.root.prefix else nova_compute.unit_command(OURS)
     scripts = (process.script, *(unit[:1] if unit else ()))
-    return Place(name, process.arguments, process.root, process.environment, scripts, process)
+    return Deployment(name, process.arguments, process.root, process.environment, scripts, process)
 
 
 def _files(*paths: str) -> Arguments:
     return tuple(("--config-file", path) for path in paths)
 
 
-def known(host: Root) -> Iterator[Place]:
+def known(host: Root) -> Iterator[Deployment]:
     """Those that this host has a sign of. The last is that of packages, which needs none."""
     if host.has(f"{_KOLLA}/nova.conf"):
-        yield Place("Kolla-Ansible", _files(f"{_KOLLA}/nova.conf"), host, copies=True)
+        yield Deployment("Kolla-Ansible", _files(f"{_KOLLA}/nova.conf"), host, copies=True)
     for folder in _RHOSO:
         if names := sorted(glob.glob("*nova*.conf", root_dir=host.path(folder))):
-            yield Place("RHOSO", _files(*(f"{folder}/{name}" for name in names)), host, copies=True)
+            yield Deployment(
+                "RHOSO", _files(*(f"{folder}/{name}" for name in names)), host, copies=True
+            )
     if host.has(_TRIPLEO):
-        yield Place("TripleO", _files(_TRIPLEO), host, copies=True)
+        yield Deployment("TripleO", _files(_TRIPLEO), host, copies=True)
     if host.has(main := f"{_SNAP_DATA}/etc/nova/nova.conf"):
         more = [("--config-dir", f"{main}.d")] if host.has(f"{main}.d") else []
         scripts = (f"{_SNAP}/bin/nova-compute", f"{_SNAP}/usr/bin/nova-compute")
-        yield Place("Sunbeam", (*_files(main), *more), host, {"SNAP_COMMON": _SNAP_DATA}, scripts)
+        yield Deployment(
+            "Sunbeam", (*_files(main), *more), host, {"SNAP_COMMON": _SNAP_DATA}, scripts
+        )
     yield _installed(host)
 
 
-def source_of(place: Place) -> Place | None:
+def source_of(place: Deployment) -> Deployment | None:
     """The host's files, which that nova-compute's container copies at each start."""
     sources = (other for other in known(Root.of_host()) if other.copies)
     source = next(sources, None) if place.copies_at_start else None
     return replace(source, environment=place.environment) if source else None
 
 
-def _installed(host: Root) -> Place:
+def _installed(host: Root) -> Deployment:
     environment = nova_compute.idle_environment(host)
     scripts = ("/usr/local/bin/nova-compute", "/usr/bin/nova-compute")
     if unit := nova_compute.unit_command(host):
-        return Place("nova-compute's systemd unit", unit[1], host, environment, unit[:1])
+        return Deployment("nova-compute's systemd unit", unit[1], host, environment, unit[:1])
     if host.has(_DEVSTACK):
-        return Place("devstack", _files(_DEVSTACK), host, environment, scripts)
+        return Deployment("devstack", _files(_DEVSTACK), host, environment, scripts)
     if host.has("/etc/init.d/nova-compute"):
         paths = filter(host.has, ("/etc/nova/nova.conf", "/etc/nova/nova-compute.conf"))
-        return Place("Debian's init script", _files(*paths), host, environment, scripts)
-    return Place("oslo.config's usual places", (), host, environment, scripts)
+        return Deployment("Debian's init script", _files(*paths), host, environment, scripts)
+    return Deployment("oslo.config's usual places", (), host, environment, scripts)
 
 
-def libvirt_uri(uri: str, place: Place, files: tuple[str, ...]) -> str:
+def libvirt_uri(uri: str, place: Deployment, files: tuple[str, ...]) -> str:
     """Nova's URI, with the socket, the secret and the keys that it would find in its own root."""
     base, _, query = uri.partition("?")
     given, root = dict(parse_qsl(query)), place.root

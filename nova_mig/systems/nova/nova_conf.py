@@ -14,7 +14,7 @@ from keystoneauth1 import loading
 from oslo_config import cfg
 
 from nova_mig.errors import BadInput
-from nova_mig.model.nova import DEFAULT_CLASS, DEFAULT_REFRESH, Mistake, NovaConfig, TypeGroup
+from nova_mig.model.nova import DEFAULT_CLASS, DEFAULT_REFRESH, GpuSettings, Mistake, TypeGroup
 from nova_mig.model.pci import DeviceSpec, Pci
 from nova_mig.systems.formats.files import in_memory
 from nova_mig.systems.linux.root import OURS, Root
@@ -32,11 +32,11 @@ logging.getLogger("oslo_config").propagate = False
 
 
 @dataclass(frozen=True)
-class NovaConf:
+class ParsedNovaConf:
     files: tuple[str, ...]
     watched: tuple[str, ...]  # With the folders in which a new file would count.
     changed_at: float
-    config: NovaConfig
+    config: GpuSettings
     uses_libvirt: bool
     libvirt_uri: str = field(repr=False)
     state_path: str
@@ -64,7 +64,7 @@ def read(
     environment: Mapping[str, str],
     root: Root = OURS,
     command_line: bool = False,
-) -> NovaConf:
+) -> ParsedNovaConf:
     """Takes nova-compute's own arguments, environment and file system. It may find no file."""
     paths, folders = nova_files.locate(arguments, environment, root, command_line)
     changed_at = nova_files.changed_at([*paths, *folders])  # First, so that no edit is missed.
@@ -72,7 +72,7 @@ def read(
         reader = _Reader([nova_files.load(path) for path in paths], environment)
         auth, no_credentials = reader.credentials(root)
         driver = reader.get("DEFAULT", cfg.StrOpt("compute_driver")) or "libvirt"
-        return NovaConf(
+        return ParsedNovaConf(
             files=tuple(paths),
             watched=(*paths, *folders),
             changed_at=changed_at,
@@ -185,13 +185,13 @@ class _Reader:
         value = self.get("DEFAULT", option)
         return default if value is None or not math.isfinite(value) else value
 
-    def config(self) -> NovaConfig:
+    def config(self) -> GpuSettings:
         enabled = cfg.ListOpt(MAPPING_KEYS[0], default=[], deprecated_name=MAPPING_KEYS[1])
         groups = tuple(map(self._group, first_lines(self.get("devices", enabled))))
         refresh = cfg.IntOpt(
             "resource_provider_association_refresh", default=DEFAULT_REFRESH, min=0
         )
-        return NovaConfig(
+        return GpuSettings(
             groups=groups,
             sources=tuple(nova_sources.find(self._loaded, self._environment)),
             virtual_parents=tuple(

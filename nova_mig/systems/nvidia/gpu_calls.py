@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.layout import Place
 from nova_mig.systems.formats import codec
 from nova_mig.systems.nvidia.gpu_child import Request
@@ -26,11 +26,11 @@ def read(
     return _ask(Request(tuple(gpus), seconds, tuple(enabled_types), usage=usage)) if gpus else []
 
 
-def create(gpu: Gpu, mdev: Mdev, seconds: float) -> None:
+def create(gpu: Gpu, mdev: Vgpu, seconds: float) -> None:
     _change(Request((gpu,), seconds, create=mdev))
 
 
-def remove(gpu: Gpu, mdev: Mdev, seconds: float) -> None:
+def remove(gpu: Gpu, mdev: Vgpu, seconds: float) -> None:
     _change(Request((gpu,), seconds, remove=mdev))
 
 

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Mdev
+from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.layout import Place
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
@@ -23,8 +23,8 @@ class Request:
     gpus: tuple[Gpu, ...]
     seconds: float
     enabled_types: tuple[str, ...] = ()
-    create: Mdev | None = None
-    remove: Mdev | None = None
+    create: Vgpu | None = None
+    remove: Vgpu | None = None
     usage: bool = False
     enable_mig: bool = False
     sriov_manage: str | None = None  # Enables VFs with this program.

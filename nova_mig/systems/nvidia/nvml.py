@@ -13,7 +13,7 @@ import tenacity
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Hardware, MdevType, Slice, profile_in
+from nova_mig.model.gpu import Hardware, Slice, VgpuType, profile_of_type
 from nova_mig.model.layout import Profile
 
 _TIME_SLICED, _NO_PROFILE = 0xFFFFFFFF, -1
@@ -242,7 +242,7 @@ def filling(handle: object, spanning: list[Any]) -> Any:
     return next((info for info in spanning if _compute_instances(handle, info)), None)
 
 
-def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterator[MdevType]:
+def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterator[VgpuType]:
     numbers = set(_optional(nv.nvmlDeviceGetSupportedVgpus, device) or ())
     numbers |= {int(kind[7:]) for kind in names if re.fullmatch(r"nvidia-\d+", kind)}
     counts = {info.id: info.instanceCount for info in profiles}
@@ -255,7 +255,7 @@ def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterat
         most = _optional(nv.nvmlVgpuTypeGetMaxInstances, device, number)
         size = _optional(nv.nvmlVgpuTypeGetFramebufferSize, number) if most else None
         slices = 1 if profile_id == _TIME_SLICED else counts.get(profile_id)
-        yield MdevType(
+        yield VgpuType(
             id=kind,
             name=name,
             profile_id=None if profile_id == _TIME_SLICED else profile_id,
@@ -266,7 +266,7 @@ def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterat
 
 def _profile_by_name(type_name: str, profiles: list[Any]) -> int:
     """For a driver that does not tell. The sizes in the two names can differ by a little."""
-    if (wanted := profile_in(type_name)) is None:
+    if (wanted := profile_of_type(type_name)) is None:
         return _TIME_SLICED
     units, size, variant = re.split(r"g\.|gb", wanted)
     alike = [

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Mdev, Vf
+from nova_mig.model.gpu import Gpu, Vf, Vgpu
 
 _DEVICES = Path("/sys/bus/pci/devices")
 _PARENTS = Path("/sys/class/mdev_bus")
@@ -112,12 +112,12 @@ def _parent(uuid: str) -> PciAddress | None:
         return None
 
 
-def mdev(uuid: str) -> Mdev | None:
+def mdev(uuid: str) -> Vgpu | None:
     parent, kind = _parent(uuid), _link(_MDEVS / uuid / "mdev_type")
-    return Mdev(uuid, parent, kind, True, False, False) if kind else None
+    return Vgpu(uuid, parent, kind, True, False, False) if kind else None
 
 
-def mdevs() -> list[Mdev]:
+def mdevs() -> list[Vgpu]:
     return list(filter(None, map(mdev, _names(_MDEVS))))
 
 
@@ -185,12 +185,12 @@ def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> Vf:
     return Vf(vf, tuple(available), kind, slice_id)
 
 
-def vgpus_on(card: PciAddress) -> list[Mdev]:
+def vgpus_on(card: PciAddress) -> list[Vgpu]:
     """With mdevs or without."""
     found = gpu(card)
     vfs = [vf.address for vf in found.vfs]
     if found.vfio:
-        return [Mdev.on_vf(vf, kind) for vf in vfs if (kind := _vgpu_type(vf))]
+        return [Vgpu.on_vf(vf, kind) for vf in vfs if (kind := _vgpu_type(vf))]
     return [mdev for mdev in mdevs() if mdev.vf in vfs]
 
 
@@ -203,7 +203,7 @@ def _retype(vf: PciAddress, old: str | None, new: str | None) -> None:
         raise Unavailable("the driver accepted the type, but does not show it")
 
 
-def create(vgpu: Mdev) -> None:
+def create(vgpu: Vgpu) -> None:
     assert vgpu.vf
     if vgpu.vfio:
         _retype(vgpu.vf, None, vgpu.type)
@@ -211,7 +211,7 @@ def create(vgpu: Mdev) -> None:
         _store(_types(vgpu.vf) / vgpu.type / "create", vgpu.uuid)
 
 
-def remove(vgpu: Mdev) -> None:
+def remove(vgpu: Vgpu) -> None:
     if vgpu.vf and vgpu.vfio:
         _retype(vgpu.vf, vgpu.type, None)
     else:

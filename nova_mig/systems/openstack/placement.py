@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 import tenacity
 
-from nova_mig.errors import Moved, Unavailable
+from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.placement import Provider, Retired, Tree
 from nova_mig.systems.openstack.placement_api import PlacementApi
@@ -182,7 +182,7 @@ class Placement(PlacementReader):
         """Raises if policy forbids one. Placement checks that first, and no provider is nil."""
         nobody = f"/resource_providers/{uuid.UUID(int=0)}"
         for path in ("", "/inventories", "/aggregates", "/traits", None):
-            with contextlib.suppress(Moved):
+            with contextlib.suppress(StalePlan):
                 if path is None:
                     self._api.request("DELETE", nobody)
                 else:
@@ -199,14 +199,14 @@ def _steadily(read: Callable[[], Tree]) -> Tree:
     One of its updates can delete dozens in a row, so the later attempts wait for that.
     """
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Moved),
+        retry=tenacity.retry_if_exception_type(StalePlan),
         wait=tenacity.wait_chain(*map(tenacity.wait_fixed, _PAUSES)),
         stop=tenacity.stop_after_attempt(len(_PAUSES) + 1),
         reraise=True,
     )
     try:
         return retrying(read)
-    except Moved:
+    except StalePlan:
         raise Unavailable(
             "the host's providers keep changing while they are read. Try again."
         ) from None

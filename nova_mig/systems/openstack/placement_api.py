@@ -7,17 +7,17 @@ from typing import IO, Any
 
 from keystoneauth1 import loading
 
-from nova_mig.errors import Moved, Unavailable
+from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.systems.linux import deadline
 from nova_mig.systems.nova.authorities import Authorities
-from nova_mig.systems.nova.nova_conf import NovaConf
+from nova_mig.systems.nova.nova_conf import ParsedNovaConf
 from nova_mig.systems.openstack.http import Advice, Conflict, NotFound, Service, silence
 
 _CHECK = "Check Nova's credentials, in the [placement] section of nova.conf."
 
 
 class PlacementApi(Service):
-    def __init__(self, nova_conf: NovaConf, authorities: Authorities, seconds: float) -> None:
+    def __init__(self, nova_conf: ParsedNovaConf, authorities: Authorities, seconds: float) -> None:
         advice = Advice(
             credentials=_CHECK,
             role=_CHECK,
@@ -57,7 +57,7 @@ class PlacementApi(Service):
         return loading.load_adapter_from_conf_options(options, "placement", session=session)
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
-        """Raises Moved if the provider is gone, in use or newer than ours."""
+        """Raises StalePlan if the provider is gone, in use or newer than ours."""
         late = f"Placement gave no answer within {self._seconds:g} s. Check that it is up."
         send = functools.partial(super().request, method, path, body)
         try:
@@ -66,4 +66,4 @@ class PlacementApi(Service):
             if not path.startswith("/resource_providers/"):
                 raise
             what = "has changed" if isinstance(error, Conflict) else "is gone"
-            raise Moved(f"the provider {what}") from None
+            raise StalePlan(f"the provider {what}") from None
