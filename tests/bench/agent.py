@@ -90,8 +90,8 @@ def measure():
         seconds, requests = lab.call(quiet_passes, 10)
         yield None, f"Nova's own vGPU update: {nova:.1f} s"
         yield (
-            seconds <= nova / 5,
-            f"quiet pass: {seconds:.2f} s, 1/{nova / seconds:.1f} (target 1/5)",
+            seconds <= nova / 8,
+            f"quiet pass: {seconds:.2f} s, 1/{nova / seconds:.1f} (target 1/8)",
         )
         yield requests <= 3, f"quiet pass: {requests:g} requests (target 3)"
         early, late = lab.call(megabytes_over, pid, PASSES)

@@ -98,6 +98,7 @@ class Libvirt:
         )
 
     def _mdevs(self, prefix: str = "") -> list[Vgpu]:
+        # listAllDevices would save calls, but has libvirtd read every device's sysfs again.
         names = self._link.connection.listDevices("mdev")
         return [self._mdev(name) for name in names if name.startswith(prefix)]
 

@@ -79,7 +79,8 @@ def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> H
     profiles = read_profiles(device) if mig else []
     running = list(filter(None, (_guest(vgpu, vfio) for vgpu in _active_vgpus(device))))
     guests = {uuid: slice_id for uuid, slice_id in running if uuid}
-    slices = sorted(_slices(device, profiles, guests) if mig else (), key=lambda s: s.start)
+    held = [(profile, instances(device, profile)) for profile in profiles]
+    slices = sorted(_slices(device, held, guests) if mig else (), key=lambda s: s.start)
     known = tuple(_profile(device, info) for info in profiles)
     places = [
         *(piece.place for piece in slices),
@@ -96,7 +97,7 @@ def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> H
         profiles=tuple(profile for profile in known if profile.starts),
         mig_pending=not mig and bool(mode) and mode[1] == nv.NVML_DEVICE_MIG_ENABLE,
         mixed_sizes=(
-            any(_mixes("GpuInstance", h) for info in profiles for h in instances(device, info))
+            any(_mixes("GpuInstance", handle) for _, handles in held for handle in handles)
             if mig
             else _mixes("Device", device)
         ),
@@ -178,16 +179,19 @@ def _profile(device: object, info: Any) -> Profile:
     return Profile(info.id, info.name, info.sliceCount, info.instanceCount, size, tuple(starts))
 
 
-def _slices(device: object, profiles: list[Any], guests: dict[str, int | None]) -> Iterator[Slice]:
+def _slices(
+    device: object, held: list[tuple[Any, list[Any]]], guests: dict[str, int | None]
+) -> Iterator[Slice]:
     uuids = {}
     for index in range(_optional(nv.nvmlDeviceGetMaxMigDeviceCount, device) or 0):
         if handle := _optional(nv.nvmlDeviceGetMigDeviceHandleByIndex, device, index):
             uuids[nv.nvmlDeviceGetGpuInstanceId(handle)] = _optional(nv.nvmlDeviceGetUUID, handle)
-    for profile in profiles:
-        for handle in instances(device, profile):
+    for profile, handles in held:
+        # Slices of one profile are alike in what they can hold.
+        spanning = spanning_profiles(handles[0], profile.sliceCount) if handles else []
+        for handle in handles:
             info = nv.nvmlGpuInstanceGetInfo(handle)
             mdevs = sorted(uuid for uuid, number in guests.items() if number == info.id)
-            spanning = spanning_profiles(handle, profile.sliceCount)
             present = filling(handle, spanning)
             sms = present.multiprocessorCount if present else None
             most = spanning[0].multiprocessorCount if spanning else None
