@@ -4,6 +4,9 @@ import contextlib
 import random
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
+
+import pynvml as nv
 
 from nova_mig.lab.gpu import NoRoom
 from nova_mig.model.address import PciAddress
@@ -13,6 +16,7 @@ from nova_mig.model.layout import Drain, Place
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import requests
 from nova_mig.rules.plan import boot_cards
+from nova_mig.systems.nvidia import nvml
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest, label_steps
@@ -138,3 +142,17 @@ class Others(RuleTest):
         drain = Drain(PciAddress(GPU), (Place(0, "7g.79gb", 0, 8),))
         asked = requests.to_undrain(result, result.view.cards[GPU], drain)
         self.assertEqual(["7g.80gb@0"], list(map(str, asked.goal)))
+
+
+class Attaching(RuleTest):
+    def test_a_driver_that_finds_only_attached_cards_is_asked_again(self):
+        calls = mock.Mock()
+        calls.find.side_effect = [nv.NVMLError(nv.NVML_ERROR_NOT_FOUND), "handle"]
+        names = {"nvmlInit": calls.all, "nvmlInitWithFlags": calls.none, "nvmlShutdown": calls.end}
+        with (
+            mock.patch.multiple(nv, nvmlDeviceGetHandleByPciBusId=calls.find, **names),
+            nvml.opened(PciAddress(GPU)) as device,
+        ):
+            self.assertEqual("handle", device)
+        order = [call[0] for call in calls.mock_calls]
+        self.assertEqual(["none", "find", "end", "all", "find", "end"], order)
