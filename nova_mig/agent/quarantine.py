@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu
+from nova_mig.model.gpu import Gpu, Hardware
 from nova_mig.systems.nvidia import gpu_calls
 
 LOG = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ class Quarantine:
         self.usage = False
         self._wake = wake
         self._faults: dict[PciAddress, str] = {}
+        self._earlier: list[Hardware] = []
         self._probe: threading.Thread | None = None
 
     def read(self, gpus: Sequence[Gpu], types: Sequence[str], seconds: float) -> list[Gpu]:
@@ -29,7 +30,9 @@ class Quarantine:
             self._probe.daemon = True
             self._probe.start()
         well = [gpu for gpu in gpus if gpu.address not in faults]
-        answers = gpu_calls.read(well, types, seconds, usage=self.usage)
+        answers = gpu_calls.read(well, types, seconds, usage=self.usage, earlier=self._earlier)
+        # A card that has no VFs yet does not show its types as it will later.
+        self._earlier = [gpu.hardware for gpu in answers if gpu.hardware and gpu.vfs]
         self._faults.update({gpu.address: gpu.fault for gpu in answers if gpu.fault})
         return [*answers, *sick]
 

@@ -171,7 +171,7 @@ class Observer:
         libvirt, known, self._unlisted = self.libvirt, self._unlisted, set()
         if all(entry.subject != "libvirt" for entry in unchecked):
             try:
-                domains, listed = libvirt.domains(), libvirt.mdevs()
+                domains, listed = libvirt.domains(), libvirt.mdevs(active)
                 missed = {mdev.uuid for mdev in active} - {m.uuid for m in listed if m.active}
                 # It follows sysfs with a delay, so one that is new to us gets time to appear.
                 self._unlisted = missed if missed <= known else libvirt.still_missed(missed)

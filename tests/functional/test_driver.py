@@ -5,13 +5,17 @@ import subprocess
 import time
 from pathlib import Path
 
+from nova_mig.agent.quarantine import Quarantine
+from nova_mig.conf import options
 from nova_mig.errors import BadInput
+from nova_mig.host.observe import Observer
 from nova_mig.lab import cloud, hardware, paths
 from tests.functional.test_boot import serving
 from tests.functional.test_faults import children_in_the_driver
-from tests.support import inside
+from tests.support import cli, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
+from tests.support.lab import LabTest
 from tests.support.scenarios import C1, C3, GPU, GPU2, ONE, THREE, TWO, A, B, C, D
 
 DOUBLE = "nvidia-1063"  # H100L-1-24C, on a 1g.24gb slice.
@@ -236,3 +240,21 @@ class Reads(AgentTest):
         self.start(s.host({ONE: [A], THREE: [D]}, {C1: [A], C3: [D]}, mdevs=mdevs))
         self.report("apply")
         self.assertEqual({C1: 1, C3: 1}, self.state().free)
+
+
+def seen_with_and_without_memory():
+    """What the agent's observer sees and what a new one does, before a change of mode and after."""
+    agents = Observer(options.load([]), Quarantine(lambda: None).read)
+    pairs = []
+    for command in (["status"], ["status"], ["layout", "set", GPU, "7g.40gb"]):
+        assert cli.nova_mig(*command).status in (0, 3)
+        pairs.append((agents.observe().gpus, Observer(options.load([])).observe().gpus))
+    return pairs
+
+
+class Types(LabTest):
+    def test_those_that_the_agent_remembers_are_the_drivers(self):
+        self.start(s.host(s.MAP_ONCE, {}, [s.gpu([], mig=False)]))
+        pairs = self.lab.call(seen_with_and_without_memory)
+        self.assertEqual([fresh for _, fresh in pairs], [kept for kept, _ in pairs])
+        self.assertNotEqual(pairs[1][1][0].hardware.mig, pairs[2][1][0].hardware.mig)

@@ -2,7 +2,7 @@
 
 import contextlib
 import xml.etree.ElementTree as ET
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -29,6 +29,22 @@ class NotShown(Unavailable):
 
 def _device_name(uuid: str) -> str:
     return "mdev_" + uuid.replace("-", "_")
+
+
+def _described(name: str, text: str) -> Vgpu:
+    """As far as its XML tells. That is all there is, in a libvirt that cannot define."""
+    xml = ET.fromstring(text)
+    kind, active = xml.find("capability/type"), xml.find("path") is not None
+    return Vgpu(
+        uuid=name[5:41].replace("_", "-"),
+        # A definition whose VF is gone has the parent "computer", but its name tells.
+        vf=PciAddress.from_libvirt(xml.findtext("parent", ""))
+        or PciAddress.from_libvirt("pci" + name[41:]),
+        type="" if kind is None else kind.get("id", ""),
+        active=active,
+        defined=not active,
+        autostart=False,
+    )
 
 
 class Libvirt:
@@ -97,30 +113,26 @@ class Libvirt:
             live_devices=tuple(sorted(domain_xml.devices(xml))) if running else (),
         )
 
-    def _mdevs(self, prefix: str = "") -> list[Vgpu]:
+    def _mdevs(self, prefix: str = "", in_sysfs: Iterable[Vgpu] = ()) -> list[Vgpu]:
+        known = {f"{_device_name(m.uuid)}{m.vf.libvirt_name[3:]}": m for m in in_sysfs if m.vf}
         # listAllDevices would save calls, but has libvirtd read every device's sysfs again.
         names = self._link.connection.listDevices("mdev")
-        return [self._mdev(name) for name in names if name.startswith(prefix)]
+        return [self._mdev(name, known.get(name)) for name in names if name.startswith(prefix)]
 
-    def _mdev(self, name: str) -> Vgpu:
+    def _mdev(self, name: str, in_sysfs: Vgpu | None) -> Vgpu:
         device = self._link.connection.nodeDeviceLookupByName(name)
-        xml = ET.fromstring(device.XMLDesc(0))
-        kind = xml.find("capability/type")
-        modern = self._link.version >= _DEFINES
-        active = bool(device.isActive()) if modern else xml.find("path") is not None
-        return Vgpu(
-            uuid=name[5:41].replace("_", "-"),
-            # A definition whose VF is gone has the parent "computer", but its name tells.
-            vf=PciAddress.from_libvirt(xml.findtext("parent", ""))
-            or PciAddress.from_libvirt("pci" + name[41:]),
-            type="" if kind is None else kind.get("id", ""),
-            active=active,
-            defined=bool(device.isPersistent()) if modern else not active,
-            autostart=modern and bool(device.autostart()),
+        if self._link.version < _DEFINES:
+            return _described(name, device.XMLDesc(0))
+        return replace(
+            in_sysfs or _described(name, device.XMLDesc(0)),
+            active=bool(device.isActive()),
+            defined=bool(device.isPersistent()),
+            autostart=bool(device.autostart()),
         )
 
-    def mdevs(self) -> list[Vgpu]:
-        return self._retried(self._mdevs)
+    def mdevs(self, in_sysfs: Sequence[Vgpu] = ()) -> list[Vgpu]:
+        """For those that sysfs has shown, libvirt is not asked for their parents and types."""
+        return self._retried(lambda: self._mdevs(in_sysfs=in_sysfs))
 
     def _is_active(self, uuid: str) -> bool:
         return any(mdev.active for mdev in self._retried(lambda: self._mdevs(_device_name(uuid))))

@@ -13,17 +13,23 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Vgpu
+from nova_mig.model.gpu import Gpu, Hardware, Vgpu
 from nova_mig.model.layout import Place
 from nova_mig.systems.formats import codec
 from nova_mig.systems.nvidia.gpu_child import Request
 
 
 def read(
-    gpus: Sequence[Gpu], enabled_types: Iterable[str], seconds: float, *, usage: bool = False
+    gpus: Sequence[Gpu],
+    enabled_types: Iterable[str],
+    seconds: float,
+    *,
+    usage: bool = False,
+    earlier: Iterable[Hardware] = (),
 ) -> list[Gpu]:
     """The cards with their hardware filled in, or else with their fault."""
-    return _ask(Request(tuple(gpus), seconds, tuple(enabled_types), usage=usage)) if gpus else []
+    kinds, known = tuple(enabled_types), tuple(earlier)
+    return _ask(Request(tuple(gpus), seconds, kinds, usage=usage, earlier=known)) if gpus else []
 
 
 def create(gpu: Gpu, mdev: Vgpu, seconds: float) -> None:

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Vgpu
+from nova_mig.model.gpu import Gpu, Hardware, Vgpu
 from nova_mig.model.layout import Place
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
@@ -26,6 +26,7 @@ class Request:
     create: Vgpu | None = None
     remove: Vgpu | None = None
     usage: bool = False
+    earlier: tuple[Hardware, ...] = ()  # Their vGPU types need not be described again.
     enable_mig: bool = False
     sriov_manage: str | None = None  # Enables VFs with this program.
     add_slice: Place | None = None
@@ -62,7 +63,7 @@ def _read(request: Request, gpu: Gpu) -> Gpu:
 
     names = sysfs.type_names(gpu.vfs[0].address) if gpu.vfs else {}
     with nvml.opened(gpu.address) as device:
-        hardware = nvml.read(device, names, vfio=gpu.vfio)
+        hardware = nvml.read(device, names, request.earlier, vfio=gpu.vfio)
         if request.usage and hardware.open_mdevs:
             hardware = dataclasses.replace(hardware, usage=nvml_usage.read(device, hardware.slices))
     if gpu.vfio:

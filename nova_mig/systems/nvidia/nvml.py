@@ -2,9 +2,10 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +17,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Hardware, Slice, VgpuType, profile_of_type
 from nova_mig.model.layout import Profile
 
+TypeNames = Mapping[str, Callable[[], str]]  # The types in sysfs, each with how to get its name.
 _TIME_SLICED, _NO_PROFILE = 0xFFFFFFFF, -1
 _ABSENT = {
     nv.NVML_ERROR_NOT_SUPPORTED,
@@ -73,7 +75,10 @@ def _listed(call: Callable[..., Any], owner: object, key: int, kind: Any, room: 
     return list(items[: count.value])
 
 
-def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> Hardware:
+def read(
+    device: object, type_names: TypeNames, earlier: Sequence[Hardware] = (), *, vfio: bool = False
+) -> Hardware:
+    """Most calls describe vGPU types. Those come from an earlier read, if the card is as then."""
     mode = _optional(nv.nvmlDeviceGetMigMode, device)
     mig = bool(mode) and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
     profiles = read_profiles(device) if mig else []
@@ -86,13 +91,13 @@ def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> H
         *(piece.place for piece in slices),
         *(place for profile in known for place in profile.places),
     ]
-    return Hardware(
+    card = Hardware(
         name=nv.nvmlDeviceGetName(device),
         uuid=nv.nvmlDeviceGetUUID(device),
         mig=mig,
         memory_units=max((place.start + place.size for place in places), default=0),
         slices=tuple(slices),
-        types=tuple(_types(device, type_names, profiles)),
+        types=(),
         open_mdevs=tuple(sorted(guests)),
         profiles=tuple(profile for profile in known if profile.starts),
         mig_pending=not mig and bool(mode) and mode[1] == nv.NVML_DEVICE_MIG_ENABLE,
@@ -103,6 +108,17 @@ def read(device: object, type_names: dict[str, str], *, vfio: bool = False) -> H
         ),
         nameless_guests=len(running) - len(guests),
     )
+    numbers = set(_optional(nv.nvmlDeviceGetSupportedVgpus, device) or ())
+    numbers |= {int(kind[7:]) for kind in type_names if re.fullmatch(r"nvidia-\d+", kind)}
+    ids = [f"nvidia-{number}" for number in sorted(numbers)]
+    for before in earlier:
+        if _setup(before) == _setup(card) and [kind.id for kind in before.types] == ids:
+            return dataclasses.replace(card, types=before.types)
+    return dataclasses.replace(card, types=tuple(_types(device, numbers, type_names, profiles)))
+
+
+def _setup(card: Hardware) -> tuple[object, ...]:
+    return card.uuid, card.mig, card.profiles, card.mixed_sizes
 
 
 def _active_vgpus(device: object) -> list[int]:
@@ -246,13 +262,15 @@ def filling(handle: object, spanning: list[Any]) -> Any:
     return next((info for info in spanning if _compute_instances(handle, info)), None)
 
 
-def _types(device: object, names: dict[str, str], profiles: list[Any]) -> Iterator[VgpuType]:
-    numbers = set(_optional(nv.nvmlDeviceGetSupportedVgpus, device) or ())
-    numbers |= {int(kind[7:]) for kind in names if re.fullmatch(r"nvidia-\d+", kind)}
+def _types(
+    device: object, numbers: set[int], names: TypeNames, profiles: list[Any]
+) -> Iterator[VgpuType]:
     counts = {info.id: info.instanceCount for info in profiles}
     for number in sorted(numbers):
         kind = f"nvidia-{number}"
-        name = names.get(kind) or _optional(nv.nvmlVgpuTypeGetName, number) or kind
+        name = (
+            (kind in names and names[kind]()) or _optional(nv.nvmlVgpuTypeGetName, number) or kind
+        )
         profile_id = _optional(nv.nvmlVgpuTypeGetGpuInstanceProfileId, number)
         if profile_id is None:
             profile_id = _profile_by_name(name, profiles)

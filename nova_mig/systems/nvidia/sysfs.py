@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from nova_mig.errors import Unavailable
@@ -136,8 +137,10 @@ def _types(vf: PciAddress) -> Path:
     return _DEVICES / vf / "mdev_supported_types"
 
 
-def type_names(vf: PciAddress) -> dict[str, str]:
-    return {kind: _text(_types(vf) / kind / "name") for kind in _names(_types(vf))}
+def type_names(vf: PciAddress) -> dict[str, Callable[[], str]]:
+    """Each type, with a function that reads its name."""
+    folder = _types(vf)
+    return {kind: functools.partial(_text, folder / kind / "name") for kind in _names(folder)}
 
 
 def read_vf(vf: PciAddress, enabled_types: Iterable[str]) -> Vf:
