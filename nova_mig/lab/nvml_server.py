@@ -43,8 +43,13 @@ class _Client(socketserver.StreamRequestHandler):
     def hang(self, card: Card) -> None:
         path = f"/sys/bus/pci/devices/{card.address}/lab_wait".encode()
         self.wfile.write(_ORDER.pack(_WAIT, 0, len(path)) + path)
+        # The client's read of that file needs the lock, before it can tell us that it is back.
+        self.server.driver.lock.release()
+        try:
+            self.rfile.read(1)
+        finally:
+            self.server.driver.lock.acquire()
         self.server.driver.enter(card)
-        self.rfile.read(1)
 
     def handle(self) -> None:
         caller = nvml_calls.Caller(self.server.driver, self)

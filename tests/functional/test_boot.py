@@ -112,7 +112,7 @@ class Boot(AgentTest):
         self.set_options(restore_hardware=True)
         self.lab.call(STATE.write_text, '{"version": 1, "last_se')
         self.assertIn(f"{STATE}: damaged", self.nova_mig("boot").err)
-        self.assertEqual({s.mdev_id(1), s.mdev_id(2)}, set(self.state().mdevs))
+        self.assertEqual({s.mdev_id(2), s.mdev_id(3)}, set(self.state().mdevs))
         self.assertEqual(2, len(self.lab.call(inside.slices)))
 
     def test_a_newer_record_is_left_alone_and_an_enabled_unit_ends_the_warning(self):

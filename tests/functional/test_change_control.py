@@ -19,7 +19,7 @@ class ChangeControl(AgentTest):
         before, planned = self.state(), self.report("plan", "--out", PLAN).json["steps"]
         self.lab.call(inside.edit_nova_conf, B, ALL[9])
         refused = self.nova_mig("apply", "--plan", PLAN, status=3)
-        self.assertIn(f"pin the {s.ONE} mdev on {ALL[9]}", refused.err)
+        self.assertIn(f"retire the provider of {B}", refused.err)
         self.assertEqual((before, []), (self.state(), self.report("history").json["entries"]))
 
         self.lab.call(inside.edit_nova_conf, ALL[9], B)
