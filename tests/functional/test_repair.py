@@ -27,6 +27,7 @@ class Repair(LabTest):
             "other_pci_0000_42_02_0",
         ]
         document["providers"] += [{"class": "CUSTOM_OTHER", "name": name} for name in neighbours]
+        document["providers"][-1]["reserved"] = 1  # On offer, one with such a name is an error.
         self.start(document)
         before = self.state()
 
