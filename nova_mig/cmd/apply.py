@@ -30,6 +30,10 @@ from nova_mig.systems.linux import systemd
 
 LOG = logging.getLogger(__name__)
 _MOST_SHOWN = 20
+_HALF_DONE = (
+    "Its steps up to here were taken, so providers can stay fenced, and a card without its "
+    "slices, until the next apply."
+)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,6 +53,8 @@ class _Job:
         self.options = replace(flags.options(args), new_host=asked.layouts)
         self._layouts = asked.layouts
         self._goals = host.goals(self.options, force=asked.force, layouts=asked.layouts)
+        if self.saved:
+            self._goals = replace(self._goals, approved_vfs=approval.vfs_with_slices(self.saved))
         self._begun = False
 
     def judge(self, seen: Host) -> Assessment:
@@ -63,14 +69,16 @@ class _Job:
                 f"{self.path}: it is for {self.saved.host}, and this is {result.host.name}. Make "
                 "a plan on this host."
             )
-        self.require_approval(self.judge(replace(result.host, intents=new)) if self.saved else None)
+        if self.saved and old and new:
+            self.require_approval(self.judge(replace(result.host, intents=new)))
+            new = approval.intents(self.saved, old, new)
         self._begun = True
         return new
 
-    def require_approval(self, result: Assessment | None) -> None:
-        if result and self.saved and (others := approval.refused(self.saved, result.plan)):
+    def require_approval(self, result: Assessment) -> None:
+        if self.saved and (others := approval.refused(self.saved, result.plan)):
             listed = some([step.deed for step in others], _MOST_SHOWN)
-            done = "Its steps up to here were taken." if self._begun else "Nothing was changed."
+            done = _HALF_DONE if self._begun else "Nothing was changed."
             raise Refused(
                 f"{self.path} lacks {count(len(others), 'step')} that the host now needs: "
                 f"{listed}. {done} Make a new plan."

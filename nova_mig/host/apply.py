@@ -137,7 +137,8 @@ class Applier:
         except Unavailable as error:
             self._site.warn_once(error)
             self._unsaved = new
-        host = replace(result.host, intents=new)
+        half_made = set(result.host.half_made) - old.cards_that_differ(new)
+        host = replace(result.host, intents=new, half_made=tuple(sorted(half_made)))
         emptied = last_seen.with_emptied_cards(host.last_seen, old, new)
         if emptied != host.last_seen and self._site.save_last_seen(emptied):
             host = replace(host, last_seen=emptied)

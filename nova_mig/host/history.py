@@ -14,8 +14,9 @@ from nova_mig.errors import BadInput, Error, StalePlan
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.history import Entry
 from nova_mig.model.host import Host
+from nova_mig.model.layout import Intents
 from nova_mig.model.placement import Provider, Retired
-from nova_mig.model.step import Step
+from nova_mig.model.step import Step, StepRecord
 from nova_mig.rules.layouts import notation
 from nova_mig.systems.formats import files, stored
 
@@ -32,10 +33,23 @@ class History:
         self._path, self._by = Path(folder, LINE.name), by
         self._warned = False
 
+    def _entry(self, step: StepRecord, before: str) -> Entry:
+        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+        return Entry(uuid.uuid4().hex, now, self._by, _user(), step, before)
+
+    def note_drains(self, old: Intents, new: Intents) -> None:
+        """They can begin and end with no step at all."""
+        for card in sorted(old.cards_that_differ(new)):
+            was, now = old.drain(card), new.drain(card)
+            if was != now:
+                action, reason = "drain" if now else "undrain", "it was asked for"
+                step = StepRecord(action, card, reason, None, None, None, None, (), ())
+                entry = self._entry(step, "drained" if was else "not drained")
+                self._append(replace(entry, result="done"))
+
     @contextlib.contextmanager
     def recording(self, host: Host, step: Step) -> Iterator[None]:
-        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        entry = Entry(uuid.uuid4().hex, now, self._by, _user(), step.record, _before(host, step))
+        entry = self._entry(step.record, _before(host, step))
         self._append(entry)
         try:
             yield

@@ -77,8 +77,9 @@ class LiveHost:
 
     def save_intents(self, old: Intents, new: Intents) -> None:
         self.observer.store.save_intents(new)
-        for asked in set(new.reslices) - set(old.reslices):
-            runtime.half_made(asked.card).unlink(missing_ok=True)
+        self._history.note_drains(old, new)
+        for card in old.cards_that_differ(new):
+            runtime.half_made(card).unlink(missing_ok=True)
 
     def save_last_seen(self, record: LastSeen) -> bool:
         return self.observer.store.save_last_seen(record)

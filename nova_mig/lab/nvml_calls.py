@@ -122,6 +122,11 @@ def nvmlShutdown(c: Caller) -> None:
 
 
 @_export
+def nvmlSystemGetDriverVersion(c: Caller, out: int) -> None:
+    c.write(out, "470.82" if any("r470" in card.quirks for card in c.cards) else "580.126.09")
+
+
+@_export
 def nvmlDeviceGetCount_v2(c: Caller, out: int) -> None:
     c.write(out, len(c.cards))
 

@@ -46,6 +46,7 @@ class Goals:
     labels: LabelGoals | None = None
     overdue: Overdue = Overdue()
     boot: BootGoals | None = None
+    approved_vfs: frozenset[str] = frozenset()  # Those that a saved plan gives a slice.
 
 
 NO_GOALS = Goals()

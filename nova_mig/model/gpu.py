@@ -99,6 +99,7 @@ class Hardware:
     mig_pending: bool = False  # MIG mode comes on once the card is free, or has been reset.
     mixed_sizes: bool = False  # The driver lets vGPUs of different sizes share it, or a slice.
     nameless_guests: int = 0  # Without mdevs, the driver does not say on which VFs they run.
+    driver_version: str | None = None
 
     def __post_init__(self) -> None:
         end = max((piece.start + piece.size for piece in self.slices), default=0)

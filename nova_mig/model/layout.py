@@ -84,6 +84,13 @@ class Intents:
     def has(self, card: PciAddress) -> bool:
         return bool(self.reslice(card) or self.drain(card))
 
+    def cards_that_differ(self, other: "Intents") -> set[PciAddress]:
+        changed: set[Reslice | Drain] = {*self.reslices, *self.drains} ^ {
+            *other.reslices,
+            *other.drains,
+        }
+        return {item.card for item in changed}
+
     def with_(self, card: PciAddress, intent: Reslice | Drain | None) -> "Intents":
         """A card has one at most."""
         reslices = tuple(item for item in self.reslices if item.card != card)

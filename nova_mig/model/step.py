@@ -28,6 +28,9 @@ class Action(enum.Enum):
     ENABLE_VFS = "enable-vfs"
 
 
+_DEEDS_ON_CARDS = {Action.ENABLE_MIG: "turn on MIG mode", Action.ENABLE_VFS: "turn on the VFs"}
+
+
 @dataclass(frozen=True)
 class SliceOn:
     card: PciAddress
@@ -106,8 +109,7 @@ class Step:
         """What it does, in words."""
         target, what = self.target, "provider of"
         if isinstance(target, WholeCard):
-            what = "MIG mode" if self.action is Action.ENABLE_MIG else "the VFs"
-            return f"turn on {what} of {target.card}"
+            return f"{_DEEDS_ON_CARDS[self.action]} of {target.card}"
         if isinstance(target, Vgpu):
             what = f"{target.type} {'vGPU' if target.vfio else 'mdev'} on"
         elif isinstance(target, SliceOn):

@@ -97,7 +97,7 @@ class Assessment(HostState):
 
 
 def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) -> Assessment:
-    state = host_state.join(host, force=goals.force)
+    state = host_state.join(host, goals)
     plan = draft.plan(state, goals)
     # Policies only hold steps back, so the checks already see all that the final plan wants.
     case = Case(state.trust, state.view, state.allotted, goals, plan.wanted)

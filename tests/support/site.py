@@ -102,6 +102,7 @@ class WorldSite:
         if not self.writable:
             raise Unavailable("the disk is full")
         self.world.intents = new
+        self.world.half_made -= old.cards_that_differ(new)
 
     def save_last_seen(self, record):
         if self.writable:

@@ -6,6 +6,7 @@ from unittest import mock
 
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.last_seen import LastSeen
+from nova_mig.model.layout import Drain, Reslice
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import boot_cards, last_seen
 from nova_mig.systems.formats import stored
@@ -200,6 +201,28 @@ class StaleRecord(RuleTest):
             document = s.host({shared: [A]}, {"VGPU": [A]}, [card], mdevs=mdevs, servers=servers)
             world = self.boot(document, self.record(s.MIXED))
             self.assertEqual((False, 1), (world.machine.cards[0].mig, len(placed(world))))
+
+    def test_nor_where_the_type_has_no_addresses(self):
+        world = World(s.host({"nvidia-471": []}, {}, [s.gpu([], mig=False, vfs=False)]))
+        world.last_seen = remembered(s.sixteen_for_seven()).last_seen
+        self.assertEqual([("enable-vfs", GPU)], run_boot(world, offline, WITH_HARDWARE))
+
+    def test_a_boot_builds_what_a_reslice_or_a_drain_is_heading_for(self):
+        layout = remembered(s.pinned()).last_seen.cards[0].slices
+        for intent, expected in (
+            (Reslice(GPU, layout[1:], layout), s.MIXED[1:]),
+            (Drain(GPU, layout), s.MIXED[3:]),
+        ):
+            world = remembered(s.mapped_once("stopped"))
+            world.intents = world.intents.with_(GPU, intent)
+            world.reboot(slices=False)
+            self.assertNotIn(("destroy", GPU), run_boot(world, online, WITH_HARDWARE))
+            self.assertEqual(expected, slices(world))
+
+    def test_a_record_that_was_never_written_matters_once_servers_count_on_it(self):
+        host = World(s.pinned(servers=[s.server(1, "running", [A], [1])])).observe()
+        self.assert_findings(assess(host))
+        self.assert_findings(assess(replace(host, slicing=True)), ("record-stale", GPU))
 
     def test_the_audit_says_so_until_it_is_written(self):
         world = World(s.pinned())

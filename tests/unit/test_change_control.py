@@ -1,11 +1,14 @@
 """Saved plans and the history, without a lab."""
 
 import json
+import random
 from dataclasses import replace
 from unittest import mock
 
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host import history, saved_plan
+from nova_mig.model.goals import Goals
+from nova_mig.model.layout import Drain, Intents
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import approval
 from tests.support import depth, hosts
@@ -25,7 +28,8 @@ class SavedPlans(SnapshotTest):
         return saved_plan.load(str(self.plan))
 
     def apply(self, site, saved):
-        outcome = site.run(lambda host: assess(host, modes=[approval.policy(saved)]))
+        goals = Goals(approved_vfs=approval.vfs_with_slices(saved))
+        outcome = site.run(lambda host: assess(host, goals, [approval.policy(saved)]))
         return outcome.taken, approval.refused(saved, outcome.after.plan)
 
     def test_an_empty_plan_approves_nothing(self):
@@ -37,12 +41,31 @@ class SavedPlans(SnapshotTest):
         self.assertNotEqual([], refused)
 
     def test_a_run_that_is_cut_short_finishes_with_the_same_plan(self):
-        for cut in range(len(self.world.assess().steps) + 1):
-            world = World(s.broken())
-            saved = self.reviewed(world)
-            list(map(world.take, world.assess().steps[:cut]))
-            self.assertEqual([], self.apply(WorldSite(world), saved)[1], cut)
-            self.assertEqual((), world.assess().steps)
+        leftover = [s.mdev(1, s.A, s.ONE, defined=True, active=False)]
+        three = [s.A, s.B, s.F]
+        crowded = s.host({s.ONE: three}, {s.C1: three}, [s.gpu(s.SEVEN[:1])], mdevs=leftover)
+        for document in (s.broken(), crowded):
+            saved = self.reviewed(World(document))
+            for cut in range(len(saved.steps) + 1):
+                world = World(document)
+                list(map(world.take, world.assess().steps[:cut]))
+                self.assertEqual([], self.apply(WorldSite(world), saved)[1], cut)
+                self.assertEqual((), world.assess().steps)
+
+    def test_its_own_fence_is_lifted_from_a_claim_that_slips_through(self):
+        world = World(s.sixteen_for_seven())
+        saved, site, last = self.reviewed(world), WorldSite(world), world.offers[s.ALL[-1]]
+        site.when(lambda now: now[0] == "wait", lambda: last.consumers.append(s.server_id(9)))
+        taken, refused = self.apply(site, saved)
+        self.assertEqual(("lift", 0), (taken[-1].action.value, last.reserved))
+        self.assertIn(s.ALL[-1], [step.subject for step in refused])
+
+    def test_a_reslice_that_the_file_does_not_show_is_not_stored(self):
+        world = hosts.being_resliced(random.Random(1))
+        asked, world.intents = world.intents, Intents()
+        self.assertEqual(Intents(), approval.intents(self.reviewed(world), Intents(), asked))
+        world.intents = asked
+        self.assertEqual(asked, approval.intents(self.reviewed(world), Intents(), asked))
 
     def test_a_change_during_the_run_ends_it(self):
         saved, site = self.reviewed(self.world), WorldSite(self.world)
@@ -123,6 +146,12 @@ class History(SnapshotTest):
             self.assertRaises(type(error), self.note, self.steps[0], error)
         results = ["done", "failed: down", "abandoned: claimed", "interrupted"]
         self.assertEqual(results, [entry["result"] for entry in self.entries()])
+
+    def test_a_drain_that_takes_no_step(self):
+        drained = Intents(drains=(Drain(s.GPU, ()),))
+        for old, new in ((Intents(), drained), (drained, drained), (drained, Intents())):
+            self.log.note_drains(old, new)
+        self.assertEqual(["drain", "undrain"], [entry["action"] for entry in self.entries()])
 
     def test_a_line_that_was_cut_short_spoils_no_other(self):
         self.note(self.steps[0])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nova_mig.model.goals import Goals
-from nova_mig.model.host import Domain
+from nova_mig.model.host import Domain, Unchecked
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import requests
 from nova_mig.systems.libvirt import domain_xml
@@ -32,7 +32,8 @@ class Xml(RuleTest):
             self.assertEqual(({MDEV}, set()), (domain_xml.mdevs(xml), domain_xml.devices(xml)))
 
     def test_a_device_in_qemus_arguments(self):
-        for text in (f"host={A[5:]}", f"host={A},x=1", f"sysfsdev=/sys/bus/pci/devices/{A}"):
+        path = f"sysfsdev=/sys/bus/pci/devices/{A}"
+        for text in (f"host={A[5:]}", f"host={A},x=1", "host=42:0.4", path, f"{path}/"):
             self.assertEqual({A}, domain_xml.devices(with_argument(f"vfio-pci,{text}")), text)
 
     def test_a_prefix_that_nothing_declares_hides_no_mdev(self):
@@ -51,3 +52,11 @@ class WholeCard(RuleTest):
         result = assess(world.observe(), goals)
         self.assertEqual(((), ()), (result.steps, result.plan.violations))
         self.assertIn(guest.uuid, requests.obstacle(result, result.view.cards[GPU2]).reason)
+
+    def test_without_libvirt_no_card_of_a_nova_host_counts_as_new(self):
+        host = World(s.host(gpus=[s.gpu([], mig=False, vfs=False)])).observe()
+        blind = replace(host, domains=None, unchecked=(Unchecked("libvirt", "down"),))
+        goals = Goals(turn_on=frozenset([s.GPU]))
+        self.assertEqual((), assess(blind, goals).steps)
+        unused = replace(blind, nova=replace(blind.nova, files=()))
+        self.assertEqual(2, len(assess(unused, goals).steps))

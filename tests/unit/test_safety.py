@@ -172,6 +172,7 @@ CASES = {
     "_retires_with_care": (s.pinned(), None, [delete_too_soon]),
     "_touches_only_ours": (s.host({ONE: [A]}, {C1: [A]}, []), excluding, [fence(A)]),
     "_rests_on_what_was_seen": (s.pinned(), without_libvirt, [fence(A)]),
+    "_is_known": (s.pinned(), None, [lambda r: Step(Action.ANNOUNCE, offer(r, A), "")]),
     "_rests_on_novas_mapping": (s.pinned(), in_doubt, [fence(A)]),
     "_stays_under_the_cap": (
         s.host(s.conf({ONE: [A, B]}, {ONE: 1}), {}),

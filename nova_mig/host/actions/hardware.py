@@ -26,14 +26,16 @@ def take(host: Host, step: Step, options: Options, stop: threading.Event) -> Non
     gpu = next(gpu for gpu in host.gpus if gpu.address == step.vf)
     if step.rebuilds:
         runtime.half_made(gpu.address).touch()
-    if isinstance(step.target, SliceOn):
+    if isinstance(step.target, SliceOn) and step.action in (Action.CREATE, Action.DESTROY):
         change = gpu_calls.add_slice if step.action is Action.CREATE else gpu_calls.remove_slice
         change(gpu, step.target.place, options.gpu_timeout)
     elif step.action is Action.ENABLE_MIG:
         _retried(lambda: gpu_calls.enable_mig(gpu, _SLOW_SECONDS), stop)
-    else:
+    elif step.action is Action.ENABLE_VFS:
         program = sriov_manage(options)
         _retried(lambda: gpu_calls.enable_vfs(gpu, program, _SLOW_SECONDS), stop)
+    else:
+        raise NotImplementedError(step.action)
 
 
 def sriov_manage(options: Options) -> str:

@@ -24,13 +24,17 @@ def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
         define(libvirt, mdev)
     elif step.action is Action.ANNOUNCE:
         announce(libvirt, mdev)
+    elif step.action is Action.REMOVE:
+        remove(libvirt, _gpu(host, mdev), mdev, seconds, listed=mdev.uuid not in host.unlisted)
+    elif step.action in (Action.PIN, Action.RESTORE):
+        is_pin = step.action is Action.PIN
+        create(libvirt, _gpu(host, mdev), mdev, seconds, was_defined=is_known, is_pin=is_pin)
     else:
-        gpu = next(gpu for gpu in host.gpus if mdev.vf and gpu.address == host.card_of(mdev.vf))
-        if step.action is Action.REMOVE:
-            remove(libvirt, gpu, mdev, seconds, listed=mdev.uuid not in host.unlisted)
-        else:
-            is_pin = step.action is Action.PIN
-            create(libvirt, gpu, mdev, seconds, was_defined=is_known, is_pin=is_pin)
+        raise NotImplementedError(step.action)
+
+
+def _gpu(host: Host, mdev: Vgpu) -> Gpu:
+    return next(gpu for gpu in host.gpus if mdev.vf and gpu.address == host.card_of(mdev.vf))
 
 
 def _log_before(mdev: Vgpu) -> None:
@@ -63,8 +67,14 @@ def create(
         if is_pin and libvirt.still_missed({mdev.uuid}):
             gpu_calls.remove(gpu, mdev, seconds)
         raise
-    if mdev.defined and not was_defined:
-        define(libvirt, mdev)
+    try:
+        if mdev.defined and not was_defined:
+            define(libvirt, mdev)
+    except Unavailable as error:
+        if is_pin:
+            raise
+        # Safety rule 11: a failure would keep the card's other servers waiting for theirs.
+        LOG.warning("    it works, but could not be defined: %s", error)
 
 
 def _has_no_room(gpu: Gpu, mdev: Vgpu, seconds: float) -> bool:

@@ -26,8 +26,10 @@ def take(placement: Placement, host: Host, step: Step) -> None:
         label(placement, target, step.added, step.dropped)
     elif step.action is Action.LIFT:
         lift(placement, target, step.most)
-    else:
+    elif step.action is Action.RETIRE:
         retire(placement, host.tree, target)
+    else:
+        raise NotImplementedError(step.action)
 
 
 def _unclaimed(placement: Placement, uuid: str) -> Record:

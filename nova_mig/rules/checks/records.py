@@ -9,18 +9,22 @@ from nova_mig.rules.layouts import notation
 from nova_mig.rules.plan import last_seen
 
 
-def _spell(card: SeenCard) -> str:
+def _spell(card: SeenCard | None) -> str:
+    if card is None:
+        return "nothing"
     return notation.spell(card.slices) if card.mig else "MIG off"
 
 
 def check(case: Case) -> Iterator[Finding]:
     host = case.host
     recorded = {card.address: card for card in host.last_seen.cards}
-    for card in last_seen.update(case).cards if recorded and host.intents else ():
-        assert host.intents
-        old = recorded.get(card.address, card)
-        changing = host.intents.reslice(card.address) or host.intents.drain(card.address)
-        if (old.mig, old.slices) != (card.mig, card.slices) and not changing:
+    # Until the first apply there is no record, which matters once servers count on our slices.
+    if not (host.intents and (recorded or (host.slicing and case.view.named))):
+        return
+    for card in last_seen.update(case).cards:
+        old = recorded.get(card.address)
+        same = old is not None and (old.mig, old.slices) == (card.mig, card.slices)
+        if not (same or host.intents.has(card.address)):
             yield Finding(
                 "record-stale",
                 Severity.WARNING,

@@ -138,7 +138,7 @@ def _unallocated(case: Case, vf: VfState) -> Finding | None:
     users = {d.uuid for d in vf.domains if vf.serves(d.mdevs)}
     consumers = set(vf.provider.consumers) if vf.provider else set()
     # A consumer with no domain here may be the migration that stands in for this server.
-    stand_in = consumers - case.view.host_only
+    stand_in = consumers - case.view.local_servers
     in_use = users - consumers or (vf.opened and not users and not consumers)
     if not (vf.provider or vf.reported_by_nova) or not in_use or stand_in:
         return None

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
@@ -79,9 +79,9 @@ def share_out(view: View) -> Allotment:
                 result.restored.append(lost)
     _serve_allocated(view, result)
     whole = (vf for vf in view.vfs.values() if vf.is_card and vf.reported_by_nova and vf.changeable)
-    for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(vf))):
+    for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(view, vf))):
         _serve_card(view, result, vf)
-    for vf in sorted(filter(view.is_open, view.vfs.values()), key=_precedence):
+    for vf in sorted(filter(view.is_open, view.vfs.values()), key=partial(_precedence, view)):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
         offered = (
@@ -147,11 +147,13 @@ def _serve_card(view: View, result: Allotment, vf: VfState) -> None:
         result.granted.add(vf.address)
 
 
-def _precedence(vf: VfState) -> tuple[bool, ...]:
+def _precedence(view: View, vf: VfState) -> tuple[bool, ...]:
     holds = vf.active is not None and vf.active.type == vf.type
     offered = vf.provider is not None and not vf.provider.fenced
     return (
         not vf.is_offered,
+        # The steps that were taken before a kill have changed what the rest would say.
+        vf.address not in view.approved_vfs,
         not holds,
         vf.provider is None,
         not vf.right_class,

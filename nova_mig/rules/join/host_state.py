@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nova_mig.model.goals import Goals
 from nova_mig.model.host import Host
 from nova_mig.rules.join import allotment
 from nova_mig.rules.join.allotment import Allotment
@@ -39,11 +40,13 @@ class HostState:
         """No server can be on this card or be sent to it, whatever is unknown of Nova's side."""
         host = self.host
         unused = not any(vf.mdevs or vf.busy for vf in self.view.on(card))
-        untouched = host.domains is not None or not (host.mdevs or host.last_seen.mdevs)
+        # Only libvirt shows a stopped server, and any host with a nova.conf may have one.
+        never_served = not (host.nova.files or host.mdevs or host.last_seen.mdevs)
+        untouched = host.domains is not None or never_served
         return host.nova.started_at is None and unused and untouched and not self.allotted.missing
 
 
-def join(host: Host, *, force: bool = False) -> HostState:
-    weighed = trust.weigh(host, force=force)
-    view = View(host, weighed.mapping or NO_MAPPING)
+def join(host: Host, goals: Goals) -> HostState:
+    weighed = trust.weigh(host, force=goals.force)
+    view = View(host, weighed.mapping or NO_MAPPING, goals.approved_vfs)
     return HostState(weighed, view, allotment.share_out(view))

@@ -111,7 +111,8 @@ class VfState:
 
 
 class View:
-    def __init__(self, host: Host, mapping: Mapping) -> None:
+    def __init__(self, host: Host, mapping: Mapping, approved_vfs: Collection[str] = ()) -> None:
+        self.approved_vfs = approved_vfs
         # Nova's max_instances counts mdevs, which a type of vf_types no longer has.
         typed = {host.vf_types.get(vf.address) for gpu in host.gpus if gpu.vfio for vf in gpu.vfs}
         caps = {kind: cap for kind, cap in mapping.caps.items() if kind not in typed}
@@ -124,9 +125,7 @@ class View:
         self._twins: dict[str, list[Vgpu]] = defaultdict(list)
         for mdev in host.mdevs:
             self._twins[mdev.uuid].append(mdev)
-        self.host_only = {
-            domain.uuid for domain in self.domains
-        }  # Servers that have a domain here.
+        self.local_servers = {domain.uuid for domain in self.domains}
         self._takeable: dict[str, bool] = {}
         self.vfs = self._join()
         self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if not vf.vfio}
@@ -305,6 +304,6 @@ class View:
             # A spare definition beside the server's own mdev only inflates Nova's count.
             served = vf.serves(self.named)
             if vf.is_card:  # Unless a server that is being built there may be given it.
-                served = self.host_only.issuperset(vf.provider.consumers if vf.provider else ())
+                served = self.local_servers.issuperset(vf.provider.consumers if vf.provider else ())
             return served and not mdev.active and self.is_ours(mdev)
         return self.is_ours(mdev)

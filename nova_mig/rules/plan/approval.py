@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from nova_mig.model.layout import Intents
 from nova_mig.model.plan import Plan
 from nova_mig.model.saved_plan import SavedPlan
 from nova_mig.model.step import Action, Step, StepRecord
@@ -28,6 +29,20 @@ def _covers(saved: StepRecord, now: StepRecord) -> bool:
     )
 
 
+def vfs_with_slices(saved: SavedPlan) -> frozenset[str]:
+    gaining = (Action.PIN.value, Action.LIFT.value)
+    return frozenset(step.subject for step in saved.steps if step.action in gaining)
+
+
+def intents(saved: SavedPlan, old: Intents, new: Intents) -> Intents:
+    """Without the re-slices that the file does not show. A later plain apply would finish them."""
+    shown = {step.subject for step in saved.steps if step.slice}
+    for asked in new.reslices:
+        if asked.card in shown:
+            old = old.with_(asked.card, asked)
+    return old
+
+
 def lacking(saved: SavedPlan, steps: Iterable[Step]) -> list[Step]:
     return [s for s in steps if not any(_covers(approved, s.record) for approved in saved.steps)]
 
@@ -35,9 +50,16 @@ def lacking(saved: SavedPlan, steps: Iterable[Step]) -> list[Step]:
 def policy(saved: SavedPlan) -> Policy:
     """All or nothing, since the steps that were approved may count on one that was not."""
 
+    fenced = {step.subject for step in saved.steps if step.action == Action.FENCE.value}
+
+    def frees_a_server(step: Step) -> bool:
+        """Safety rule 2: a claim has slipped through one of the file's own fences."""
+        is_lift = step.action is Action.LIFT and policies.takes_nothing(step)
+        return is_lift and step.subject in fenced
+
     def only_if_approved(state: HostState, plan: Plan) -> Plan:
-        refused = bool(lacking(saved, plan.steps))
-        return policies.hold(state.view, plan, lambda step: refused, WHY)
+        refused = any(not frees_a_server(step) for step in lacking(saved, plan.steps))
+        return policies.hold(state.view, plan, lambda s: refused and not frees_a_server(s), WHY)
 
     return only_if_approved
 

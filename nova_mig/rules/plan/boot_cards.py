@@ -35,7 +35,15 @@ def wanted(state: HostState) -> Iterator[tuple[Card, SeenCard]]:
         mapped = card.state is not State.UNMAPPED or view.mapping.default_type in kinds
         drained = view.host.intents and view.host.intents.drain(address)
         if address in serving or (mapped and not drained):
-            yield card, _corrected(state, card, records.get(address))
+            yield card, _as_intended(state, _corrected(state, card, records.get(address)))
+
+
+def _as_intended(state: HostState, record: SeenCard) -> SeenCard:
+    """A re-slice or a drain would at once take away what the record has beyond it."""
+    intents = state.host.intents
+    if intents and (asked := intents.reslice(record.address)):
+        return replace(record, slices=asked.goal)
+    return replace(record, slices=()) if intents and intents.drain(record.address) else record
 
 
 def _servers_types(state: HostState, card: Card) -> list[VgpuType]:
@@ -51,7 +59,9 @@ def _corrected(state: HostState, card: Card, record: SeenCard | None) -> SeenCar
     if record is None or record.name != card.hardware.name:
         is_parent = any(vf.address == card.address for vf in state.view.on(card))
         record = SeenCard(card.address, card.hardware.name, (), False, not is_parent)
-    mapped = filter(None, (card.hardware.type(vf.type) for vf in state.view.on(card)))
+    # The type without addresses shows on no VF until the card has its VFs again.
+    names = (*(vf.type for vf in state.view.on(card)), state.view.mapping.default_type)
+    mapped = filter(None, map(card.hardware.type, names))
     modes = {kind.profile_id is not None for kind in _servers_types(state, card) or mapped}
     if not modes or record.mig in modes:
         return record

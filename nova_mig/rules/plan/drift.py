@@ -21,7 +21,8 @@ def after(host: Host, step: Step) -> Host:
             kept = (m for m in host.mdevs if m.active or m.uuid != target.uuid)
             return replace(host, mdevs=tuple(kept))
         return replace(host, mdevs=(*others, *([] if step.action is Action.REMOVE else [target])))
-    if not isinstance(target, Provider) or host.tree is None or step.action is Action.LABEL:
+    changes_an_offer = step.action in (Action.FENCE, Action.LIFT, Action.RETIRE)
+    if not (changes_an_offer and isinstance(target, Provider) and host.tree):
         return host
     whole = any(p.uuid == target.uuid for p in host.tree.cards)
     providers = [

@@ -57,7 +57,7 @@ class Ledger:
         elif isinstance(target, Provider) and step.action is Action.LIFT:
             total = sum(held.total or held.capacity for held in target.inventories)
             self.capacity[target.uuid] = min(total or step.most, step.most)
-        elif isinstance(target, Provider) and step.action is not Action.LABEL:
+        elif isinstance(target, Provider) and step.action in (Action.FENCE, Action.RETIRE):
             self.capacity[target.uuid] = 0
 
     def _change_vgpu(self, action: Action, vgpu: Vgpu, active: list[Vgpu]) -> None:

@@ -194,9 +194,8 @@ def _profile(card: Card, step: Step) -> int | None:
 
 def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[Step]:
     """The usual plan for this card, once it has the new layout."""
-    projected = View(
-        busy_slices.project(future, {card.address: wanted}, view.mapping.types), view.mapping
-    )
+    resliced = busy_slices.project(future, {card.address: wanted}, view.mapping.types)
+    projected = View(resliced, view.mapping, view.approved_vfs)
     whole = Plan(tuple(repair.plan(projected, allotment.share_out(projected))))
 
     def is_elsewhere(step: Step) -> bool:

@@ -26,6 +26,14 @@ from nova_mig.rules.plan.ledger import Ledger
 _TAKES_A_VGPU = (Action.UNDEFINE, Action.REMOVE)
 _MAKES_A_VGPU = (Action.PIN, Action.RESTORE)
 _MAY_SPOIL_AN_OFFER = (*_MAKES_A_VGPU, Action.LIFT, Action.DESTROY)
+# The steps for which the rules below have been thought through.
+_KNOWN: dict[type, tuple[Action, ...]] = {
+    Vgpu: (*_TAKES_A_VGPU, *_MAKES_A_VGPU, Action.DEFINE, Action.ANNOUNCE),
+    Provider: (Action.FENCE, Action.LIFT, Action.RETIRE, Action.LABEL),
+    Retired: (Action.DELETE,),
+    SliceOn: (Action.CREATE, Action.DESTROY),
+    WholeCard: (Action.ENABLE_MIG, Action.ENABLE_VFS),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,11 @@ class Moment:
     def is_on_offer(self) -> bool:
         offer = self.offer
         return bool(self.ledger and offer and self.ledger.capacity[offer.provider.uuid])
+
+
+def _is_known(now: Moment) -> str | None:
+    known = now.step.action in _KNOWN.get(type(now.step.target), ())
+    return None if known else "no rule knows that kind of step"
 
 
 def _takes_nothing_busy(now: Moment) -> str | None:
@@ -235,6 +248,7 @@ STEP_RULES: dict[Callable[[Moment], str | None], int] = {
     _retires_with_care: 4,
     _touches_only_ours: 5,
     _rests_on_what_was_seen: 6,
+    _is_known: 6,
     _rests_on_novas_mapping: 7,
     _stays_under_the_cap: 8,
     _can_be_taken_and_cut_short: 9,

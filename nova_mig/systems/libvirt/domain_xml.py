@@ -7,10 +7,10 @@ from xml.parsers import expat
 from nova_mig.model.address import PciAddress
 
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_PCI = r"(?:[0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
+_PCI = r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})\.0?([0-7])"  # QEMU wants no padding.
 # As in vfio-pci,sysfsdev=/sys/bus/mdev/devices/UUID, or vfio-pci,host=42:00.0, or their JSON.
 _MDEV_PATH = re.compile(rf"/sys/[^,\s]*/({_UUID})", re.IGNORECASE)
-_DEVICE = re.compile(rf"(?:\bhost\W+|/sys/[^,\s]*/)({_PCI})(?![\w/])", re.IGNORECASE)
+_DEVICE = re.compile(rf"(?:\bhost\W+|/sys/[^,\s]*/){_PCI}(?!/*\w)", re.IGNORECASE)
 
 
 def parse(text: str) -> ET.Element:
@@ -38,13 +38,14 @@ def mdevs(xml: ET.Element) -> set[str]:
 
 def devices(xml: ET.Element) -> set[PciAddress]:
     """Those that are passed through over PCI."""
-    found = set()
-    for source in xml.findall("devices/hostdev[@type='pci']/source/address"):
-        parts = (int(source.get(part, "0"), 16) for part in ("domain", "bus", "slot", "function"))
-        found.add(PciAddress("{:04x}:{:02x}:{:02x}.{:x}".format(*parts)))
-    for text in _DEVICE.findall(_qemu_arguments(xml)):
-        found.update(filter(None, [PciAddress.parse(text) or PciAddress.parse(f"0000:{text}")]))
-    return found
+    written = [
+        [source.get(part, "") for part in ("domain", "bus", "slot", "function")]
+        for source in xml.findall("devices/hostdev[@type='pci']/source/address")
+    ]
+    return {
+        PciAddress("{:04x}:{:02x}:{:02x}.{:x}".format(*(int(part or "0", 16) for part in parts)))
+        for parts in (*written, *_DEVICE.findall(_qemu_arguments(xml)))
+    }
 
 
 def from_nova(xml: ET.Element, path: str, attribute: str) -> str | None:

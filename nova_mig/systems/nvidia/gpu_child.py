@@ -26,7 +26,7 @@ class Request:
     create: Vgpu | None = None
     remove: Vgpu | None = None
     usage: bool = False
-    earlier: tuple[Hardware, ...] = ()  # Their vGPU types need not be described again.
+    earlier: tuple[Hardware, ...] = ()  # Their profiles and types need not be described again.
     enable_mig: bool = False
     sriov_manage: str | None = None  # Enables VFs with this program.
     add_slice: Place | None = None

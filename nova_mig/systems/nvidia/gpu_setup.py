@@ -9,7 +9,7 @@ import pynvml as nv
 from nova_mig.errors import NEEDS_RESET, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import Place, Profile
 from nova_mig.systems.linux import deadline
 from nova_mig.systems.nvidia import nvml, sysfs
 
@@ -71,7 +71,7 @@ def _sriov_manage(program: str, flag: str, address: PciAddress) -> None:
         raise Unavailable(f"{program} exits with {done.returncode}: {said}")
 
 
-def _find(device: object, piece: Place) -> tuple[Any, Any]:
+def _find(device: object, piece: Place) -> tuple[Profile, Any]:
     """Its profile, and its handle if it exists."""
     profile = next((p for p in nvml.read_profiles(device) if p.id == piece.profile_id), None)
     if profile is None:
@@ -107,7 +107,7 @@ def add_slice(address: PciAddress, piece: Place) -> None:
         place = ctypes.byref(nv.c_nvmlGpuInstancePlacement_t(piece.start, piece.size))
         create = nv.nvmlDeviceCreateGpuInstanceWithPlacement
         handle = handle or create(device, profile.id, place)
-        spanning = nvml.spanning_profiles(handle, profile.sliceCount)
+        spanning = nvml.spanning_profiles(handle, profile.compute_units)
         if not spanning:
             raise Unavailable(f"no compute instance fills a {piece.profile} slice")
         best, present = spanning[0], nvml.filling(handle, spanning)

@@ -6,7 +6,6 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import pynvml as nv
@@ -78,28 +77,35 @@ def _listed(call: Callable[..., Any], owner: object, key: int, kind: Any, room: 
 def read(
     device: object, type_names: TypeNames, earlier: Sequence[Hardware] = (), *, vfio: bool = False
 ) -> Hardware:
-    """Most calls describe vGPU types. Those come from an earlier read, if the card is as then."""
+    """Most calls describe profiles and vGPU types, which an earlier read of the card can tell."""
     mode = _optional(nv.nvmlDeviceGetMigMode, device)
     mig = bool(mode) and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
-    profiles = read_profiles(device) if mig else []
+    uuid, version = nv.nvmlDeviceGetUUID(device), _optional(nv.nvmlSystemGetDriverVersion)
+    same = (
+        old for old in earlier if (old.uuid, old.mig, old.driver_version) == (uuid, mig, version)
+    )
+    before = next(same, None)
+    if before and before.profiles:
+        profiles = list(before.profiles)
+    else:
+        profiles = read_profiles(device) if mig else []
     running = list(filter(None, (_guest(vgpu, vfio) for vgpu in _active_vgpus(device))))
-    guests = {uuid: slice_id for uuid, slice_id in running if uuid}
+    guests = {mdev: slice_id for mdev, slice_id in running if mdev}
     held = [(profile, instances(device, profile)) for profile in profiles]
     slices = sorted(_slices(device, held, guests) if mig else (), key=lambda s: s.start)
-    known = tuple(_profile(device, info) for info in profiles)
     places = [
         *(piece.place for piece in slices),
-        *(place for profile in known for place in profile.places),
+        *(place for profile in profiles for place in profile.places),
     ]
     card = Hardware(
         name=nv.nvmlDeviceGetName(device),
-        uuid=nv.nvmlDeviceGetUUID(device),
+        uuid=uuid,
         mig=mig,
         memory_units=max((place.start + place.size for place in places), default=0),
         slices=tuple(slices),
         types=(),
         open_mdevs=tuple(sorted(guests)),
-        profiles=tuple(profile for profile in known if profile.starts),
+        profiles=tuple(profile for profile in profiles if profile.starts),
         mig_pending=not mig and bool(mode) and mode[1] == nv.NVML_DEVICE_MIG_ENABLE,
         mixed_sizes=(
             any(_mixes("GpuInstance", handle) for _, handles in held for handle in handles)
@@ -107,18 +113,15 @@ def read(
             else _mixes("Device", device)
         ),
         nameless_guests=len(running) - len(guests),
+        driver_version=version,
     )
     numbers = set(_optional(nv.nvmlDeviceGetSupportedVgpus, device) or ())
     numbers |= {int(kind[7:]) for kind in type_names if re.fullmatch(r"nvidia-\d+", kind)}
     ids = [f"nvidia-{number}" for number in sorted(numbers)]
-    for before in earlier:
-        if _setup(before) == _setup(card) and [kind.id for kind in before.types] == ids:
-            return dataclasses.replace(card, types=before.types)
-    return dataclasses.replace(card, types=tuple(_types(device, numbers, type_names, profiles)))
-
-
-def _setup(card: Hardware) -> tuple[object, ...]:
-    return card.uuid, card.mig, card.profiles, card.mixed_sizes
+    if before and before.mixed_sizes == card.mixed_sizes and [k.id for k in before.types] == ids:
+        return dataclasses.replace(card, types=before.types)
+    described = _types(device, numbers, type_names, profiles)
+    return dataclasses.replace(card, types=tuple(described))
 
 
 def _active_vgpus(device: object) -> list[int]:
@@ -162,41 +165,34 @@ def _mixes(kind: str, handle: object) -> bool:
         return False
 
 
-def read_profiles(device: object) -> list[Any]:
-    """NVML's own fields of each, and its name as nvidia-smi has it."""
+def read_profiles(device: object) -> list[Profile]:
     call = nv.nvmlDeviceGetGpuInstanceProfileInfo
     for version in (2, 1):  # R470 has only version 1.
         asked = ((index, _optional(call, device, index, version)) for index in _PROFILE_INDEXES)
         if found := {index: info for index, info in asked if info}:
             smallest = min(info.memorySizeMB for info in found.values())
-            named = (_named(info, index, smallest) for index, info in found.items())
-            return list({info.id: info for info in named}.values())
+            named = {info.id: (info, _name(info, index, smallest)) for index, info in found.items()}
+            return [_profile(device, info, name) for info, name in named.values()]
     raise Unavailable("NVML lists no MIG profile, though MIG mode is on")
 
 
-def _named(info: Any, index: int, smallest_mib: int) -> SimpleNamespace:
-    """Version 1 has no name. There each size is a whole multiple of the smallest one's."""
+def _name(info: Any, index: int, smallest_mib: int) -> str:
+    """As nvidia-smi has it. Version 1 has none: there each size is a multiple of the smallest."""
     size = math.ceil(smallest_mib / 1024) * round(info.memorySizeMB / smallest_mib)
     variant = "+me" if index in _MEDIA_INDEXES else ""
     name = getattr(info, "name", None) or f"{info.sliceCount}g.{size}gb{variant}"
-    return SimpleNamespace(
-        id=info.id,
-        name=(name.decode() if isinstance(name, bytes) else name).removeprefix("MIG "),
-        sliceCount=info.sliceCount,
-        instanceCount=info.instanceCount,
-        memorySizeMB=info.memorySizeMB,
-    )
+    return (name.decode() if isinstance(name, bytes) else name).removeprefix("MIG ")
 
 
-def _profile(device: object, info: Any) -> Profile:
+def _profile(device: object, info: Any, name: str) -> Profile:
     call, kind = nv.nvmlDeviceGetGpuInstancePossiblePlacements, nv.c_nvmlGpuInstancePlacement_t
     places = _optional(_listed, call, device, info.id, kind, _MAX_PLACEMENTS) or ()
     size, starts = max((p.size for p in places), default=0), sorted(p.start for p in places)
-    return Profile(info.id, info.name, info.sliceCount, info.instanceCount, size, tuple(starts))
+    return Profile(info.id, name, info.sliceCount, info.instanceCount, size, tuple(starts))
 
 
 def _slices(
-    device: object, held: list[tuple[Any, list[Any]]], guests: dict[str, int | None]
+    device: object, held: list[tuple[Profile, list[Any]]], guests: dict[str, int | None]
 ) -> Iterator[Slice]:
     uuids = {}
     for index in range(_optional(nv.nvmlDeviceGetMaxMigDeviceCount, device) or 0):
@@ -204,7 +200,7 @@ def _slices(
             uuids[nv.nvmlDeviceGetGpuInstanceId(handle)] = _optional(nv.nvmlDeviceGetUUID, handle)
     for profile, handles in held:
         # Slices of one profile are alike in what they can hold.
-        spanning = spanning_profiles(handles[0], profile.sliceCount) if handles else []
+        spanning = spanning_profiles(handles[0], profile.compute_units) if handles else []
         for handle in handles:
             info = nv.nvmlGpuInstanceGetInfo(handle)
             mdevs = sorted(uuid for uuid, number in guests.items() if number == info.id)
@@ -226,9 +222,9 @@ def _slices(
             )
 
 
-def instances(device: object, profile: Any) -> list[Any]:
+def instances(device: object, profile: Profile) -> list[Any]:
     call, kind = nv.nvmlDeviceGetGpuInstances, nv.c_nvmlGpuInstance_t
-    return _listed(call, device, profile.id, kind, max(1, profile.instanceCount))
+    return _listed(call, device, profile.id, kind, max(1, profile.max_count))
 
 
 def _compute_profiles(handle: object) -> Iterator[Any]:
@@ -263,9 +259,9 @@ def filling(handle: object, spanning: list[Any]) -> Any:
 
 
 def _types(
-    device: object, numbers: set[int], names: TypeNames, profiles: list[Any]
+    device: object, numbers: set[int], names: TypeNames, profiles: list[Profile]
 ) -> Iterator[VgpuType]:
-    counts = {info.id: info.instanceCount for info in profiles}
+    counts = {profile.id: profile.max_count for profile in profiles}
     for number in sorted(numbers):
         kind = f"nvidia-{number}"
         name = (
@@ -286,16 +282,15 @@ def _types(
         )
 
 
-def _profile_by_name(type_name: str, profiles: list[Any]) -> int:
+def _profile_by_name(type_name: str, profiles: list[Profile]) -> int:
     """For a driver that does not tell. The sizes in the two names can differ by a little."""
     if (wanted := profile_of_type(type_name)) is None:
         return _TIME_SLICED
     units, size, variant = re.split(r"g\.|gb", wanted)
-    alike = [
-        info
-        for info in profiles
-        if info.sliceCount == int(units) and info.name.partition("gb")[2] == variant
-    ]
-    nearest = min(alike, key=lambda info: abs(info.memorySizeMB / 1024 - int(size)), default=None)
+    distances = {
+        profile.id: abs(int(match[1]) - int(size))
+        for profile in profiles
+        if (match := re.fullmatch(rf"{units}g\.(\d+)gb{re.escape(variant)}", profile.name))
+    }
     # Outside MIG mode the driver lists no profile, but the type still needs one.
-    return nearest.id if nearest else _NO_PROFILE
+    return min(distances, key=distances.__getitem__, default=_NO_PROFILE)

@@ -143,7 +143,7 @@ class Placement(PlacementReader):
     def record(self, provider: str) -> Record:
         """The generation is read first, so that a claim after it makes the write fail."""
         body = self._api.ask("GET", f"/resource_providers/{provider}/inventories", _Inventories)
-        self._api.convert(body.inventories, dict[str, Stock])
+        self._api.convert(body.inventories, dict[str, Stock])  # Only to refuse an odd answer.
         return Record(
             uuid=provider,
             generation=body.resource_provider_generation,
