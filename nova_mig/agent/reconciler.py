@@ -14,7 +14,8 @@ from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Intents, Place
+from nova_mig.model.intents import Intents
+from nova_mig.model.layout import Place
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.layouts import declarations, progress
 from nova_mig.rules.nova.trust import Doubt

@@ -17,7 +17,7 @@ from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Intents
+from nova_mig.model.intents import Intents
 from nova_mig.model.saved_plan import SavedPlan
 from nova_mig.model.step import Action
 from nova_mig.report import document, terminal, text
@@ -119,11 +119,14 @@ def _boot(args: argparse.Namespace) -> int:
     return 3 if outcome.after.errors else 0
 
 
-def print_outcome(args: argparse.Namespace, outcome: Outcome) -> None:
+def print_outcome(
+    args: argparse.Namespace, outcome: Outcome, more: document.Document | None = None
+) -> None:
+    """Takes further keys for the JSON."""
     before, after = outcome.before, outcome.after
     if args.format == "json":
         report = document.applied(before, after, outcome.taken, outcome.failures)
-        print(json.dumps(report, indent=2))
+        print(json.dumps({**report, **(more or {})}, indent=2))
     else:
         text.applied(terminal.console(), before, after, len(outcome.taken))
     if outcome.deferred and after.steps:

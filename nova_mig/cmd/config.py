@@ -1,27 +1,30 @@
-"""nova-mig config generate and check."""
+"""nova-mig config generate, check and move."""
 
 import argparse
 import json
 import logging
-import os
+from dataclasses import replace
 
 from nova_mig.cmd import flags, host
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf.items import class_rule
 from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.model.finding import Severity
-from nova_mig.report import generated, layouts, terminal
+from nova_mig.report import document, generated, layouts, terminal
+from nova_mig.report import move as move_report
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count
-from nova_mig.rules.config import generate, preview
+from nova_mig.rules.config import generate, move, preview, vgpu_types
+from nova_mig.rules.config.pci_lines import Choices
+from nova_mig.rules.join.state import View
 from nova_mig.rules.plan import overdue
-from nova_mig.systems.nova import nova_conf
+from nova_mig.systems.nova import nova_conf, nova_files
 
 LOG = logging.getLogger(__name__)
 
 
 def run(args: argparse.Namespace) -> int:
-    return _generate(args) if args.verb == "generate" else _check(args)
+    return {"generate": _generate, "check": _check, "move": _move}[args.verb](args)
 
 
 def _is_new(result: Assessment) -> bool:
@@ -29,24 +32,47 @@ def _is_new(result: Assessment) -> bool:
     return all(result.is_new(card) for card in cards)
 
 
-def _generate(args: argparse.Namespace) -> int:
+def type_named(view: View, text: str) -> str:
     try:
-        rules = [*map(class_rule, args.class_rule), *flags.options(args).class_rules]
+        return vgpu_types.named(view, text)
+    except LookupError as error:
+        raise BadInput(f"--vgpu-type: {error}.") from None
+
+
+def _look(args: argparse.Namespace) -> tuple[Assessment, Choices]:
+    try:
+        flag_rules = list(map(class_rule, args.class_rule))
     except ValueError as error:
         raise BadInput(f"--class-rule: {error}.") from None
+    rules = flags.options(args).class_rules
     result = assess(host.observe(args, new_host=True))
     if result.host.unchecked and not _is_new(result):
         entry = result.host.unchecked[0]
         raise Unavailable(
             f"cannot tell which VFs are in use without {entry.subject}: {entry.reason}"
         )
-    try:
-        types = [generate.type_named(result.view, text) for text in args.vgpu_type]
-    except LookupError as error:
-        raise BadInput(f"--vgpu-type: {error}.") from None
-    made = generate.generate(result.view, generate.GenerateOptions(rules, args.map_once, types))
-    if made.vf_types and not args.nova_mig_conf:
-        made.notes.append("The VFs get their types from nova-mig.conf: see --nova-mig-conf.")
+    types = [type_named(result.view, text) for text in args.vgpu_type]
+    return result, Choices(rules, flag_rules, types)
+
+
+def _generate(args: argparse.Namespace) -> int:
+    result, choices = _look(args)
+    choices = replace(choices, with_list=args.nova_mig_conf)
+    made = generate.generate(result.view, choices, map_once=args.map_once)
+    kept = result.host.wanted_types
+    unlisted = any(
+        kept.get(vf) != kind for c in made.passthrough for vf, kind in c.vf_types.items()
+    )
+    if unlisted and not args.nova_mig_conf:
+        made.notes.append(
+            "Some of these VFs get no vGPU yet. Before the restart, run nova-mig layout set, or "
+            "put the output of --nova-mig-conf in nova-mig.conf and run nova-mig apply."
+        )
+    if args.require_verified and made.passthrough:
+        made.notes.append(
+            "--require-verified cannot work on a card without mdevs, since Nova wipes the traits "
+            "of its provider. Its flavor needs none: nova-mig's fences last there."
+        )
     for note in made.notes:
         LOG.warning("nova-mig: %s", note)
     if not (made.groups or made.passthrough):
@@ -57,6 +83,8 @@ def _generate(args: argparse.Namespace) -> int:
         print(json.dumps(generated.as_json(made, args.require_verified), indent=2))
     elif args.flavors or args.require_verified:
         print("\n".join(generated.flavors(made, args.require_verified)))
+    elif args.nova_mig_conf and not made.passthrough:
+        LOG.warning("nova-mig: every card has mdevs, so nova-mig.conf needs no list of VFs.")
     elif args.nova_mig_conf:
         print(generated.nova_mig_conf(made))
     else:
@@ -64,11 +92,21 @@ def _generate(args: argparse.Namespace) -> int:
     return int(bool(overdue.unreadable(result)))
 
 
+def _move(args: argparse.Namespace) -> int:
+    result, choices = _look(args)
+    if not result.is_mapped:
+        raise Refused("nova.conf gives no mapping to move from. Run nova-mig audit.")
+    seen = move.preview(result, choices)
+    if args.format == "json":
+        unchecked = document.unchecked(result.unchecked)
+        print(json.dumps({**move_report.as_json(seen), "unchecked": unchecked}, indent=2))
+    else:
+        move_report.page(terminal.console(), seen)
+    return 1 if report_unchecked(result.unchecked) else 3 if seen.servers or seen.obstacles else 0
+
+
 def _check(args: argparse.Namespace) -> int:
-    paths = map(os.path.abspath, args.files)
-    conf = nova_conf.read(
-        [("--config-dir" if os.path.isdir(p) else "--config-file", p) for p in paths], {}
-    )
+    conf = nova_conf.read(nova_files.as_arguments(args.files), {})
     seen = preview.preview(
         host.observe(args, new_host=True), conf.files, conf.config, args.nova_release
     )

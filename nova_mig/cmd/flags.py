@@ -14,6 +14,8 @@ from nova_mig.model.nova import OLDEST_RELEASE
 if TYPE_CHECKING:
     from nova_mig.conf.options import Options
 
+_LONGEST_REASON = 200
+
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -41,6 +43,12 @@ def seconds(value: str) -> float:
     if not 0 < (number := float(value)) <= 86400:
         raise argparse.ArgumentTypeError(f"{value!r} is not between 0 and 86400")
     return number
+
+
+def reason(value: str) -> str:
+    if len(value) > _LONGEST_REASON or not value.isprintable():
+        raise argparse.ArgumentTypeError(f"give one line of at most {_LONGEST_REASON} characters")
+    return value.strip()
 
 
 def _nova_argument(kind: str, path: str) -> tuple[str, str]:

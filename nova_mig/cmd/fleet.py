@@ -28,8 +28,13 @@ _QUIET_SECONDS = 2
 
 
 def run(args: argparse.Namespace, connection: Any = None) -> int:
+    known = None
+    if args.command != "clean" and args.aliases:
+        from nova_mig.fleet import aliases
+
+        known = aliases.load(args.aliases)
     api = CloudApi(connection or cloud_api.connect(args.os_cloud, args.timeout))
-    observer = FleetObserver(api, _progress())
+    observer = FleetObserver(api, _progress(), known)
     if args.command == "quota":
         from nova_mig.cmd import quota
 
@@ -93,7 +98,9 @@ def _flavor(observer: FleetObserver, name: str) -> Flavor:
     known = observer.compute.flavors()
     found = [f for f in known if f.id == name] or [f for f in known if f.name == name]
     if not found:
-        gpus = sorted(flavor.name for flavor in known if specs.slices(flavor, set()))
+        gpus = sorted(
+            flavor.name for flavor in known if specs.slices(flavor, set()) or specs.aliases(flavor)
+        )
         raise BadInput(f"Nova has no flavor {name}. Those with a GPU: {', '.join(gpus) or 'none'}.")
     return found[0]
 
@@ -102,7 +109,10 @@ def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -
     from nova_mig.fleet import limits
 
     flavor, cloud = _flavor(observer, args.flavor), observer.all_trees()
-    if not specs.slices(flavor, specs.vf_classes(cloud)):
+    if missing := sorted(set(specs.aliases(flavor)) - set(cloud.aliases or ())):
+        fix = "Add it for nova-api" if args.aliases else "Name nova-api's nova.conf with --aliases"
+        raise BadInput(f"{flavor.name} asks for the alias {missing[0]}, which is not known. {fix}.")
+    if not explain.wanted(cloud, flavor):
         raise BadInput(
             f"{flavor.name} asks for no slice. Give it a property like resources:CLASS=1."
         )
@@ -112,9 +122,7 @@ def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -
     able = observer.attempt("the hosts' sizes", lambda: observer.placement.able_to_give(own))
     stages = list(explain.stages(cloud, flavor, quota, able))
     fits = stages[-1].fits
-    unlimited = (
-        sorted(set(specs.slices(flavor, specs.vf_classes(cloud))) - set(quota)) if quota else []
-    )
+    unlimited = sorted(set(explain.limited(cloud, flavor)) - set(quota)) if quota else []
     if args.format == "json":
         report = {"version": document.VERSION, "flavor": flavor.name, "fits": fits}
         rows = [{"check": s.name, "fits": s.fits, "detail": s.detail} for s in stages]

@@ -40,6 +40,9 @@ def add(parser: "argparse._ActionsContainer", command: str) -> None:
         flag("--max-age", type=_amount, default=24, metavar="HOURS", help=text)
         text = f"the hosts' resource_provider_association_refresh ({DEFAULT_REFRESH})"
         flag("--refresh", type=_amount, metavar="SECONDS", help=text)
+    if command != "clean":
+        text = "nova-api's nova.conf, for the aliases of cards without mdevs; repeats"
+        flag("--aliases", action="append", default=[], metavar="FILE", help=text)
     if command == "clean":
         text = "also delete this class, if nothing uses it; repeats"
         flag("--class", action="append", default=[], dest="classes", metavar="NAME", help=text)

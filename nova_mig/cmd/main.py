@@ -150,11 +150,21 @@ def _add_layout(commands: Any) -> None:
     gpu = "the card's PCI address or UUID"
     verbs = _verbs(commands, "layout", "show or change how cards are sliced")
     setter = _add(verbs, "set", "re-slice a card around its servers", "layout")
-    drain = _add(commands, "drain", "take a card's slices away as its servers leave", "layout")
-    undrain = _add(commands, "undrain", "give a drained card its layout back", "layout")
+    drain = _add(commands, "drain", "take a card out of service as its servers leave", "drain")
+    undrain = _add(commands, "undrain", "give a drained card its layout back", "drain")
+    setter.add_argument("gpu", metavar="GPU", help=gpu)
+    for command, text in ((drain, "every card with vGPUs"), (undrain, "every drained card")):
+        which = command.add_mutually_exclusive_group(required=True)
+        which.add_argument("gpu", nargs="?", metavar="GPU", help=gpu)
+        which.add_argument("--all", action="store_true", help=text)
     for command in (setter, drain, undrain):
-        command.add_argument("gpu", metavar="GPU", help=gpu)
         _switch(command, "--dry-run", "list the steps; change nothing")
+    _switch(setter, "--drain", "if servers are in the way, drain the card toward this layout")
+    for command in (setter, drain):
+        text = "why the card is drained, for those who come after"
+        command.add_argument("--reason", type=flags.reason, default="", metavar="TEXT", help=text)
+    text = "without mdevs, the card's type, where its slices have several"
+    setter.add_argument("--vgpu-type", metavar="TYPE", help=text)
     text = "the whole layout, busy slices included, or none"
     setter.add_argument("profiles", nargs="+", metavar="PROFILE[:COUNT]", help=text)
     formats = ("text", "json", "mig-parted")
@@ -172,10 +182,12 @@ def _add_config(commands: Any) -> None:
     _switch(generate, "--flavors", "print the matching openstack flavor commands instead")
     _switch(generate, "--require-verified", "the same, requiring the agent's verified trait")
     _switch(generate, "--nova-mig-conf", "print the VFs' types instead, for cards without mdevs")
-    text = "the type for time-sliced cards or shared slices, such as A40-2Q; repeats"
-    generate.add_argument("--vgpu-type", action="append", default=[], metavar="TYPE", help=text)
-    text = "MODEL[/PROFILE]=CLASS, before those of class_rules; repeats"
-    generate.add_argument("--class-rule", action="append", default=[], metavar="RULE", help=text)
+    move = _add(verbs, "move", "what a move from mdevs to VFIO would take", "config", offline=True)
+    for command in (generate, move):
+        text = "the type for time-sliced cards or shared slices, such as A40-2Q; repeats"
+        command.add_argument("--vgpu-type", action="append", default=[], metavar="TYPE", help=text)
+        text = "MODEL[/PROFILE]=CLASS, before those of class_rules; repeats"
+        command.add_argument("--class-rule", action="append", default=[], metavar="RULE", help=text)
     check = _add(verbs, "check", "what a restart with these files would do", "config", offline=True)
     check.add_argument("files", nargs="+", metavar="FILE", help="files or folders, in order")
 

@@ -3,19 +3,21 @@
 import argparse
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf import shares
 from nova_mig.errors import Unavailable
 from nova_mig.fleet.limits import carry_out, spell
 from nova_mig.fleet.observe import FleetObserver
+from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
 from nova_mig.report import document, terminal
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
 from nova_mig.rules.fleet import quota, specs
 from nova_mig.rules.fleet.quota import Write
+from nova_mig.rules.nova import pci
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import FILTERED, Identity
 
@@ -30,13 +32,28 @@ def _name(projects: Mapping[str, tuple[str, ...]], key: str | None) -> str:
     return "(default)" if key is None else projects.get(key, (key,))[0]
 
 
+def _warn_of_aliases(cloud: Cloud, classes: Iterable[str]) -> None:
+    if (names := specs.pci_classes(cloud).intersection(classes)) and not specs.limits_aliases(
+        cloud
+    ):
+        LOG.warning(
+            "nova-mig: flavors reach %s by an alias, and Nova before %d enforces no limit there.",
+            ", ".join(sorted(names)),
+            pci.LIMITS_ALIASES,
+        )
+
+
 def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    have, identity = quota.supply(observer.all_trees()), Identity(api)
+    cloud, identity = observer.all_trees(), Identity(api)
+    have = quota.supply(cloud)
+    _warn_of_aliases(cloud, have.possible)
     limits, projects = identity.limits(), identity.projects()
     classes = sorted({*have.possible, *filter(specs.looks_like_gpu, limits.registered)})
     # Those that use a class under its default have no row in Keystone, so only Nova knows them.
     owners = observer.attempt("servers", observer.compute.servers) or ()
-    keys = {s.project for s in owners if specs.slices(s.flavor, set(classes))}
+    keys = {
+        s.project for s in owners if specs.slices(s.flavor, set(classes)) or specs.aliases(s.flavor)
+    }
     keys |= {project for project, name in limits.overrides if name in classes}
     used = {key: observer.placement.usages(key) for key in sorted(keys)}
     entries = [
@@ -92,14 +109,17 @@ def _print_classes(entries: list[document.Document]) -> None:
 
 def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     wanted = shares.load(args.shares)
-    have = quota.supply(observer.with_totals(observer.all_trees()))
-    identity = Identity(api)
+    cloud, identity = observer.with_totals(observer.all_trees()), Identity(api)
+    have = quota.supply(cloud)
     limits, projects = identity.limits(), identity.projects()
     if not limits.complete:
         raise Unavailable(FILTERED)
     resolved = shares.resolve(wanted, projects)
+    _warn_of_aliases(cloud, {*wanted.defaults, *(share.resource_class for share in resolved)})
     for name in sorted({share.resource_class for share in resolved}):
-        if name not in have.possible:
+        if name in specs.pci_classes(cloud) and name not in have.possible:
+            LOG.warning("nova-mig: %s is a PCI device's. To count it, add --aliases.", name)
+        elif name not in have.possible:
             LOG.warning("nova-mig: no VF offers %s now.", name)
         elif have.is_doubtful(name):
             LOG.warning("nova-mig: cards with %s are fenced or overstated. Audit them.", name)

@@ -36,6 +36,7 @@ class Options:
     conf: cfg.ConfigOpts = field(repr=False, compare=False)  # For oslo.log.
     # The rest are the options of the same name.
     nova_release: int | None
+    placement_release: int | None
     libvirt_uri: str | None = field(repr=False)
     placement_cafile: str | None
     settle_time: float

@@ -18,6 +18,14 @@ OPTIONS: list[cfg.Opt] = [
         help="Nova's major version, such as 25 for Yoga or 29 for 2024.1. It is used only where "
         "the release cannot be detected.",
     ),
+    cfg.IntOpt(
+        "placement_release",
+        min=1,
+        max=999,
+        help="Placement's major version, which its API does not tell. By default it is taken to be "
+        "as old as Nova: 14 for Nova 32. Before 14, a card without mdevs is fenced by reserving "
+        "only what is free, or its servers could not migrate.",
+    ),
     cfg.ListOpt(
         "nova_config_files",
         default=[],
@@ -188,7 +196,8 @@ TYPE_OPTIONS: list[cfg.Opt] = [
         "vfs",
         item_type=items.Checked(items.address),
         default=[],
-        help="Where the driver has no mdevs: the VFs that are kept with a vGPU of this type.",
+        help="Where the driver has no mdevs: the VFs that are kept with a vGPU of this type. "
+        "A later layout set replaces the card's list, until that is edited.",
     ),
 ]
 

@@ -3,13 +3,14 @@
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from nova_mig.errors import BadInput, Unavailable
 from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
+from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet import cards, hosts, specs
 from nova_mig.systems.openstack.cloud_api import CloudApi
@@ -23,7 +24,13 @@ _FEW_HOSTS = 10  # Up to here, asking for each host's servers beats listing all.
 
 
 class FleetObserver:
-    def __init__(self, api: CloudApi, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        api: CloudApi,
+        progress: Callable[[str], None],
+        aliases: Mapping[str, Alias] | None = None,
+    ) -> None:
+        self._aliases = None if aliases is None else dict(aliases)
         self.placement = FleetPlacement(api.placement, progress)
         self.compute = Compute(api, progress)
         self._progress = progress
@@ -46,7 +53,12 @@ class FleetObserver:
         self._progress("Reading Placement.")
         now = time.time()
         cloud = self.attempt("Placement", lambda: self._trees(now, names, aggregates))
-        return replace(cloud or Cloud(now, whole=False), unchecked=self.unchecked)
+        cloud = replace(cloud or Cloud(now, whole=False), unchecked=self.unchecked)
+        if self._aliases is None:
+            return cloud
+        aliased = frozenset(a.resource_class for a in self._aliases.values() if a.resource_class)
+        nodes = tuple(replace(node, aliased=aliased) for node in cloud.nodes)
+        return replace(cloud, nodes=nodes, aliases=self._aliases)
 
     def all_trees(self) -> Cloud:
         """For a command that can do nothing without them."""
@@ -98,7 +110,7 @@ class FleetObserver:
 
         def sized(providers: tuple[Provider, ...]) -> tuple[Provider, ...]:
             return tuple(
-                self.placement.with_totals(p) if p.fenced and p.vf == p.vf.first_on_bus else p
+                self.placement.with_totals(p) if p.vf == p.vf.first_on_bus and not p.free else p
                 for p in providers
             )
 
@@ -146,8 +158,13 @@ class FleetObserver:
             if concerned and not hosts.adds_up(node, servers, known):
                 self._progress(f"Reading the allocations on {node.name}.")
                 held = self._look_closer(cloud, node, {s.uuid for s in servers}, strays)
-                short = (s for s in servers if not specs.slices(s.flavor, known) <= held[s.uuid])
-                without_slices += [s for s in short if s.settled and self._still_lacks(s, known)]
+                on_cards = {n for c in cards.of(node) if c.pci for n in c.providers[0].classes}
+                for server in (server for server in servers if server.settled):
+                    devices = specs.devices(server.flavor, cloud.aliases).elements()
+                    due = specs.slices(server.flavor, known)
+                    due.update(name for name in devices if name in on_cards)
+                    if not due <= held[server.uuid] and self._still_lacks(server, due):
+                        without_slices.append(server)
         if strays:  # Nova ends a server or a migration a moment before it frees the allocation.
             time.sleep(_GRACE_SECONDS)
         return replace(
@@ -178,9 +195,6 @@ class FleetObserver:
         held = stray.provider.uuid in self.placement.held_by(stray.consumer)
         return held and self.compute.server(stray.consumer) == stray.server
 
-    def _still_lacks(self, server: Server, known: set[str]) -> bool:
+    def _still_lacks(self, server: Server, due: Counter[str]) -> bool:
         held = sum(map(Counter, self.placement.held_by(server.uuid).values()), Counter[str]())
-        return (
-            not specs.slices(server.flavor, known) <= held
-            and self.compute.server(server.uuid) == server
-        )
+        return not due <= held and self.compute.server(server.uuid) == server

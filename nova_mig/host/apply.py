@@ -13,10 +13,10 @@ from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Intents
-from nova_mig.model.placement import Provider
+from nova_mig.model.intents import Intents
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
 from nova_mig.rules.assessment import Assessment, assess
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import missing
 from nova_mig.rules.layouts import notation, progress
 from nova_mig.rules.plan import drift, last_seen
@@ -76,6 +76,7 @@ class Applier:
         self._fenced_at, self._must_store = 0.0, True
         self._unsaved: Intents | None = None  # An ending or a way back that could not be stored.
         self._failed: set[PciAddress | None] = set()  # Cards.
+        self._unfenced: set[PciAddress | None] = set()  # Those among them on which a fence failed.
         self._refused: set[PciAddress | None] = set()  # They go back to their former layout.
         self._waiting: set[PciAddress | None] = set()
         self._crowded: set[str] = set()  # Capped types of which an mdev would not go.
@@ -169,6 +170,9 @@ class Applier:
         if (step.waits_for_builds or step.waits_for_nova) and self._waiting:
             self._waiting.add(card)
         skips_waits = step.skips_waits or step.action in _NO_RECHECK or takes_nothing(step)
+        # An empty VF that could not be taken off offer needs its vGPU all the more.
+        if card in self._unfenced and step.skips_waits and vfio.is_fill(step):
+            return True
         return card not in self._failed and (skips_waits or card not in self._waiting)
 
     def _round(self, expected: Host, steps: list[Step], outcome: Outcome) -> None:
@@ -208,6 +212,10 @@ class Applier:
                 outcome.refused[card] = f"{notation.spell(asked.goal)} ({error})"
                 return
         self._failed.add(card)
+        if failed.action is Action.FENCE:
+            self._unfenced.add(card)
+        else:
+            self._unfenced.discard(card)
         for step in result.steps:
             removal = step.action in (Action.REMOVE, Action.UNDEFINE)
             if removal and isinstance(step.target, Vgpu) and card_of(result.host, step) == card:
@@ -221,8 +229,7 @@ class Applier:
             LOG.info("Waiting %.1f s for claims in flight.", left)
             self._stop.wait(left)
             self._let_builds_pass(expected, step)
-        allocated = isinstance(step.target, Provider) and step.target.allocated
-        if step.action in _NO_RECHECK or allocated:
+        if step.action in _NO_RECHECK or takes_nothing(step):
             return
         seen = self._site.look(expected.gpus)
         if step.waits_for_nova and seen.nova.starting:

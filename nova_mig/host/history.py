@@ -14,7 +14,7 @@ from nova_mig.errors import BadInput, Error, StalePlan
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.history import Entry
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Intents
+from nova_mig.model.intents import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Step, StepRecord
 from nova_mig.rules.layouts import notation
@@ -42,7 +42,8 @@ class History:
         for card in sorted(old.cards_that_differ(new)):
             was, now = old.drain(card), new.drain(card)
             if was != now:
-                action, reason = "drain" if now else "undrain", "it was asked for"
+                action = "drain" if now else "undrain"
+                reason = now.reason if now and now.reason else "it was asked for"
                 step = StepRecord(action, card, reason, None, None, None, None, (), ())
                 entry = self._entry(step, "drained" if was else "not drained")
                 self._append(replace(entry, result="done"))

@@ -12,9 +12,10 @@ from nova_mig.errors import BadInput, Unavailable
 from nova_mig.host import find_nova
 from nova_mig.host.state import StateStore
 from nova_mig.model import managers
+from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host, Unchecked
-from nova_mig.model.layout import Intents
+from nova_mig.model.intents import Intents
 from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
 from nova_mig.rules.frameworks import vfio
@@ -38,6 +39,7 @@ class _Guests:
     definitions: tuple[Vgpu, ...] = ()
     can_define: bool = False
     version: int | None = None
+    qemu_version: int | None = None
 
 
 def require_root() -> None:
@@ -89,12 +91,21 @@ class Observer:
         unchecked: list[Unchecked] = []
         types = [group.type for group in found.nova.config.groups]
         earlier, (gpus, other_parents) = sysfs.mdevs(), sysfs.gpus()
+        intents = self._intents(unchecked)
+        by_card = {gpu.address for gpu in gpus if not gpu.framework.provider_per_vf}
+        by_card.update(vf.first_on_bus for vf in self.options.vf_types)
+        by_card.update(intents.vgpus_by_card if intents else ())
         with ThreadPoolExecutor(1) as pool:
             asking = pool.submit(self._cards, gpus, types, reuse)
             name = self._hostname(unchecked)
-            tree = self._tree(name, found.conf, earlier, gpus, unchecked)
-            guests = self._guests(earlier, unchecked)
-        intents = self._intents(unchecked)
+            tree = self._tree(
+                name,
+                found.conf,
+                {*(m.vf for m in earlier), *(g.address for g in gpus)},
+                by_card,
+                unchecked,
+            )
+            guests = self._guests(earlier, unchecked, with_qemu=bool(by_card))
         cards, active = asking.result(), sysfs.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
             cards = self._cards(gpus, types, [*reuse, *(gpu for gpu in cards if gpu.fault)])
@@ -118,6 +129,8 @@ class Observer:
             slicing=self.options.slicing,
             unlisted=tuple(mdev.uuid for mdev in active if mdev.uuid in self._unlisted),
             libvirt_version=guests.version,
+            qemu_version=guests.qemu_version,
+            placement_release=self.options.placement_release,
             half_made=tuple(g.address for g in gpus if runtime.half_made(g.address).exists()),
         )
         return vfio.as_mdevs(host)
@@ -140,8 +153,8 @@ class Observer:
         self,
         name: str,
         conf: ParsedNovaConf,
-        active: list[Vgpu],
-        gpus: list[Gpu],
+        need_total: set[PciAddress | None],
+        by_card: set[PciAddress],
         unchecked: list[Unchecked],
     ) -> Tree | None:
         if not conf.files:
@@ -152,13 +165,12 @@ class Observer:
             return None
         try:
             self._root = self._root or _root_of(self.placement, conf, name)
-            typed = {vf.first_on_bus for vf in self.options.vf_types}
             tree = self.placement.tree(
                 self._root,
-                {*(mdev.vf for mdev in active), *(gpu.address for gpu in gpus)},
+                need_total,
                 aggregates=self._aggregates,
                 ram_ratio=conf.ram_ratio is None,
-                cards=typed.union(gpu.address for gpu in gpus if not gpu.framework.provider_per_vf),
+                cards=by_card,
             )
             _require_own(tree, name)
             return tree
@@ -167,7 +179,9 @@ class Observer:
             unchecked.append(Unchecked("Placement", str(error)))
             return None
 
-    def _guests(self, active: list[Vgpu], unchecked: list[Unchecked]) -> _Guests:
+    def _guests(
+        self, active: list[Vgpu], unchecked: list[Unchecked], *, with_qemu: bool
+    ) -> _Guests:
         libvirt, known, self._unlisted = self.libvirt, self._unlisted, set()
         if all(entry.subject != "libvirt" for entry in unchecked):
             try:
@@ -176,7 +190,8 @@ class Observer:
                 # It follows sysfs with a delay, so one that is new to us gets time to appear.
                 self._unlisted = missed if missed <= known else libvirt.still_missed(missed)
                 definitions = tuple(mdev for mdev in listed if mdev.defined)
-                return _Guests(domains, definitions, libvirt.can_define(), libvirt.daemon_version())
+                versions = libvirt.daemon_version(), libvirt.qemu_version() if with_qemu else None
+                return _Guests(domains, definitions, libvirt.can_define(), *versions)
             except Unavailable as error:
                 unchecked.append(Unchecked("libvirt", str(error)))
         return _Guests()

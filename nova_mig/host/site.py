@@ -13,8 +13,8 @@ from nova_mig.host.history import History
 from nova_mig.host.observe import Observer
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
+from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Step
 from nova_mig.systems.linux import runtime, systemd

@@ -4,8 +4,8 @@ import logging
 from pathlib import Path
 
 from nova_mig.errors import BadInput, Error
+from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Intents
 from nova_mig.systems.formats import stored
 
 LOG = logging.getLogger(__name__)

@@ -217,10 +217,13 @@ class Machine:
         card.vfs = card.possible_vfs if enabled and card.driver == "nvidia" else []
         self.on_vfs(card)
 
-    def reset(self) -> None:
+    def reset(self, mdevs: bool | None = None) -> None:
+        """With mdevs, the cards with SR-IOV come back under that kind of driver."""
         for vgpu in self.vgpus.values():
             vgpu.open = False
         for card in self.cards:
             self.set_vfs(card, False)
             card.mig, card.fault = (card.mig or card.mig_pending) and card.ampere, None
             card.needs_reset = card.mig_pending = False
+            if mdevs is not None and card.product.vf_count:
+                card.mdevs = mdevs

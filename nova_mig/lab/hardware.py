@@ -81,9 +81,9 @@ class Control(socketserver.StreamRequestHandler):
             machine.set_vfs(card, enable, types=not (enable and card.spend("sriov-too-early")))
         return "ok"
 
-    def reset(self) -> None:
+    def reset(self, driver: str | None = None) -> None:
         with self.driver.lock:
-            self.driver.machine.reset()
+            self.driver.machine.reset(None if driver is None else driver == "mdev")
             self.driver.lock.notify_all()
         self.wfile.write(b"ok\n")
 

@@ -11,12 +11,14 @@ from pathlib import Path
 
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.lab import hardware, paths, sandbox, scenario, services
-from nova_mig.lab.stack import compute, programs, remote
+from nova_mig.lab.stack import compute, control, programs, remote
 from nova_mig.model.address import PciAddress
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 
-_SERVICES = {s.name: s for s in (services.LIBVIRT, services.PLACEMENT, services.KEYSTONE)}
+_SERVICES = {
+    s.name: s for s in (services.LIBVIRT, services.PLACEMENT, services.KEYSTONE, control.NOVA_API)
+}
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -61,13 +63,15 @@ def _nova_update(args: argparse.Namespace) -> int:
     script = Path(__file__).with_name("nova_update.py")
     try:
         # -I, or this folder's modules would shadow Nova's dependencies.
-        return subprocess.call([python, "-I", script, paths.SCENARIO])
+        return subprocess.call([python, "-I", script, paths.SCENARIO, paths.AT_NOVAS_START])
     except OSError as error:
         raise BadInput(f"{python}: {error.strerror}. Name a Python that has Nova.") from None
 
 
 def _service(args: argparse.Namespace) -> int:
     service = _SERVICES.get(args.service) or _nova_compute()
+    if service is control.NOVA_API and not control.NOVA_CONF.exists():
+        raise BadInput("only the first host of a scenario with cloud: true has nova-api.")
     if args.verb != "start":
         service.stop()
     if args.verb != "stop":
@@ -91,7 +95,7 @@ def _reboot(args: argparse.Namespace) -> int:
     services.LIBVIRT.wait()
     cloud.power_off()
     services.LIBVIRT.stop()
-    hardware.request("reset").close()
+    hardware.request("reset", *filter(None, [args.driver])).close()
     for folder in (runtime.FOLDER, "/run/libvirt"):
         shutil.rmtree(folder, ignore_errors=True)
     services.LIBVIRT.start()
@@ -122,6 +126,8 @@ def _parser() -> argparse.ArgumentParser:
     fault.add_argument("kind", choices=["hang", "jam", "lost", "none"])
     fault.set_defaults(call=_fault)
     reboot = verbs.add_parser("reboot", help="inside: stop everything, and wipe the cards")
+    text = "come back with mdevs or with vendor-specific VFIO, as after a change of kernel"
+    reboot.add_argument("--driver", choices=["mdev", "vfio"], help=text)
     reboot.set_defaults(call=_reboot)
     return parser
 

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 ATTEMPTS = 4  # As many as Nova's resource tracker makes.
@@ -37,8 +38,32 @@ def _offers(tree: Any, host: str) -> dict[str, str]:
     }
 
 
-def _update_pci(virt: Any, client: Any, admin: Any, tree: Any, host: str) -> None:
-    """Nova's PCI tracker, as after a first start: it has no database here."""
+def _use_pci_options_of(start: Path) -> None:
+    import nova.conf
+    from nova.conf import pci
+    from oslo_config import cfg
+
+    then = cfg.ConfigOpts()
+    pci.register_opts(then)
+    then([], default_config_files=[str(start / "nova.conf")], default_config_dirs=[])
+    for name, value in then.pci.items():
+        nova.conf.CONF.set_override(name, value, group="pci")
+
+
+def _devices(virt: Any, start: Path) -> str:
+    """While a nova-compute runs, those that were there at its start, and no others."""
+    now = virt._get_pci_passthrough_devices()
+    if not start.exists():
+        return str(now)
+    for device in json.loads(now):
+        if (record := start / "devices" / device["address"]).exists():
+            record.write_text(json.dumps(device))
+    texts = (record.read_text() for record in sorted((start / "devices").iterdir()))
+    return json.dumps([json.loads(text) for text in texts if text])
+
+
+def _update_pci(devices: str, client: Any, admin: Any, tree: Any, host: str) -> None:
+    """Nova's PCI tracker. It has no database here, so it knows of no claim."""
     from unittest import mock
 
     from nova import objects
@@ -48,7 +73,7 @@ def _update_pci(virt: Any, client: Any, admin: Any, tree: Any, host: str) -> Non
     empty = objects.PciDeviceList(objects=[])
     with mock.patch.object(objects.PciDeviceList, "get_by_compute_node", return_value=empty):
         tracker = manager.PciDevTracker(admin, objects.ComputeNode(id=1, numa_topology=None))
-    tracker.update_devices_from_hypervisor_resources(virt._get_pci_passthrough_devices())
+    tracker.update_devices_from_hypervisor_resources(devices)
     for device in tracker.pci_devs:
         managed = device.extra_info.get("managed", "true")
         print(f"PCI {device.address} {device.dev_type} managed={managed}")
@@ -56,7 +81,7 @@ def _update_pci(virt: Any, client: Any, admin: Any, tree: Any, host: str) -> Non
     pci_placement_translator.update_provider_tree_for_pci(tree, host, tracker, allocations, [])
 
 
-def update(host: str, release: int | None) -> None:
+def update(host: str, release: int | None, start: Path) -> None:
     import libvirt
     import nova.conf
     from nova import context, exception, objects, version
@@ -64,6 +89,8 @@ def update(host: str, release: int | None) -> None:
     libvirt.registerErrorHandler(lambda context, error: None, None)  # Or it prints each one.
     objects.register_all()
     nova.conf.CONF([], project="nova", prog="nova-compute")
+    if (start / "nova.conf").exists():
+        _use_pci_options_of(start)
     from nova.scheduler.client import report
     from nova.virt import fake
     from nova.virt.libvirt import driver
@@ -81,7 +108,7 @@ def update(host: str, release: int | None) -> None:
         before = _offers(tree, host)
         virt._update_provider_tree_for_vgpu(tree, host)
         if getattr(nova.conf.CONF.pci, "device_spec", None):
-            _update_pci(virt, client, admin, tree, host)
+            _update_pci(_devices(virt, start), client, admin, tree, host)
         try:
             client.update_from_provider_tree(admin, tree)
             break
@@ -102,6 +129,6 @@ if __name__ == "__main__":
     with open(sys.argv[1]) as stream:
         scenario = json.load(stream)
     try:
-        update(scenario["host"], scenario["nova_release"])
+        update(scenario["host"], scenario["nova_release"], Path(sys.argv[2]))
     except Exception as error:  # Whatever Nova raises here, it raises in every build.
         sys.exit(f"nova-mig-lab: Nova's update failed: {type(error).__name__}: {error}")

@@ -16,6 +16,7 @@ OLD_LIBVIRT = LIBRARIES / "old_libvirt.so"
 PROGRAMS = ROOT / "bin"
 EMULATOR = ROOT / "qemu"
 NOVA_PREFIX = ROOT / "nova"
+AT_NOVAS_START = ROOT / "at-novas-start"  # What the running stand-in's PCI tracker would know.
 NOVA_CONF = Path("/etc/nova/nova.conf")
 PLACEMENT_URL = "http://127.0.0.1:8778"
 GUARDED_PLACEMENT_URL = "http://127.0.0.1:8779"  # The same database, behind Keystone.

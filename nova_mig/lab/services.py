@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import shutil
 import socket
 import sys
 import time
@@ -73,6 +74,25 @@ class Service:
         (paths.ROOT / f"{self.name}.pid").unlink(missing_ok=True)
 
 
+class _StandIn(Service):
+    """Nova's PCI tracker reads device_spec and lists the devices only as nova-compute starts."""
+
+    def start(self) -> None:
+        paths.require_lab()
+        if not self.process():
+            shutil.rmtree(paths.AT_NOVAS_START, ignore_errors=True)
+            (paths.AT_NOVAS_START / "devices").mkdir(parents=True)
+            for address in os.listdir("/sys/bus/pci/devices"):
+                (paths.AT_NOVAS_START / "devices" / address).touch()
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copy(paths.NOVA_CONF, paths.AT_NOVAS_START)
+        super().start()
+
+    def stop(self) -> None:
+        super().stop()
+        shutil.rmtree(paths.AT_NOVAS_START, ignore_errors=True)
+
+
 def _answers(url: str) -> bool:
     import requests
 
@@ -132,4 +152,4 @@ GUARDED_PLACEMENT = wsgi(
     "--env=OS_API__AUTH_STRATEGY=keystone",
 )
 KEYSTONE = wsgi("keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL)
-STAND_IN = Service("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)
+STAND_IN = _StandIn("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)

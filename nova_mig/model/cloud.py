@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from nova_mig.model.host import Unchecked
+from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Provider, Retired
 
 
@@ -19,6 +20,8 @@ class Node:
     other_traits: frozenset[str] = frozenset()
     pci: tuple[Provider, ...] = ()  # Those among them that stand for a PCI card.
     misnamed: tuple[Provider, ...] = ()  # And those that are named after another host name.
+    children: tuple[str, ...] = ()  # The UUIDs of all, in an order in which they can be deleted.
+    aliased: frozenset[str] = frozenset()  # The classes that the admin's aliases ask for.
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Cloud:
     strays: tuple[StrayAllocation, ...] = ()
     without_slices: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
     unchecked: tuple[Unchecked, ...] = ()
+    aliases: dict[str, Alias] | None = None  # By name. No API shows them, only a file.
 
 
 @dataclass(frozen=True)

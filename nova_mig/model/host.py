@@ -5,8 +5,8 @@ from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
+from nova_mig.model.intents import CardVgpus, Intents, VfTypes
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Intents
 from nova_mig.model.memory import Memory
 from nova_mig.model.nova import NovaCompute
 from nova_mig.model.placement import Tree
@@ -59,6 +59,8 @@ class Host:
     unlisted: tuple[str, ...] = ()  # Active mdevs that libvirt, and so Nova, does not see.
     libvirt_version: int | None = None  # The daemon's, as 9000000 for 9.0.
     half_made: tuple[PciAddress, ...] = ()  # Cards whose slices a boot has not finished.
+    qemu_version: int | None = None  # As libvirt's. Read only where a card has no mdevs.
+    placement_release: int | None = None  # From nova-mig.conf. Its API does not tell.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:
@@ -75,3 +77,25 @@ class Host:
     def card_of(self, vf: PciAddress) -> PciAddress:
         """The address of its card, whether or not the VF exists."""
         return self._owners.get(vf) or vf.first_on_bus
+
+    def listed_on(self, card: PciAddress) -> VfTypes:
+        return tuple(sorted(item for item in self.vf_types.items() if item[0].first_on_bus == card))
+
+    @cached_property
+    def recorded_vgpus(self) -> dict[PciAddress, CardVgpus]:
+        """The records that count: their cards have no mdevs, and no newer list in nova-mig.conf."""
+        records = self.intents.vgpus_by_card if self.intents else {}
+        known = {provider.vf for provider in self.tree.cards} if self.tree else set()
+        known.update(gpu.address for gpu in self.gpus if gpu.vfio or not gpu.vfs)
+        return {
+            card: record
+            for card, record in records.items()
+            if card in known and self.listed_on(card) in ((), record.listed)
+        }
+
+    @cached_property
+    def wanted_types(self) -> dict[PciAddress, str]:
+        """Without mdevs, the type that we keep on each VF."""
+        records = self.recorded_vgpus
+        listed = {vf: kind for vf, kind in self.vf_types.items() if vf.first_on_bus not in records}
+        return {**listed, **{vf: kind for record in records.values() for vf, kind in record.types}}

@@ -1,8 +1,6 @@
-"""Where slices can sit, and which layouts have been asked for."""
+"""Where slices can sit, and the layouts that are declared."""
 
 from dataclasses import dataclass
-
-from nova_mig.model.address import PciAddress
 
 MAX_MEMORY_UNITS = 64  # The largest card has 12.
 
@@ -52,52 +50,6 @@ class Profile:
     @property
     def places(self) -> tuple[Place, ...]:
         return tuple(Place(self.id, self.name, start, self.size) for start in self.starts)
-
-
-@dataclass(frozen=True)
-class Reslice:
-    """A change that has been asked for, and has not ended. Its fields are a stored format."""
-
-    card: PciAddress
-    goal: tuple[Place, ...]
-    former: tuple[Place, ...] | None  # None on the way back, from which there is no other.
-    undrains: bool = False  # Then the way back is to drain the card again.
-
-
-@dataclass(frozen=True)
-class Drain:
-    card: PciAddress
-    layout: tuple[Place, ...]  # To bring back.
-
-
-@dataclass(frozen=True)
-class Intents:
-    reslices: tuple[Reslice, ...] = ()
-    drains: tuple[Drain, ...] = ()
-
-    def reslice(self, card: PciAddress) -> Reslice | None:
-        return next((item for item in self.reslices if item.card == card), None)
-
-    def drain(self, card: PciAddress) -> Drain | None:
-        return next((item for item in self.drains if item.card == card), None)
-
-    def has(self, card: PciAddress) -> bool:
-        return bool(self.reslice(card) or self.drain(card))
-
-    def cards_that_differ(self, other: "Intents") -> set[PciAddress]:
-        changed: set[Reslice | Drain] = {*self.reslices, *self.drains} ^ {
-            *other.reslices,
-            *other.drains,
-        }
-        return {item.card for item in changed}
-
-    def with_(self, card: PciAddress, intent: Reslice | Drain | None) -> "Intents":
-        """A card has one at most."""
-        reslices = tuple(item for item in self.reslices if item.card != card)
-        drains = tuple(item for item in self.drains if item.card != card)
-        if isinstance(intent, Reslice):
-            return Intents((*reslices, intent), drains)
-        return Intents(reslices, (*drains, intent) if intent else drains)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+LIVE_MIGRATABLE = "HW_PCI_LIVE_MIGRATABLE"
+
 
 @dataclass(frozen=True)
 class DeviceSpec:
@@ -17,6 +19,7 @@ class DeviceSpec:
     traits: tuple[str, ...]
     old_name: bool  # It is written as passthrough_whitelist.
     where: str = field(compare=False)
+    live_migratable: bool | None = field(default=None, compare=False)  # None without the tag.
 
     def __post_init__(self) -> None:
         try:
@@ -27,9 +30,21 @@ class DeviceSpec:
 
 
 @dataclass(frozen=True)
+class Alias:
+    """The name by which a flavor asks for a device."""
+
+    name: str
+    resource_class: str | None  # None if it has neither a class nor both IDs.
+    traits: tuple[str, ...] = ()
+    numa_policy: str | None = None
+    live_migratable: bool | None = None
+
+
+@dataclass(frozen=True)
 class Pci:
     specs: tuple[DeviceSpec, ...] = ()
     reported: bool = False  # report_in_placement
     # The lines that name a network card so, and that repeat an alias under pci_in_placement.
     by_devname: tuple[str, ...] = field(default=(), compare=False)
     repeated_aliases: tuple[str, ...] = field(default=(), compare=False)
+    aliases: tuple[Alias, ...] = field(default=(), compare=False)

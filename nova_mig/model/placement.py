@@ -44,6 +44,15 @@ class Provider:
         return sum(held.capacity for held in self.inventories)
 
     @property
+    def total(self) -> int:
+        """The capacity stands in for a total that was not read."""
+        return sum(held.total or held.capacity for held in self.inventories)
+
+    @property
+    def used(self) -> int:
+        return sum(held.used for held in self.inventories)
+
+    @property
     def free(self) -> int:
         return sum(held.free for held in self.inventories)
 

@@ -9,6 +9,8 @@ from nova_mig.model.labels import NO_LABELS, Labels
 from nova_mig.model.layout import Place
 from nova_mig.model.placement import Provider, Retired
 
+WHOLE_TOTAL = 1 << 16  # A lift to this leaves nothing reserved, whatever total Nova has counted.
+
 
 class Action(enum.Enum):
     RESTORE = "restore"
@@ -71,6 +73,7 @@ class Step:
     skips_waits: bool = False  # A server's VF lacks a slice, which fails every build meanwhile.
     host_only: bool = False  # It rests on this host alone, and can do without Placement.
     most: int = 1  # For a lift, the largest total that is true.
+    spares_use: bool = False  # The fence reserves only what is free.
     rebuilds: bool = False  # The slice is one of several that a boot brings back.
 
     @property

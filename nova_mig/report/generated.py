@@ -3,12 +3,14 @@
 import json
 import shlex
 import textwrap
+from collections.abc import Sequence
 
 from nova_mig.model.labels import VERIFIED
 from nova_mig.report import document
 from nova_mig.report.document import Document
 from nova_mig.report.escape import printable
 from nova_mig.rules.config.generate import Generated
+from nova_mig.rules.config.pci_lines import CardLines
 from nova_mig.rules.layouts import notation
 
 _CREATE = ("openstack", "flavor", "create", "--vcpus", "4", "--ram", "16384", "--disk", "40")
@@ -30,20 +32,74 @@ def nova_conf(result: Generated) -> str:
         lines = [f"# {group.meaning}", f"[mdev_{kind}]", *_listing("device_addresses", group.vfs)]
         lines.append(f"mdev_class = {group.resource_class}")
         blocks.append(lines + ([f"max_instances = {group.cap}"] if group.cap else []))
-    return _text([*blocks, *(_pci(result) if result.passthrough else ())])
+    cards = result.passthrough
+    return _text([*blocks, *(_pci(cards, cards) if cards else ())])
 
 
-def _pci(result: Generated) -> list[list[str]]:
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(text, 79, initial_indent="# ", subsequent_indent="# ")
+
+
+def _entry(key: str, **fields: str | bool | None) -> str:
+    """Nova wants each value as text."""
+    words = {True: "yes", False: "no"}
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    return f"{key} = " + json.dumps(
+        {name: words[value] if isinstance(value, bool) else value for name, value in given.items()}
+    )
+
+
+def _device_specs(lines: CardLines) -> list[str]:
+    comments = [f"{lines.card}: {lines.meaning}", *lines.comments]
+    return [line for text in comments for line in _comment(text)] + [
+        _entry(
+            "device_spec",
+            address=vf,
+            managed=False,
+            resource_class=lines.resource_class,
+            traits=",".join(lines.traits),
+            live_migratable=lines.live_migratable,
+        )
+        for vf in lines.vf_types
+    ]
+
+
+def _aliases(cards: Sequence[CardLines]) -> list[str]:
+    aliases = {lines.alias.name: lines.alias for lines in cards}.values()
+    comment = "nova-api needs each alias too, and each file has it once."
+    if any(alias.live_migratable for alias in aliases):
+        comment += (
+            " With live_migratable it fits only hosts whose device_spec has that too, and live "
+            "migration needs post-copy off."
+        )
+    return _comment(comment) + [
+        _entry(
+            "alias",
+            name=alias.name,
+            device_type="type-VF",
+            resource_class=alias.resource_class,
+            traits=",".join(alias.traits),
+            numa_policy=alias.numa_policy,
+            live_migratable=alias.live_migratable,
+        )
+        for alias in aliases
+    ]
+
+
+def _pci(cards: Sequence[CardLines], with_aliases: Sequence[CardLines]) -> list[list[str]]:
     lines = ["[pci]", "# Nova refuses to turn this off again.", "report_in_placement = true"]
-    for name, vfs in result.passthrough.items():
-        specs = ({"address": vf, "managed": "no", "resource_class": name} for vf in vfs)
-        lines += [f"device_spec = {json.dumps(spec)}" for spec in specs]
-    lines.append("# nova-api needs each alias too.")
-    for name in result.passthrough:
-        alias = {"name": notation.as_flavor(name), "device_type": "type-VF", "resource_class": name}
-        lines.append(f"alias = {json.dumps(alias)}")
-    note = "# nova-api, nova-scheduler and nova-conductor need this too."
-    return [lines, [note, "[filter_scheduler]", "pci_in_placement = true"]]
+    lines += [line for card in cards for line in _device_specs(card)]
+    lines += _aliases(with_aliases) if with_aliases else []
+    comment = (
+        "nova-api, nova-scheduler and nova-conductor need this too, and nova-scheduler needs "
+        "PciPassthroughFilter in enabled_filters."
+    )
+    return [lines, [*_comment(comment), "[filter_scheduler]", "pci_in_placement = true"]]
+
+
+def card_lines(cards: Sequence[CardLines]) -> str:
+    """To add to a file that has other cards, and may have the aliases."""
+    return _text(_pci(cards, [lines for lines in cards if not lines.has_alias]))
 
 
 def nova_mig_conf(result: Generated) -> str:
@@ -55,27 +111,24 @@ def nova_mig_conf(result: Generated) -> str:
     )
 
 
+def _create(name: str, properties: Sequence[str]) -> str:
+    words = (word for each in properties for word in ("--property", each))
+    return printable(shlex.join([*_CREATE, *words, name]))
+
+
+def alias_flavors(cards: Sequence[CardLines]) -> list[str]:
+    names = dict.fromkeys(lines.alias.name for lines in cards)
+    return [_create(name, [f"pci_passthrough:alias={name}:1"]) for name in names]
+
+
 def flavors(result: Generated, verified: bool) -> list[str]:
-    specs = {}
-    for name in (group.resource_class for group in result.groups.values()):
+    commands = []
+    for name in dict.fromkeys(group.resource_class for group in result.groups.values()):
         # A trait of a child provider counts only in the request group of its resource.
         grouped = [f"resources1:{name}=1", f"trait1:{VERIFIED}=required"]
-        specs[name] = grouped if verified else [f"resources:{name}=1"]
-    specs.update(
-        (n, [f"pci_passthrough:alias={notation.as_flavor(n)}:1"]) for n in result.passthrough
-    )
-    return [
-        printable(
-            shlex.join(
-                [
-                    *_CREATE,
-                    *(w for spec in each for w in ("--property", spec)),
-                    notation.as_flavor(name),
-                ]
-            )
-        )
-        for name, each in specs.items()
-    ]
+        plain = [f"resources:{name}=1"]
+        commands.append(_create(notation.as_flavor(name), grouped if verified else plain))
+    return commands + alias_flavors(result.passthrough)
 
 
 def as_json(result: Generated, verified: bool) -> Document:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from nova_mig.model.intents import Drain
 from nova_mig.model.layout import Layout
 from nova_mig.report import document, status
 from nova_mig.report import text as report
@@ -15,12 +16,16 @@ from nova_mig.rules.join.cards import Card
 from nova_mig.rules.layouts import notation, solver
 
 
-def card_json(card: Card, room: CardLayout, drained: bool) -> Document:
+def card_json(card: Card, room: CardLayout, drain: Drain | None) -> Document:
     return {
         "address": card.address,
         "name": card.hardware.name if card.hardware else None,
         "layout": notation.spell(room.now),
-        "drained": drained,
+        "drained": drain is not None,
+        "drain_reason": (drain.reason or None) if drain else None,
+        "drained_toward": notation.spell(drain.toward)
+        if drain and drain.toward is not None
+        else None,
         "slices": [
             {**p.fields, "busy": p in room.busy, "servers": room.holders.get(p, ())}
             for p in solver.ordered(room.now)
@@ -28,14 +33,18 @@ def card_json(card: Card, room: CardLayout, drained: bool) -> Document:
     }
 
 
-def show(out: Console, card: Card, room: CardLayout, drained: bool) -> None:
+def show(out: Console, card: Card, room: CardLayout, drain: Drain | None) -> None:
     assert card.hardware
-    state = (", drained" if drained else "") + ("" if card.hardware.mig else ", not in MIG mode")
+    state = (", drained" if drain else "") + ("" if card.hardware.mig else ", not in MIG mode")
     state += " until it is free or reset" if card.hardware.mig_pending else ""
     paragraph(out, f"GPU {card.address}  {card.hardware.name}{state}", style="bold")
     if card.hardware.mig:
         out.print(status.bar(card.hardware))
         paragraph(out, notation.spell(room.now), "Layout: ")
+    if drain and drain.reason:
+        paragraph(out, drain.reason, "Reason: ")
+    if drain and drain.toward is not None:
+        paragraph(out, notation.spell(drain.toward), "Drained toward: ")
     sure = {piece.place for piece in card.hardware.slices if piece.mdev}
     for place in solver.ordered(room.busy):
         who = ", ".join(room.holders[place]) or "a guest or tool outside libvirt"

@@ -53,3 +53,9 @@ def table(
         joined = Text("  " if numbers else " ").join(line)
         joined.rstrip()
         out.print(joined)
+
+
+def verbatim(out: Console, lines: str) -> None:
+    """For text that is to be copied, and so must not be wrapped."""
+    for line in lines.split("\n"):
+        out.print(text(line), soft_wrap=True)

@@ -69,8 +69,9 @@ class WithMdevs(LabTest):
         self.nova_mig("drain", A40)
         self.assertNotIn(classes[A40_12Q], self.state().free)
         self.nova_mig("undrain", A40)
-        self.nova_mig("apply")
         self.assertEqual(free, self.state().free)
+        self.nova_mig("drain", "--all")
+        self.assertEqual({classes["other-1"]}, set(self.state().free) - {classes[s.T4_4Q]})
 
     def test_libvirt_6(self):
         document = s.broken(libvirt="6.0")
@@ -115,7 +116,11 @@ class WithoutMdevs(AgentTest):
         right = dict.fromkeys([A, B, C], ONE)
         self.assertEqual((right, ({A, B, C}, {C1: 3})), (self.lab.call(vgpus), self.nova_offers()))
         self.assertTrue(self.lab.call(inside.domain, 1, "isActive"))
-        self.assertIn("device_spec", self.nova_mig("drain", GPU, status=3).err)
+        self.nova_mig("drain", "--all", "--reason", "new driver")
+        self.assertEqual({C1: 0}, self.nova_offers()[1])
+        self.assertIn("new driver", self.nova_mig("layout", "show").out)
+        self.nova_mig("undrain", "--all")
+        self.assertEqual({C1: 2}, self.state().free)
 
         self.control("reboot")
         self.control("stop", "placement")
@@ -124,23 +129,37 @@ class WithoutMdevs(AgentTest):
         self.assertEqual(0, self.lab.call(inside.domain, 1, "create"))
         self.control("start", "placement")
 
-        self.nova_mig("layout", "set", GPU, "1g.5gb:4")
+        refused = self.nova_mig("layout", "set", GPU, "1g.5gb:2", "--dry-run", status=3)
+        self.assertIn(s.server_id(1), refused.err)
+        self.assertIn(f'"address": "{D}"', self.nova_mig("layout", "set", GPU, "1g.5gb:4").out)
+        right[D] = ONE
         self.assertEqual((right, 4), (self.lab.call(vgpus), len(self.lab.call(inside.slices))))
         self.lab.call(set_type, B, 0)
         self.start_agent()
         self.until(lambda: self.lab.call(vgpus) == right)
         self.until(lambda: self.metric("slice_in_use", vf=A, server=s.server_id(1)) == 1)
+        self.assertEqual(5 << 30, self.metric("slice_memory_size_bytes", vf=A))
         self.stop_agent()
 
     def test_what_happens_between_the_plan_and_the_write(self):
         self.start(s.without_mdevs({A: ONE, B: ONE, C: TWO}, card=MIXED), settle_time=1)
         result = self.lab.call(apply_with_request, "PUT", "inventories", claim, True)
         self.assertEqual((3, TWO), (result.status, self.lab.call(vgpus)[C]), result)
-        self.assertEqual(0, self.state().providers[CARD]["inventories"][C1]["reserved"])
+        self.assertEqual({}, self.state().free)
         self.lab.call(cloud.placement, "DELETE", f"/allocations/{s.server_id(9)}")
         result = self.lab.call(apply_with_step, "remove", overwrite)
         self.assertIn("something else has left", result.err)
         self.assertEqual(ONE, self.lab.call(vgpus)[C])
+
+    def test_vfs_that_come_after_novas_start_need_a_restart(self):
+        card = s.gpu([], vfs=False)
+        self.start(s.without_mdevs(card=card, providers=[], nova_compute=True))
+        self.nova_mig("layout", "set", GPU, "1g.5gb:3")
+        self.control("nova-update")
+        self.assertEqual(({"vfs-unlisted"}, {}), (self.report("audit").codes(), self.state().free))
+        self.control("restart", "nova-compute")
+        self.assertEqual(({A, B, C}, {C1: 3}), self.nova_offers())
+        self.assertEqual(set(), self.report("audit").codes())
 
     def test_a_time_sliced_host_moves_over_from_mdevs(self):
         old = s.conf({A40_12Q: s.ALL[:6]})
@@ -151,16 +170,16 @@ class WithoutMdevs(AgentTest):
         made = self.nova_mig("config", "generate", "--format=json").json
         self.lab.call(inside.edit_nova_conf, old, made["nova_conf"])
         self.set_options(groups=made["nova_mig_conf"])
-        self.nova_mig("apply", "--force")
+        self.nova_mig("apply")
         self.assertEqual(dict.fromkeys([A, B, C, D], A40_12Q), self.lab.call(vgpus))
-        self.assertEqual(({A, B, C, D}, {"CUSTOM_VGPU_A40_12Q": 4}), self.nova_offers())
+        self.assertEqual(({A, B, C, D}, {"CUSTOM_PCI_VGPU_A40_12Q": 4}), self.nova_offers())
         self.assertEqual((None, set()), (self.state().of(A), self.report("audit").codes()))
         fleet = self.report("audit", "--fleet", "--os-cloud=lab", "--placement-only")
         self.assertEqual([4], [row["advertised"] for row in fleet.json["capacity"]])
         self.assertIn("capacity-unjudged", fleet.codes("info"))
 
         self.lab.call(
-            inside.edit_nova_conf, '"CUSTOM_VGPU_A40_12Q"}\n# nova', '"CUSTOM_X"}\n# nova'
+            inside.edit_nova_conf, '"CUSTOM_PCI_VGPU_A40_12Q"}\n# nova', '"CUSTOM_X"}\n# nova'
         )
         self.assertIn("pci-classes-mixed", self.report("audit", status=3).codes())
         self.assertIn("MixedResourceClass", self.lab.run("nova-mig-lab", "nova-update").stderr)

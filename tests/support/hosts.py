@@ -4,7 +4,7 @@ import contextlib
 import random
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.layout import Drain, Reslice
+from nova_mig.model.intents import Drain, Reslice
 from nova_mig.rules.layouts import requests, solver
 from tests.support import generate, layouts
 from tests.support import scenarios as s
@@ -43,7 +43,7 @@ def without_mdevs(rng):
     wanted = {vf: rng.choice(kinds) for vf in vfs if rng.random() < 0.8}
     mapping = {kind: [vf for vf in wanted if wanted[vf] == kind] for kind in kinds}
     offered = [vf for vf in vfs if rng.random() < 0.8]
-    providers = [{"class": C1, "card": GPU, "total": 9}]
+    providers = [{"class": C1, "card": GPU, "total": max(1, len(offered), len(servers))}]
     return World(s.without_mdevs(had, mapping, offered, card, servers=servers, providers=providers))
 
 

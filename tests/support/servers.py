@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 from nova_mig.lab import keystone, paths
 from nova_mig.lab.cloud import placement
@@ -123,6 +124,15 @@ def has_its_gpu(found):
     wanted = len(found["flavor"]["extra_specs"])
     vfs = sorted(mdevs(found).values())
     return len(vfs) == wanted and vfs == allocated_vfs(found["id"])
+
+
+def vfs_and_types(found):
+    """Without mdevs: the VFs of the server's running domain, each with its vGPU's type."""
+    xml = subprocess.check_output(["virsh", "dumpxml", found["id"]], text=True)
+    place = r"<source>\s*<address domain='0x(\w+)' bus='0x(\w+)' slot='0x(\w+)' function='0x(\w)'"
+    vfs = ("{}:{}:{}.{}".format(*parts) for parts in re.findall(place, xml))
+    files = {vf: Path(f"/sys/bus/pci/devices/{vf}/nvidia/current_vgpu_type") for vf in vfs}
+    return {vf: f"nvidia-{path.read_text().strip()}" for vf, path in files.items()}
 
 
 def offered(resource_class):

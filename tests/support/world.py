@@ -12,8 +12,9 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import NO_GOALS
 from nova_mig.model.gpu import Gpu, Hardware, Slice, Vf, Vgpu, VgpuType
 from nova_mig.model.host import Domain, Host, Unchecked
+from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Intents, Profile
+from nova_mig.model.layout import Profile
 from nova_mig.model.nova import NovaCompute
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action, SliceOn, WholeCard
@@ -175,7 +176,8 @@ class World:
         capacity = offer.total - offer.reserved
         filled = any(vgpu.parent == vf for vgpu in self.machine.vgpus.values())
         filled = filled or any(card.address == vf for card in self.machine.cards)
-        total = offer.total if filled and not capacity else None  # As the observer reads it.
+        is_read = vf in self.whole or (filled and not capacity)
+        total = offer.total if is_read else None  # As the observer reads it.
         held = Inventory(offer.resource_class, capacity, len(offer.consumers), total)
         name = f"{self.scenario.host}_{vf.libvirt_name}"
         consumers = tuple(sorted(offer.consumers))
@@ -253,11 +255,13 @@ class World:
             self.definitions = {k: v for k, v in self.definitions.items() if k[0] != target.uuid}
         elif action is Action.REMOVE:
             self.machine.remove(self.machine.vgpus[target.uuid])
-        elif action in (Action.FENCE, Action.LIFT):
+        elif action is Action.FENCE:
             offer = self.offers[target.vf]
-            lifted = max(step.most, len(offer.consumers)) if action is Action.LIFT else 0
-            if offer.consumers or offer.total <= step.most or not lifted:
-                offer.reserved = max(0, offer.total - lifted)
+            offer.reserved = max(0, offer.total - (len(offer.consumers) if step.spares_use else 0))
+        elif action is Action.LIFT:
+            offer = self.offers[target.vf]
+            if offer.consumers or offer.total <= step.most:
+                offer.reserved = max(0, offer.total - max(step.most, len(offer.consumers)))
         elif action is Action.LABEL:
             offer = self.offers[target.vf]
             offer.traits = tuple(sorted({*offer.traits, *step.added.traits} - step.dropped.traits))
@@ -310,6 +314,20 @@ class World:
                 )
             elif old and not old.consumers and self.scenario.nova_release >= 29:
                 del self.offers[vf]
+
+    def restart_nova(self, text=None):
+        """Its PCI tracker writes another class or total, and that ends a fence."""
+        self.config = self.config if text is None else read_config(text)
+        self.started_at, self.started_with = self.now, self.config
+        view = self.assess().view
+        for card in view.vfio_cards:
+            classes = [vf.resource_class for vf in view.on(card) if vf.passthrough]
+            old = self.offers.pop(card.address, Offer("", 0))
+            if classes:
+                new = Offer(classes[0], len(classes), 0, old.consumers)
+                is_same = (old.resource_class, old.total) == (new.resource_class, new.total)
+                self.offers[card.address] = old if is_same else new
+                self.whole.add(card.address)
 
     def reboot(self, slices=True):
         """With slices, the host's own units have brought those back."""

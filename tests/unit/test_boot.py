@@ -5,8 +5,8 @@ from pathlib import Path
 from unittest import mock
 
 from nova_mig.model.goals import BootGoals, Goals
+from nova_mig.model.intents import Drain, Reslice
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Drain, Reslice
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import boot_cards, last_seen
 from nova_mig.systems.formats import stored

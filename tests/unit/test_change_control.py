@@ -8,7 +8,7 @@ from unittest import mock
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host import history, saved_plan
 from nova_mig.model.goals import Goals
-from nova_mig.model.layout import Drain, Intents
+from nova_mig.model.intents import Drain, Intents
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import approval
 from tests.support import depth, hosts

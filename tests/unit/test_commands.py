@@ -14,7 +14,7 @@ import testtools
 from nova_mig import errors
 from nova_mig.host import snapshot
 from nova_mig.model.host import Unchecked
-from nova_mig.model.layout import Drain, Intents
+from nova_mig.model.intents import Drain, Intents
 from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig

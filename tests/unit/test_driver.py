@@ -10,9 +10,10 @@ import pynvml as nv
 
 from nova_mig.lab.gpu import NoRoom
 from nova_mig.model.address import PciAddress
+from nova_mig.model.intents import Drain
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.last_seen import LastSeen, SeenCard
-from nova_mig.model.layout import Drain, Place
+from nova_mig.model.layout import Place
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import requests
 from nova_mig.rules.plan import boot_cards

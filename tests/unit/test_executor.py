@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.host import Domain
-from nova_mig.model.layout import Drain, Intents
+from nova_mig.model.intents import Drain, Intents
 from nova_mig.model.step import Action
 from tests.support import depth, hosts
 from tests.support import scenarios as s

@@ -11,6 +11,7 @@ from nova_mig.lab.cards import products
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Hypervisor, Limits, Share
 from nova_mig.model.labels import VERIFIED
+from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Retired
 from nova_mig.report import fleet
 from nova_mig.rules.fleet import explain, quota, survey
@@ -145,6 +146,51 @@ class Explain(FileTest):
         for suffix, fits in (("", 1), ("1", 0)):
             wanted = flavor(**{f"resources{suffix}__{C1}": 1, "trait__CUSTOM_GOLD": "required"})
             self.assertEqual(fits, self.last(cloud, wanted)[1])
+
+
+class WithoutMdevs(FileTest):
+    PCI = "CUSTOM_PCI_MIG_1G_5GB"
+    ALIASES = {"small": Alias("small", PCI)}  # noqa: RUF012
+    BY_ALIAS = flavor(pci_passthrough__alias="small:1")
+
+    def host(self, name=PCI, capacity=7, used=0, **more):
+        card = provider(s.GPU, name, capacity, used)
+        return replace(node("v", **more), pci=(card,), other_classes={name}, children=(card.uuid,))
+
+    def fixes(self, *nodes, **more):
+        found = survey.survey(cloud_of(*nodes, **more), {}, [], 300).findings
+        return {finding.code: finding.fix for _, finding in found}
+
+    def test_a_flavor_that_names_the_class_gets_no_device(self):
+        fixes = self.fixes(self.host(C1), flavors=(ONE_G,), aliases={"a": Alias("a", C1)})
+        self.assertIn("pci_passthrough:alias=a:1", fixes.pop("flavor-no-device"))
+        self.assertEqual({}, fixes)
+        mixed = (node("a", *seven()), self.host(C1))
+        self.assertIn("--class-rule", self.fixes(*mixed, flavors=(ONE_G,))["flavor-no-device"])
+        self.assertNotIn("resources:", self.fixes(*mixed, flavors=())["class-unrequested"])
+
+    def test_aliases_are_judged_only_with_the_file(self):
+        self.assertEqual({}, self.fixes(self.host(), flavors=(self.BY_ALIAS,)))
+        self.assertEqual(
+            {}, self.fixes(self.host(), flavors=(self.BY_ALIAS,), aliases=self.ALIASES)
+        )
+        fixes = self.fixes(self.host(), flavors=(self.BY_ALIAS,), aliases={})
+        self.assertEqual({"flavor-unoffered", "class-unrequested"}, set(fixes))
+
+    def test_the_hosts_findings(self):
+        self.assertEqual(["provider-fenced"], codes(cloud_of(self.host(capacity=0, used=1))))
+        self.assertNotIn(
+            "agent", self.fixes(self.host("CUSTOM_PCI_10DE_20F1"))["capacity-unjudged"]
+        )
+        self.assertEqual([], codes(cloud_of(self.host("CUSTOM_PCI_8086_1520"))))
+        gone = self.host()
+        self.assertIn(gone.pci[0].uuid, self.fixes(gone, hypervisors={})["node-gone"])
+
+    def test_explain_follows_the_alias_and_only_nova_34_limits_it(self):
+        for traits, fits in (([], 5), (["OWNER_NOVA"], 1)):
+            cloud = cloud_of(self.host(used=2, traits=traits), aliases=self.ALIASES)
+            stages = explain.stages(cloud, self.BY_ALIAS, {self.PCI: (3, 2)})
+            self.assertEqual(fits, list(stages)[-1].fits)
 
 
 class Quota(FileTest):

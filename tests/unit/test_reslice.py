@@ -4,8 +4,8 @@ import random
 from collections import Counter
 from pathlib import Path
 
+from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.model.labels import VERIFIED
-from nova_mig.model.layout import Drain, Intents, Reslice
 from nova_mig.model.step import Action
 from nova_mig.rules.layouts import notation, progress, requests, solver
 from nova_mig.rules.plan import last_seen

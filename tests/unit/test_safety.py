@@ -11,6 +11,7 @@ from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.goals import NO_GOALS, BootGoals, Goals
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Unchecked
+from nova_mig.model.intents import Intents, Reslice
 from nova_mig.model.placement import Retired
 from nova_mig.model.plan import Plan
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
@@ -157,6 +158,13 @@ def in_doubt(world):
     return world.observe()
 
 
+def being_emptied(world):
+    result = world.assess()
+    now = tuple(piece.place for piece in result.host.gpus[0].hardware.slices)
+    return replace(result.host, intents=Intents((Reslice(GPU, (), now),)))
+
+
+UNREPORTED = {"mapping": "[pci]\n" + s.device_spec([A]), "providers": []}
 ONE_SLICE = [s.gpu(s.SEVEN[:1])]
 STOPPED = [s.server(1, "stopped", [A], [1])]
 TWICE = [s.mdev(1, A, ONE, defined=True), s.mdev(1, E, ONE, defined=True, active=False)]
@@ -191,6 +199,11 @@ CASES = {
         [pin(B, ONE)],
     ),
     "_leaves_no_false_offer": (s.pinned(providers={**s.PUBLISHED, C2: [C, E]}), None, []),
+    "_keeps_an_offer_that_cannot_be_fenced": (
+        s.without_mdevs({A: ONE}, {ONE: [A]}, card=ONE_SLICE[0], **UNREPORTED),
+        being_emptied,
+        [change(Action.REMOVE, A), destroy],
+    ),
     "_leaves_nova_nothing_false_to_count": (
         s.host({THREE: [D]}, {}, ONE_SLICE, mdevs=[s.mdev(1, D, THREE, backed=False)]),
         None,

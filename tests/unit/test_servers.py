@@ -231,4 +231,4 @@ class SlippedClaims(RuleTest):
         )
         result = world.assess()
         self.assertIn(far, [step.vf for step in result.steps])
-        self.assertEqual((), policies.only_card(s.GPU2)(result, result.plan).steps)
+        self.assertEqual((), policies.only_cards([s.GPU2])(result, result.plan).steps)

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
+from nova_mig.model.intents import Intents
 from nova_mig.model.labels import VERIFIED
-from nova_mig.model.layout import Intents
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.fleet import survey
 from nova_mig.rules.layouts import notation, requests

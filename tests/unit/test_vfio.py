@@ -5,13 +5,20 @@ from dataclasses import replace
 
 from hypothesis import given
 
+from nova_mig.conf.items import class_rule
+from nova_mig.host import snapshot
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Action
+from nova_mig.report import generated
 from nova_mig.rules.assessment import assess
+from nova_mig.rules.config import generate
+from nova_mig.rules.config.pci_lines import Choices
+from nova_mig.rules.layouts import requests
 from nova_mig.rules.plan import last_seen, overdue
 from tests.support import hosts
 from tests.support import scenarios as s
+from tests.support.cli import nova_mig
 from tests.support.rules import RuleTest
 from tests.support.scenarios import A40_4Q, A40_12Q, C1, C2, GPU, ONE, TWO, A, B, C, D, E
 from tests.support.scenarios import without_mdevs as host
@@ -36,7 +43,9 @@ class Types(RuleTest):
     def test_empty_vfs_get_their_types_at_once(self):
         world = World(host())
         self.assertTrue(self.assert_findings(world, ("vf-without-vgpu", GPU))[0].automatic)
-        steps = self.assert_steps(world, ("pin", A), ("pin", B), ("pin", C))
+        steps = self.assert_steps(
+            world, ("fence", GPU), ("pin", A), ("pin", B), ("pin", C), ("lift", GPU)
+        )
         self.assertFalse(any(step.waits_for_builds for step in steps))
         world.apply()
         result = world.assess()
@@ -59,17 +68,18 @@ class Types(RuleTest):
             building = [s.server(1, "building", holds)]
             world = World(host({A: ONE, C: TWO}, card=MIXED, servers=building, **more))
             self.assertIn(s.server_id(1), self.finding(world, "vgpu-stale").fix)
-            self.assert_steps(world, ("pin", B))
+            self.assert_steps(world, *[("fence", GPU)] * bool(holds), ("pin", B))
 
     def test_nor_any_while_a_guest_runs_that_libvirt_does_not_know(self):
         world = World(host({**FULL, C: TWO}, card=MIXED))
         world.machine.vgpus[A].open = True
-        self.assert_steps(world)
+        self.assert_steps(world, ("fence", GPU))
 
     def test_another_keepers_vgpu_stays_while_it_is_on_offer(self):
         world = World(host({**FULL, D: TWO}, offered=[A, B, C, D], card=MIXED))
         self.assert_findings(world, ("vf-types-mixed", GPU))
-        self.assert_steps(world)
+        self.assert_steps(world, ("fence", GPU))
+        self.assertEqual([3], [entry.real for entry in world.assess().capacity])
         self.assert_steps(host({**FULL, D: TWO}, card=MIXED), ("remove", D))
 
     def test_a_card_that_a_script_keeps_is_audited_and_left_alone(self):
@@ -118,7 +128,8 @@ class Types(RuleTest):
 
     def test_a_claim_counts_though_the_files_offer_nothing(self):
         building = [s.server(1, "building", [GPU])]
-        self.assert_steps(host({**FULL, C: TWO}, card=MIXED, mapping="", servers=building))
+        document = host({**FULL, C: TWO}, card=MIXED, mapping="", servers=building)
+        self.assert_steps(document, ("fence", GPU))
 
     def test_a_card_that_cannot_serve_is_fenced(self):
         self.assert_steps(host(card=s.gpu([], vfs=False)), ("fence", GPU))
@@ -153,7 +164,10 @@ class Types(RuleTest):
         result = world.assess()
         self.assertEqual([], [finding for finding in result.errors if finding.automatic])
         real = sum(entry.real for entry in result.capacity)
-        self.assertEqual(len(set(types(world)) & set(offered)), real)
+        kind = result.view.card_type(result.view.cards[GPU])
+        self.assertEqual(sum(types(world).get(vf) == kind for vf in offered), real)
+        if world.free() and wanted:
+            self.assertEqual(set(), {types(world).get(vf) for vf in set(offered) - named} - {kind})
 
 
 class DeviceSpec(RuleTest):
@@ -230,9 +244,9 @@ class Upgraded(ConfigTest, RuleTest):
 
     def test_the_way_over_ends_clean(self):
         made = self.run_on(self.upgraded(), "generate", "--format=json").json
-        self.assertIn("pci_passthrough:alias=mig-1g-5gb:1", made["flavors"][0])
+        self.assertIn("pci_passthrough:alias=pci-mig-1g-5gb:1", made["flavors"][0])
         world = World(self.upgraded(mapping=made["nova_conf"], nova_mig_conf=made["nova_mig_conf"]))
-        world.apply(force=True)
+        world.apply()
         self.assertEqual((FULL, {}), (types(world), world.offers))
         self.assert_findings(world)
 
@@ -243,16 +257,92 @@ class Upgraded(ConfigTest, RuleTest):
 
     def test_no_line_is_dropped_in_silence(self):
         text = REPORTED + s.device_spec([A, B, C], traits="gold") + 'device_spec = {"devname": "e"}'
-        self.assertRegex(
-            self.run_on(host(FULL, mapping=text), "generate").err, "(?s)traits.*devname"
-        )
+        made = self.run_on(host(FULL, mapping=text), "generate")
+        self.assertEqual((3, True), (made.out.count('"CUSTOM_GOLD"'), "devname" in made.err))
         off = self.run_on(host(card=s.gpu([], vfs=False)), "generate")
-        self.assertEqual(3, off.out.count("device_spec"))
+        self.assertEqual(3, off.out.count("device_spec ="))
 
     def test_one_type_is_offered_on_each_card(self):
         result = self.run_on(host(types={}, card=MIXED), "generate")
-        self.assertEqual(3, result.out.count("device_spec"))
+        self.assertEqual(3, result.out.count("device_spec ="))
         self.assertIn("leaves out 2g.10gb", result.err)
+
+
+class Generated(ConfigTest):
+    def lines(self, document, *rules, versions=(None, None), **choices):
+        seen = replace(
+            World(document).observe(), libvirt_version=versions[0], qemu_version=versions[1]
+        )
+        made = generate.generate(
+            assess(seen).view, Choices(list(map(class_rule, rules)), **choices)
+        )
+        return generated.nova_conf(made), " ".join(made.notes)
+
+    def test_a_new_class_is_never_one_of_mdevs_and_a_present_one_stays(self):
+        new = host(mapping="", providers=[])
+        for document, rules, flag, name in (
+            (new, [], None, "CUSTOM_PCI_MIG_1G_5GB"),
+            (new, ["*=CUSTOM_A_{profile}"], None, "CUSTOM_PCI_A_1G_5GB"),
+            (new, [], "*=CUSTOM_MINE", "CUSTOM_MINE"),
+            (new, [], "*=CUSTOM_MIG_{profile}", "CUSTOM_PCI_MIG_1G_5GB"),
+            (host(FULL, mapping=REPORTED + s.device_spec([A], "small")), [], None, "CUSTOM_SMALL"),
+        ):
+            text, _ = self.lines(document, *rules, flag_rules=[class_rule(flag)] if flag else [])
+            self.assertEqual({name}, {spec.resource_class for spec in read_config(text).pci.specs})
+
+    def test_live_migratable_where_all_three_allow_it(self):
+        for release, versions, why in (
+            (31, (10_000_000, 8_002_002), None),
+            (30, (10_000_000, 8_002_002), "Nova 31"),
+            (31, (9_000_000, 8_002_002), "libvirt 10.0.0"),
+            (31, (10_000_000, 8_002_000), "QEMU 8.2.2"),
+        ):
+            text, _ = self.lines(host(FULL, nova_release=release), versions=versions)
+            config = read_config(text).pci
+            tags = {each.live_migratable for each in (*config.specs, *config.aliases)}
+            self.assertEqual({None if why else True}, tags)
+            self.assertIn(why or "post-copy", text.replace("\n# ", " "))
+            self.assertIn("PciPassthroughFilter", text)
+
+    def test_an_alias_keeps_its_name_and_its_policy(self):
+        alias = f'alias = {{"name": "small", "resource_class": "{C1}", "numa_policy": "required"}}'
+        before = REPORTED + s.device_spec([A, B, C]) + alias
+        text, _ = self.lines(host(FULL, mapping=before))
+        self.assertEqual(read_config(before).pci.aliases, read_config(text).pci.aliases)
+
+    def test_no_flavor_requires_a_trait_that_nova_wipes(self):
+        made = self.run_on(host(FULL), "generate", "--require-verified")
+        self.assertEqual((False, True), ("trait" in made.out, "cannot work" in made.err))
+
+    def test_check_refuses_the_former_class_for_a_new_type(self):
+        world = World(host(FULL))
+        result = world.assess()
+        asked = requests.to_layout(result, result.view.cards[GPU], {9: 2})
+        world.intents = world.intents.with_(GPU, asked)
+        world.apply()
+        path = self.write("host.json", snapshot.dump(world.observe()))
+        for name, status in ((C1, 3), ("CUSTOM_PCI_NEW", 0)):
+            conf = self.write("nova.conf", REPORTED + s.device_spec([A, B], name))
+            seen = nova_mig("config", "check", conf, "--snapshot", path, "--format=json")
+            self.assertEqual(
+                (status, {"device-spec-stale"} if status else set()), (seen.status, seen.codes())
+            )
+
+    def test_the_preview_of_a_move(self):
+        cards = [s.gpu(), s.gpu([], s.GPU2, "t4")]
+        mapping, servers = {**s.USUAL, s.T4_4Q: [s.GPU2]}, [s.server(1, "stopped", [D], [4])]
+        document = s.pinned(mapping=mapping, gpus=cards, servers=servers)
+        report = self.run_on(document, "move", "--format=json", status=3).json
+        (card,) = report["gpus"]
+        self.assertEqual(([s.server_id(1)], [s.GPU2]), (card["servers"], report["staying"]))
+        self.assertEqual({"2g.10gb", "3g.20gb"}, {lost["profile"] for lost in card["lost_slices"]})
+        self.assertEqual({C1: 2, C2: 1, s.C3: 1}, card["before"])
+        self.assertEqual({"CUSTOM_PCI_MIG_1G_5GB": 2}, card["after"])
+        self.assertIn(
+            f"layout set {GPU} 1g.5gb:7 --drain", self.run_on(document, "move", status=3).out
+        )
+        self.run_on(s.pinned(), "move")
+        self.assertIn("Upgrade Nova", self.run_on(s.pinned(nova_release=29), "move", status=3).out)
 
 
 class OtherManagers(RuleTest):

@@ -21,7 +21,7 @@ def take(placement: Placement, host: Host, step: Step) -> None:
     if isinstance(target, Retired):
         delete(placement, target)
     elif step.action is Action.FENCE:
-        fence(placement, target)
+        fence(placement, target, spares_use=step.spares_use)
     elif step.action is Action.LABEL:
         label(placement, target, step.added, step.dropped)
     elif step.action is Action.LIFT:
@@ -49,8 +49,12 @@ def _reserve(placement: Placement, record: Record, offered: dict[str, int]) -> N
         placement.set_inventories(record, inventories)
 
 
-def fence(placement: Placement, provider: Provider) -> None:
-    _reserve(placement, _unclaimed(placement, provider.uuid), {})
+def fence(placement: Placement, provider: Provider, *, spares_use: bool) -> None:
+    record = placement.record(provider.uuid)
+    if record.consumers != provider.consumers:
+        raise StalePlan("a server has just claimed the provider, or left it")
+    used = {held.resource_class: held.used for held in provider.inventories}
+    _reserve(placement, record, used if spares_use else {})
 
 
 def lift(placement: Placement, provider: Provider, most: int) -> None:

@@ -11,7 +11,7 @@ from nova_mig.lab.stack import programs
 
 _BIN = Path(paths.SERVICE_PYTHON).parent
 _FOLDER = paths.ROOT / "control"
-_NOVA_CONF, _GLANCE_CONF = _FOLDER / "nova.conf", _FOLDER / "glance-api.conf"
+NOVA_CONF, _GLANCE_CONF = _FOLDER / "nova.conf", _FOLDER / "glance-api.conf"
 _EPMD_PORT = 4369
 _IMAGE_BYTES = 1 << 20
 _AS_ADMIN = keystone.lines({"auth_type": "password", **keystone.ADMIN})
@@ -36,7 +36,7 @@ def nova_api() -> Any:
 
 def configure() -> None:
     _FOLDER.mkdir()
-    _NOVA_CONF.write_text(f"""{COMMON_CONF}
+    NOVA_CONF.write_text(f"""{COMMON_CONF}
 [DEFAULT]
 host = controller
 state_path = {_FOLDER}
@@ -79,7 +79,7 @@ config_file = {programs.glance()}/etc/glance/glance-api-paste.ini
 
 
 def _nova_manage(*words: str) -> None:
-    sandbox.call(_BIN / "nova-manage", f"--config-file={_NOVA_CONF}", *words)
+    sandbox.call(_BIN / "nova-manage", f"--config-file={NOVA_CONF}", *words)
 
 
 def releases() -> list[object]:
@@ -132,7 +132,7 @@ def _worker(name: str, binary: str) -> Service:
     def has_registered() -> bool:
         return bool(mysql.rows("nova", "SELECT id FROM services WHERE `binary` = %s", binary))
 
-    return Service(name, (str(_BIN / binary), f"--config-file={_NOVA_CONF}"), has_registered)
+    return Service(name, (str(_BIN / binary), f"--config-file={NOVA_CONF}"), has_registered)
 
 
 def start_conductor() -> None:
@@ -143,15 +143,18 @@ def start_conductor() -> None:
     conductor.wait()
 
 
+NOVA_API = services.wsgi(
+    "nova-api",
+    "nova_mig.lab.stack.control:nova_api()",
+    paths.COMPUTE_URL.removesuffix("/v2.1"),
+    f"--env=OS_NOVA_CONFIG_DIR={_FOLDER}",
+    f"--env=OS_NOVA_CONFIG_FILES={_BIN.parent}/etc/nova/api-paste.ini;nova.conf",
+)
+
+
 def _apis() -> list[Service]:
     return [
-        services.wsgi(
-            "nova-api",
-            "nova_mig.lab.stack.control:nova_api()",
-            paths.COMPUTE_URL.removesuffix("/v2.1"),
-            f"--env=OS_NOVA_CONFIG_DIR={_FOLDER}",
-            f"--env=OS_NOVA_CONFIG_FILES={_BIN.parent}/etc/nova/api-paste.ini;nova.conf",
-        ),
+        NOVA_API,
         services.wsgi(
             "glance",
             "glance.wsgi.api:application",

@@ -9,6 +9,7 @@ from nova_mig.rules.case import Case, count
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.pools import Pool
+from nova_mig.rules.layouts import notation
 
 
 def check_health(case: Case) -> Iterator[Finding]:
@@ -105,8 +106,30 @@ def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
             pool.card.address,
             f"vGPUs of another size have {where}, and sizes cannot be mixed. So no server can have "
             f"the {vfs[0].type} of {count(len(vfs), 'VF')}.",
-            "Map one size to the card, or add a slice for this one.",
+            "Map one size to the card, or add a slice for this one."
+            if pool.card.framework.nova_sets_types
+            else "List one type for the card under vfs.",
         )
+
+
+def _to_reach(case: Case, pool: Pool, left: int) -> str:
+    card = pool.card
+    assert card.hardware
+    kinds = [k.id for k in card.hardware.types if k.profile_id == pool.slices[0].profile_id]
+    if not kinds:
+        return "Slice the card again: the driver has no vGPU type for this profile."
+    if card.framework.nova_sets_types:
+        return f"Map {count(left, 'more VF')} of this card to {kinds[0]}, and restart nova-compute."
+    if case.view.card_type(card) in kinds:
+        now = notation.spell(piece.place for piece in card.hardware.slices)
+        return (
+            f"Run nova-mig layout set {card.address} {now}, and restart nova-compute with the "
+            "lines that it prints."
+        )
+    return (
+        "Without mdevs, Nova offers one type on a card. Give it slices of one profile: nova-mig "
+        f"layout options {card.address} lists those layouts."
+    )
 
 
 def _unreachable(case: Case, pool: Pool, left: int) -> Iterator[Finding]:
@@ -114,16 +137,13 @@ def _unreachable(case: Case, pool: Pool, left: int) -> Iterator[Finding]:
     assert card.hardware
     capped = (case.view.vfs[address] for address in case.allotted.capped)
     if left > 0 and not any(case.allotted.pool(vf, vf.type) is pool for vf in capped):
-        kinds = [k.id for k in card.hardware.types if k.profile_id == pool.slices[0].profile_id]
         yield Finding(
             "slice-unreachable",
             Severity.WARNING,
             card.address,
             f"No mapped VF is left for {count(left, pool.name + ' slice')} on {card.address}, so "
             "no server can have that capacity.",
-            f"Map {count(left, 'more VF')} of this card to {kinds[0]}, and restart nova-compute."
-            if kinds
-            else "Slice the card again: the driver has no vGPU type for this profile.",
+            _to_reach(case, pool, left),
         )
     if held := pool.seats - pool.supply:
         automatic = any(case.plans(Action.REMOVE, vf.address) for vf in case.view.on(card))

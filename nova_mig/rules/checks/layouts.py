@@ -4,25 +4,17 @@ from collections.abc import Iterator
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.intents import Drain
 from nova_mig.model.step import Action
 from nova_mig.rules.case import Case
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.layouts import declarations, notation
 
 
 def check(case: Case) -> Iterator[Finding]:
     intents = case.view.host.intents
     for drain in intents.drains if intents else ():
-        vfs = [vf for vf in case.view.vfs.values() if vf.card.address == drain.card and vf.busy]
-        servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
-        state = f"These remain: {', '.join(servers)}." if servers else "No server remains on it."
-        yield Finding(
-            "gpu-drained",
-            Severity.INFO,
-            drain.card,
-            f"{drain.card} is drained. {'A guest remains.' if vfs and not servers else state}",
-            f"nova-mig undrain {drain.card} brings back {notation.spell(drain.layout)}.",
-            servers=servers,
-        )
+        yield _drained(case, drain)
         yield from _still_offered(case, drain.card)
     for asked in intents.reslices if intents else ():
         yield Finding(
@@ -35,8 +27,38 @@ def check(case: Case) -> Iterator[Finding]:
         )
 
 
+def _drained(case: Case, drain: Drain) -> Finding:
+    vfs = [vf for vf in case.view.vfs.values() if vf.card.address == drain.card and vf.busy]
+    servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
+    state = f"These remain: {', '.join(servers)}." if servers else "No server remains on it."
+    why = f" ({drain.reason})" if drain.reason else ""
+    fix = f"nova-mig undrain {drain.card} brings back {notation.spell(drain.layout)}."
+    if drain.toward is not None:
+        goal = notation.spell(drain.toward)
+        fix = f"Move its servers away. The agent, or nova-mig apply, then gives it {goal}. Or {fix}"
+    return Finding(
+        "gpu-drained",
+        Severity.INFO,
+        drain.card,
+        f"{drain.card} is drained{why}. {'A guest remains.' if vfs and not servers else state}",
+        fix,
+        servers=servers,
+    )
+
+
 def _still_offered(case: Case, address: PciAddress) -> Iterator[Finding]:
-    offers = case.view.offers_on(case.view.cards[address]) if address in case.view.cards else []
+    card = case.view.cards.get(address)
+    if card and not card.framework.provider_per_vf and not vfio.can_be_fenced(case.view, card):
+        yield Finding(
+            "drained-but-offered",
+            Severity.ERROR,
+            address,
+            f"{address} is drained, but device_spec offers it and it cannot be fenced, so a server "
+            "can land there.",
+            "Take its VFs out of device_spec, or set report_in_placement and exclude none of them. "
+            "Then restart nova-compute.",
+        )
+    offers = case.view.offers_on(card) if card else []
     if open_ones := [offer for offer in offers if offer.provider.free and not offer.excluded]:
         fenced = [o for o in open_ones if case.plans(Action.FENCE, o.provider.vf)]
         yield Finding(
@@ -65,5 +87,6 @@ def check_declared(case: Case) -> Iterator[Finding]:
             "Ask for another layout, or mend the cause. Then reload the agent.",
         )
     yield from declarations.unknown_profiles(case, goals.keep_free)
+    yield from declarations.without_elastic_slicing(case, goals)
     yield from declarations.unknown_cards(case, goals.declared)
     yield from declarations.declared_layouts(case, goals)[1]

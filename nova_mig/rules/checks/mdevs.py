@@ -97,6 +97,8 @@ def _over_slices(case: Case) -> Iterator[Finding]:
     for pool in case.allotted.pools.values():
         if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is State.READY:
             spare = ", and one slice is still free" if pool.spare and not pool.size else ""
+            has_mdevs = pool.card.framework.nova_sets_types
+            stop = "mdevctl stop -u UUID" if has_mdevs else "write 0 to current_vgpu_type"
             yield _surplus(
                 case,
                 pool.card.address,
@@ -105,7 +107,7 @@ def _over_slices(case: Case) -> Iterator[Finding]:
                 "its slice, and a server cannot start on it.",
                 [case.view.vfs[mdev.vf] for mdev in pool.mdevs if mdev.vf],
                 "Create any slice that is missing. Then stop each of these mdevs that no running "
-                "server uses (mdevctl stop -u UUID), and run nova-mig apply to restore them.",
+                f"server uses ({stop}), and run nova-mig apply to restore them.",
             )
 
 

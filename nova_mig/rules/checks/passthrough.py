@@ -32,7 +32,7 @@ def check(case: Case) -> Iterator[Finding]:
 def _beside_placement(config: Pci) -> Iterator[Finding]:
     faults = [
         (where, "names a device by devname, which report_in_placement", "Name it by its address.")
-        for where in config.by_devname * config.reported
+        for where in (config.by_devname if config.reported else ())
     ]
     faults += [
         (where, "repeats the name of an alias, which pci_in_placement", "Have each alias once.")

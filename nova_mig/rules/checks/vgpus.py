@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.step import Action
 from nova_mig.rules.case import Case, count, some
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import VfState
 
@@ -18,8 +19,11 @@ def check(case: Case) -> Iterator[Finding]:
             vfs = [vf for vf in case.view.on(card) if vf.available is not None and not vf.excluded]
             yield from _upgraded(case, card, vfs)
             yield from filter(None, (_wrong_type(case, vf) for vf in vfs))
-            yield from _empty(case, card, vfs)
-            yield from _offers(case, card, vfs)
+            if vfio.awaits_lines(case.view, card):
+                yield _stale_lines(case, card)
+            else:
+                yield from _empty(case, card, vfs)
+                yield from _offers(case, card, vfs)
             yield from _provider(case, card, [vf for vf in case.view.on(card) if vf.passthrough])
 
 
@@ -29,7 +33,7 @@ def _listed(vfs: list[VfState]) -> str:
 
 def _mapping(case: Case) -> Iterator[Finding]:
     wrong: dict[tuple[str, str, str], list[VfState]] = {}
-    for address, kind in case.view.host.vf_types.items():
+    for address, kind in case.host.wanted_types.items():
         vf = case.view.vfs[address]
         hardware = vf.card.hardware
         if vf.excluded or not hardware or vf.card.state is State.NOT_READY:
@@ -46,6 +50,9 @@ def _mapping(case: Case) -> Iterator[Finding]:
         wrong.setdefault((vf.card.address, cause, fix), []).append(vf)
     for (card, cause, fix), vfs in wrong.items():
         message = f"nova-mig.conf lists {_listed(vfs)} under vfs, but {cause}."
+        if card in case.host.recorded_vgpus:
+            message = f"An earlier layout has given {_listed(vfs)} a type, but {cause}."
+            fix = f"Run nova-mig layout set {card} again. Or: {fix}"
         yield Finding("vfs-invalid", Severity.ERROR, card, message, fix)
 
 
@@ -62,9 +69,9 @@ def _upgraded(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
             "VFIO, as it does on Ubuntu 24.04 and RHEL 10. It has no mdevs, so Nova can start no "
             "server on them, and it leaves their providers behind.",
             ("nova-mig apply fences those. " if fences else "")
-            + f"To move over, put the output of {_GENERATE} --nova-mig-conf in nova-mig.conf. "
-            f"Replace [devices] and the [mdev_*] groups with that of {_GENERATE}. Restart "
-            "nova-compute, run nova-mig apply --force, and make flavors with the new aliases.",
+            + "To move over, give the VFs their types with nova-mig layout set, or with the output "
+            f"of {_GENERATE} --nova-mig-conf. Replace [devices] and the [mdev_*] groups with the "
+            f"output of {_GENERATE}. Restart nova-compute, and make flavors with the new aliases.",
             automatic=fences,
             vfs=tuple(vf.address for vf in mapped if vf.former),
         )
@@ -74,7 +81,8 @@ def _wrong_type(case: Case, vf: VfState) -> Finding | None:
     if not (vf.active and vf.active.type != vf.type and case.view.is_ours(vf.active)):
         return None
     has = f"{vf.address} has a {vf.active.type} vGPU"
-    mapped = f"nova-mig.conf maps it to {vf.type}" if vf.type else "nova-mig.conf does not map it"
+    source = "its layout" if vf.card.address in case.host.recorded_vgpus else "nova-mig.conf"
+    mapped = f"{source} maps it to {vf.type}" if vf.type else f"{source} does not map it"
     if vf.domains:
         return Finding(
             "vgpu-conflict",
@@ -102,6 +110,33 @@ def _wrong_type(case: Case, vf: VfState) -> Finding | None:
     )
 
 
+def _while_fenced(case: Case, card: Card) -> str:
+    provider = case.view.card_providers.get(card.address)
+    if case.plans(Action.FENCE, card.address):
+        return " nova-mig apply fences the card meanwhile."
+    is_closed = provider and not provider.free and provider.capacity < provider.total
+    return " The card is fenced meanwhile." if is_closed else ""
+
+
+def _stale_lines(case: Case, card: Card) -> Finding:
+    view, provider = case.view, case.view.card_providers.get(card.address)
+    if names := vfio.false_classes(view, card):
+        cause = f"Flavors ask for its former type by {min(names)}, so it needs another class"
+    else:
+        empty = [vf for vf in vfio.free_vfs(view, card) if vf.type is None]
+        cause = f"It leaves no vGPU for {_listed(empty)}"
+    on_offer = bool(provider and provider.free) or not vfio.can_be_fenced(view, card)
+    return Finding(
+        "device-spec-stale",
+        Severity.ERROR if on_offer else Severity.WARNING,
+        card.address,
+        f"{card.address} has a layout that its device_spec lines do not match. {cause}."
+        f"{_while_fenced(case, card)}",
+        f"Replace the card's lines with those that {_GENERATE} prints, and restart nova-compute. "
+        "The card then comes back by itself.",
+    )
+
+
 def _empty(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     named = case.view.named
     empty = [vf for vf in vfs if vf.passthrough and not vf.active and vf.address not in named]
@@ -109,6 +144,7 @@ def _empty(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     left = [vf for vf in empty if vf not in filled]
     why = "has no room for them" if all(vf.type for vf in left) else "is not mapped for them in vfs"
     manual = f"The card {why}. Offer only VFs that have one: {_GENERATE} prints the lines."
+    manual += _while_fenced(case, card)
     for group, fix in ((filled, "nova-mig apply gives each its type."), (left, manual)):
         if group:
             yield Finding(
@@ -137,11 +173,12 @@ def _offers(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     if len(kinds := {kind for kind in kinds if kind}) > 1:
         yield Finding(
             "vf-types-mixed",
-            Severity.WARNING,
+            Severity.ERROR if vfio.is_kept(case.view, card) else Severity.WARNING,
             card.address,
             f"Nova offers VFs of {card.address} with {' and '.join(sorted(map(str, kinds)))}, and "
             "cannot tell them apart. A server gets whichever is free.",
-            "Offer one type on each card.",
+            f"Offer one type on each card: {_GENERATE} prints the lines."
+            f"{_while_fenced(case, card)}",
         )
 
 
@@ -160,19 +197,38 @@ def _provider(case: Case, card: Card, offered: list[VfState]) -> Iterator[Findin
             f"Set resource_class back to {used[0]} until those servers are gone.",
             servers=provider.consumers,
         )
-    elif provider and provider.fenced and case.plans(Action.LIFT, card.address):
+    elif (
+        provider
+        and case.plans(Action.LIFT, card.address)
+        and not case.plans(Action.FENCE, card.address)
+    ):
         yield Finding(
             "fence-stale",
             Severity.WARNING,
             card.address,
-            f"The provider of {card.address} is fenced, so no server can have its vGPUs.",
+            f"The provider of {card.address} has more reserved than it should, which keeps "
+            "servers from its vGPUs or from migrating.",
             "nova-mig apply lifts the fence.",
             automatic=True,
         )
     elif pci and pci.reported and len(classes) < 2:
         shown = {item.resource_class: item.total or item.capacity for item in held}
         if shown != dict.fromkeys(classes, len(offered)):
-            yield _unpublished(card, sum(shown.values()), len(offered))
+            nova, total = case.host.nova, sum(shown.values())
+            has_listed = nova.started_at is not None and not (nova.starting or case.doubt)
+            late = has_listed and total < len(offered)
+            yield (_came_late if late else _unpublished)(card, total, len(offered))
+
+
+def _came_late(card: Card, shown: int, offered: int) -> Finding:
+    return Finding(
+        "vfs-unlisted",
+        Severity.WARNING,
+        card.address,
+        f"device_spec offers {count(offered, 'VF')} of {card.address}, but Nova has {shown}. It "
+        "lists VFs only at its start, so no server can have those that were enabled later.",
+        "Restart nova-compute, and have it start after nova-mig-boot. If this stays, read its log.",
+    )
 
 
 def _unpublished(card: Card, shown: int, offered: int) -> Finding:
@@ -182,5 +238,5 @@ def _unpublished(card: Card, shown: int, offered: int) -> Finding:
         card.address,
         f"device_spec offers {count(offered, 'VF')} of {card.address}, but its provider has "
         f"{shown}, or another class.",
-        "Wait for Nova's next update, a minute by default. If this stays, read nova-compute's log.",
+        "Nova publishes its lines as nova-compute starts. If this stays after that, read its log.",
     )

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Intents
+from nova_mig.model.intents import Intents
 from nova_mig.model.nova import GpuSettings, Mapping, NovaCompute
+from nova_mig.model.placement import Inventory, Provider
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.capacity import class_in_use
@@ -72,12 +73,32 @@ def preview(
         if gpu.hardware
     }
     tree = host.tree and replace(host.tree, retired=())
-    future = replace(host, nova=nova, memory=None, tree=tree, intents=host.intents and Intents())
-    result = assess(busy_slices.project(future, layouts, {group.type for group in config.groups}))
+    intents = host.intents and Intents(vgpus=tuple(host.intents.vgpus_by_card.values()))
+    future = replace(host, nova=nova, memory=None, tree=tree, intents=intents)
+    future = busy_slices.project(future, layouts, {group.type for group in config.groups})
+    result = assess(future)
     if result.doubt:
         return Preview(result)
     changes = (*_changes(result, _running_mapping(host.nova)), *_pci_changes(result, host.nova))
-    return _with_providers(Preview(result, changes, renames=tuple(_renames(result))))
+    seen = _with_providers(Preview(result, changes, renames=tuple(_renames(result))))
+    if future.tree and (cards := tuple(_card_providers(result))) != future.tree.cards:
+        return replace(seen, result=assess(replace(future, tree=replace(future.tree, cards=cards))))
+    return seen
+
+
+def _card_providers(result: Assessment) -> Iterator[Provider]:
+    """Once Nova has started. Where it writes another class or total, that ends a fence."""
+    view = result.view
+    for address, provider in view.card_providers.items():
+        card = view.cards.get(address)
+        vfs = view.on(card) if card and card in view.vfio_cards else []
+        offered = Counter(vf.resource_class for vf in vfs if vf.passthrough)
+        now = {held.resource_class: held.total or held.capacity for held in provider.inventories}
+        if not vfs or provider.allocated or offered == now:
+            yield provider
+        elif offered:
+            new = (Inventory(name, total, 0, total) for name, total in offered.items())
+            yield replace(provider, inventories=tuple(new))
 
 
 def _changes(result: Assessment, old: Mapping) -> Iterator[Change]:

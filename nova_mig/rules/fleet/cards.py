@@ -13,6 +13,7 @@ from nova_mig.model.cloud import Node
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet import specs
+from nova_mig.rules.nova import pci
 
 MOST_UNITS = 7  # MIG divides no card's compute further.
 _PROFILE_TRAIT, _CARD_TRAIT = f"{OUR_PREFIX}PROFILE_", f"{OUR_PREFIX}CARD_"
@@ -106,6 +107,12 @@ def _card_of(vf: PciAddress) -> PciAddress:
 def of(node: Node) -> Iterator[FleetCard]:
     for address, providers in itertools.groupby(node.vfs, lambda p: _card_of(p.vf)):
         yield FleetCard(address, tuple(providers))
-    for provider in node.pci:  # Only its class tells that such a card has vGPUs.
-        if any(map(specs.looks_like_gpu, provider.classes)):
+    for provider in node.pci:  # Only its class tells that such a device is a GPU.
+        if any(_is_a_gpus(name, node) for name in provider.classes):
             yield FleetCard(provider.vf, (provider,), pci=True)
+
+
+def _is_a_gpus(name: str, node: Node) -> bool:
+    if by_ids := re.fullmatch("CUSTOM_PCI_([0-9A-F]{4})_[0-9A-F]{4}", name):
+        return int(by_ids[1], 16) == pci.NVIDIA
+    return name in node.aliased or specs.looks_like_gpu(name) or "GPU" in name or "NVIDIA" in name

@@ -28,10 +28,21 @@ class _Need:
     group: Group
 
 
-def _needs(flavor: Flavor, known: set[str]) -> list[_Need]:
-    wanted, needs = specs.slices(flavor, known), []
-    for group in specs.groups(flavor):
-        here = {name: n for name, n in group.resources.items() if name in wanted and n}
+def wanted(cloud: Cloud, flavor: Flavor) -> Counter[str]:
+    """The flavor's slices by class, whether it names that or an alias."""
+    return specs.slices(flavor, specs.vf_classes(cloud)) + specs.devices(flavor, cloud.aliases)
+
+
+def limited(cloud: Cloud, flavor: Flavor) -> Counter[str]:
+    """Those that count against a quota."""
+    direct = specs.slices(flavor, specs.vf_classes(cloud))
+    return wanted(cloud, flavor) if specs.limits_aliases(cloud) else direct
+
+
+def _needs(cloud: Cloud, flavor: Flavor) -> list[_Need]:
+    classes, needs = wanted(cloud, flavor), []
+    for group in (*specs.groups(flavor), *specs.alias_groups(flavor, cloud.aliases)):
+        here = {name: n for name, n in group.resources.items() if name in classes and n}
         parts = [here] if group.suffix else [{name: n} for name, n in here.items()]
         needs += [_Need(part, group) for part in parts if part]
     return needs
@@ -45,7 +56,7 @@ def _has_traits(node: Node, provider: Provider, group: Group) -> bool:
 
 def _sets(node: Node, needs: Sequence[_Need], plain: Group, *, traits: bool, free: bool) -> int:
     """How many servers the host's VFs can serve."""
-    own = set(node.traits)
+    own, gpus = set(node.traits), (*node.vfs, *node.pci)
     alone = all(need.group.suffix for need in needs)
     if traits and (plain.forbidden & own or (alone and not plain.required <= own)):
         return 0
@@ -53,9 +64,9 @@ def _sets(node: Node, needs: Sequence[_Need], plain: Group, *, traits: bool, fre
         p.uuid: Counter(
             {i.resource_class: i.free if free else max(1, i.capacity) for i in p.inventories}
         )
-        for p in node.vfs
+        for p in gpus
     }
-    suited = [[p for p in node.vfs if not traits or _has_traits(node, p, n.group)] for n in needs]
+    suited = [[p for p in gpus if not traits or _has_traits(node, p, n.group)] for n in needs]
     number = 0
     while True:
         # The choosiest first, so that it does not lose its VF to one that could take any.
@@ -100,11 +111,11 @@ def stages(
 def _all_stages(
     cloud: Cloud, flavor: Flavor, quota: Mapping[str, tuple[int, int]], able: Container[str] | None
 ) -> Iterator[Stage]:
-    known, plain = specs.vf_classes(cloud), specs.groups(flavor)[0]
-    needs, wanted = _needs(flavor, known), specs.slices(flavor, known)
+    known, plain = specs.vf_classes(cloud) | specs.pci_classes(cloud), specs.groups(flavor)[0]
+    needs, slices = _needs(cloud, flavor), wanted(cloud, flavor)
     fits = {node.name: _sets(node, needs, plain, traits=False, free=False) for node in cloud.nodes}
-    asked = " and ".join(f"{number} {name}" for name, number in wanted.items())
-    if absent := sorted(set(wanted) - known):
+    asked = " and ".join(f"{number} {name}" for name, number in slices.items())
+    if absent := sorted(set(slices) - known):
         there = ", ".join(sorted(known)) or "nothing"
         yield Stage("class", 0, f"No VF offers {', '.join(absent)}. They offer {there}.")
     hosts = count(sum(map(bool, fits.values())), "host")
@@ -150,7 +161,7 @@ def _all_stages(
     most = sum(fits.values())
     if "PCPU" in root and "PCPU" not in quota:  # The former quotas count both as cores.
         root = {**root, "VCPU": flavor.vcpus}
-    for name, amount in {"servers": 1, **root, **wanted}.items():
+    for name, amount in {"servers": 1, **root, **limited(cloud, flavor)}.items():
         if name in quota and quota[name][0] >= 0:
             limit, used = quota[name]
             most = min(most, max(0, limit - used) // amount)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX
-from nova_mig.rules.fleet import specs
+from nova_mig.rules.fleet import aliases, specs
 from nova_mig.rules.layouts.notation import as_flavor
 
 
@@ -36,7 +36,9 @@ def check(cloud: Cloud, clean: str) -> Iterator[Finding]:
             yield from _shape(flavor, known, roomy, of_vfs)
     in_use = [*cloud.flavors, *(server.flavor for server in cloud.servers or ())]
     asked = {name for flavor in cloud.flavors for name in specs.asked(flavor)}
-    for name in sorted(known - asked):
+    yield from aliases.check(cloud)
+    # A flavor for a class that a PCI card has too would boot there with no GPU.
+    for name in sorted(known - asked - specs.pci_classes(cloud)):
         slug = shlex.quote(as_flavor(name))
         yield Finding(
             "class-unrequested",
@@ -122,10 +124,15 @@ def _leftovers(
     cloud: Cloud, flavors: list[Flavor], classes: set[str], traits: set[str], clean: str
 ) -> Iterator[Finding]:
     groups = [group for flavor in flavors for group in specs.groups(flavor)]
+    groups += [group for flavor in flavors for group in specs.alias_groups(flavor, cloud.aliases)]
+    # Without the aliases, any class that we would give a PCI card may be behind one.
+    hidden = cloud.aliases is None and any(map(specs.aliases, flavors))
     asked = {
         name for group in groups for name in (*group.resources, *group.required, *group.forbidden)
     }
     for name in sorted((cloud.classes or frozenset()) - classes - asked):
+        if hidden and name.startswith("CUSTOM_PCI_"):
+            continue
         if name.startswith("CUSTOM_") and specs.looks_like_gpu(name):
             yield Finding(
                 "class-unused",

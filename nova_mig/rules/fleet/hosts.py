@@ -11,7 +11,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.rules.case import count, some
 from nova_mig.rules.checks.providers import misnamed
 from nova_mig.rules.fleet import specs
-from nova_mig.rules.fleet.cards import FleetCard
+from nova_mig.rules.fleet.cards import FleetCard, offer
 
 
 def on_host(name: str, command: str) -> str:
@@ -23,7 +23,7 @@ def _vfs(providers: Sequence[Provider]) -> str:
 
 
 def check(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Iterator[Finding]:
-    yield from _compute_node(cloud, node)
+    yield from _compute_node(cloud, node, cards)
     yield from map(misnamed, node.misnamed)
     traits = {provider.traits for provider in node.vfs}
     managed = any(trait.startswith(OUR_PREFIX) for group in traits for trait in group)
@@ -32,12 +32,12 @@ def check(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Iterator[Find
         yield from _providers(node, card, managed and not card.pci)
 
 
-def _compute_node(cloud: Cloud, node: Node) -> Iterator[Finding]:
+def _compute_node(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Iterator[Finding]:
     if cloud.hypervisors is None:
         return
-    free = count(sum(provider.free for provider in node.vfs), "free slice")
+    free = count(sum(p.free for card in cards for p in card.providers), "free slice")
     if (hypervisor := cloud.hypervisors.get(node.uuid)) is None:
-        uuids = " ".join([*(provider.uuid for provider in node.vfs), node.uuid])
+        uuids = " ".join([*node.children, node.uuid])
         yield Finding(
             "node-gone",
             Severity.ERROR,
@@ -68,14 +68,15 @@ def _capacity(node: Node, card: FleetCard) -> Iterator[Finding]:
             f"Run: {on_host(node.name, 'audit' if card.pci else 'apply')}",
             vfs=tuple(provider.vf for provider in card.providers),
         )
-    elif unjudged := card.unjudged:
+    elif (unjudged := card.unjudged) and not (card.pci and offer(unjudged[0]) == 1):
+        ways = "Add --snapshots" if card.pci else "Run the agent there, add --snapshots"
         yield Finding(
             "capacity-unjudged",
             Severity.INFO,
             card.address,
             f"Neither a trait nor a class names the profile of {count(len(unjudged), 'provider')} "
             f"on {card.address}, so it cannot be told from here whether the card holds them.",
-            f"Run the agent there, add --snapshots, or run: {on_host(node.name, 'audit')}",
+            f"{ways}, or run: {on_host(node.name, 'audit')}",
             vfs=tuple(provider.vf for provider in unjudged),
         )
 
@@ -83,7 +84,8 @@ def _capacity(node: Node, card: FleetCard) -> Iterator[Finding]:
 def _providers(node: Node, card: FleetCard, managed: bool) -> Iterator[Finding]:
     over, fenced, unverified = [], [], []
     for provider in card.providers:
-        if any(held.used > held.capacity for held in provider.inventories):
+        exceeded = any(held.used > held.capacity for held in provider.inventories)
+        if exceeded and not (card.pci and provider.fenced):  # That is how such a card is drained.
             over.append(provider)
         elif provider.fenced:
             fenced.append(provider)
@@ -135,7 +137,8 @@ def adds_up(node: Node, servers: Sequence[Server], known: set[str]) -> bool:
     )
     for provider in node.vfs:
         used.update({held.resource_class: held.used for held in provider.inventories})
-    return +used == +wanted
+    devices = sum(specs.aliases(server.flavor).total() for server in servers)
+    return +used == +wanted and (not node.pci or devices == sum(p.used for p in node.pci))
 
 
 def check_allocations(cloud: Cloud) -> Iterator[tuple[str | None, Finding]]:

@@ -37,7 +37,7 @@ def supply(cloud: Cloud) -> Supply:
     for card in (card for node in cloud.nodes for card in cards.of(node)):
         for held in (held for provider in card.providers for held in provider.inventories):
             found.sure[held.resource_class] += held.used if card.surplus else held.capacity
-            found.possible[held.resource_class] += held.total or max(1, held.capacity)
+            found.possible[held.resource_class] += held.total or max(1, held.capacity, held.used)
             found.used[held.resource_class] += held.used
             if card.surplus:
                 found.overstated.add(held.resource_class)

@@ -3,11 +3,14 @@
 import functools
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.nova import DEFAULT_CLASS
+from nova_mig.model.pci import Alias
 
+ALIAS_KEY = "pci_passthrough:alias"
 _KEY = re.compile(r"(resources|trait)([a-zA-Z0-9_-]{0,64}):(.+)")
 _PROFILE = re.compile(r"(?:^|_)(\d{1,2})G_?(\d{1,3})GB(?:_|$)")
 
@@ -62,6 +65,39 @@ def looks_like_gpu(name: str) -> bool:
     return (
         name == DEFAULT_CLASS or "_MIG_" in name or "VGPU" in name or bool(profile_of_class(name))
     )
+
+
+def aliases(flavor: Flavor) -> Counter[str]:
+    """How many devices it asks for by each alias."""
+    found: Counter[str] = Counter()
+    for item in dict(flavor.specs).get(ALIAS_KEY, "").split(","):
+        if match := re.fullmatch(r"\s*([^:]+?)\s*:\s*([0-9]{1,4})\s*", item):
+            found[match[1]] += int(match[2])
+    return found
+
+
+def alias_groups(flavor: Flavor, known: Mapping[str, Alias] | None) -> list[Group]:
+    """Nova makes a request group of each device."""
+    asked = ((known or {}).get(name) for name in aliases(flavor).elements())
+    return [
+        Group(f"_alias{number}", {alias.resource_class: 1}, frozenset(alias.traits), frozenset())
+        for number, alias in enumerate(asked)
+        if alias and alias.resource_class
+    ]
+
+
+def devices(flavor: Flavor, known: Mapping[str, Alias] | None) -> Counter[str]:
+    """The classes behind its aliases."""
+    return Counter(name for group in alias_groups(flavor, known) for name in group.resources)
+
+
+def pci_classes(cloud: Cloud) -> set[str]:
+    return {name for node in cloud.nodes for provider in node.pci for name in provider.classes}
+
+
+def limits_aliases(cloud: Cloud) -> bool:
+    """Only from Nova 34 do unified limits count devices. That release marks its providers."""
+    return any("OWNER_NOVA" in node.traits for node in cloud.nodes)
 
 
 def vf_classes(cloud: Cloud) -> set[str]:

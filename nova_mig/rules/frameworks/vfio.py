@@ -1,4 +1,8 @@
-"""Vendor-specific VFIO: a VF's vGPU counts as an mdev, and one provider stands for the card."""
+"""Vendor-specific VFIO: a VF's vGPU counts as an mdev, and one provider stands for the card.
+
+Nova hands out any free VF that device_spec offers. So each of those must have a vGPU of the
+card's type, or else the card must offer nothing.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,20 +10,18 @@ from dataclasses import replace
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host
-from nova_mig.model.step import Action, Step
+from nova_mig.model.step import WHOLE_TOTAL, Action, Step
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import View
-
-_ANY_TOTAL = 1 << 16  # Nova counts a card's VFs itself, and a part of them cannot be reserved.
+from nova_mig.rules.join.state import VfState, View
 
 
 def as_mdevs(host: Host) -> Host:
     """Adds these vGPUs to the mdevs of an observed host, and to those of its domains."""
     vfs = [vf for gpu in host.gpus if gpu.vfio and gpu.hardware for vf in gpu.vfs]
     present = {gpu.address for gpu in host.gpus if gpu.vfs}
-    expected = (*host.vf_types, *(m.vf for m in host.last_seen.mdevs if m.uuid == m.vf))
+    expected = (*host.wanted_types, *(m.vf for m in host.last_seen.mdevs if m.uuid == m.vf))
     ours = {*(vf.address for vf in vfs), *(vf for vf in expected if vf.first_on_bus not in present)}
     if not ours:
         return host
@@ -59,7 +61,7 @@ def is_fill(step: Step) -> bool:
 
 
 def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
-    """Giving an empty VF its type rests on nova-mig.conf alone, and takes nothing from anyone."""
+    """Giving an empty VF its type rests on our own files alone, and takes nothing from anyone."""
     intents = view.host.intents
     waiting = {view.host.card_of(s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
     for step in filter(is_fill, planned) if intents else ():
@@ -69,34 +71,101 @@ def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
             yield replace(step, host_only=True, needs_settle=False)
 
 
-def _serves(view: View, allotted: Allotment, card: Card) -> bool:
-    """Whether some VF on offer has a vGPU once the plan is done."""
-    return any(
-        vf.address in allotted.granted or (vf.active and not view.may_take(vf.active))
-        for vf in view.on(card)
-        if vf.passthrough
-    )
+def is_kept(view: View, card: Card) -> bool:
+    """Whether it is we who give the card's VFs their types, and so answer for its offer."""
+    emptied = card.state is State.UNMAPPED and card.address in view.host.recorded_vgpus
+    return card.state is State.READY or emptied
 
 
-def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
-    """Takes the VFs that are about to lose their vGPU."""
+def free_vfs(view: View, card: Card) -> list[VfState]:
+    """Those that Nova can hand out."""
+    return [vf for vf in view.on(card) if vf.passthrough and not vf.domains]
+
+
+def classes(view: View, card: Card) -> set[str]:
+    """Those under which device_spec or Placement offers the card."""
+    provider = view.card_providers.get(card.address)
+    listed = {vf.resource_class for vf in view.on(card) if vf.passthrough}
+    return listed.union(provider.classes if provider else ())
+
+
+def false_classes(view: View, card: Card) -> set[str]:
+    return classes(view, card) & view.former_classes(card)
+
+
+def awaits_lines(view: View, card: Card) -> bool:
+    """Whether device_spec is still that of a layout which nova-mig has replaced."""
+    recorded = card.address in view.host.recorded_vgpus
+    untyped = any(vf.type is None for vf in free_vfs(view, card))
+    return bool(false_classes(view, card)) or (recorded and untyped)
+
+
+def can_be_fenced(view: View, card: Card) -> bool:
+    """Also if Nova offers none of it, or has yet to make its provider."""
+    vfs, config = view.on(card), view.host.nova.config.pci
+    reported = card.address in view.card_providers or bool(config and config.reported)
+    offered = card.address in view.card_providers or any(vf.passthrough for vf in vfs)
+    return not offered or (reported and not any(vf.excluded for vf in vfs))
+
+
+def servers(view: View, card: Card) -> tuple[str, ...]:
+    """Those that have a VF of the card, or an allocation on it."""
+    provider = view.card_providers.get(card.address)
+    named = {domain.uuid for vf in view.on(card) for domain in vf.domains}
+    return tuple(sorted(named.union(provider.consumers if provider else ())))
+
+
+def _will_have(view: View, allotted: Allotment, vf: VfState, kind: str | None) -> bool:
+    """Whether the VF has a working vGPU of that type once the plan is done."""
+    if vf.active and not view.may_take(vf.active):
+        pool = allotted.pool(vf, kind)
+        return vf.active.type == kind and pool is not None and not pool.has_unbacked
+    filled = vf.address not in allotted.withheld or (vf.active and allotted.keeps(vf, vf.active))
+    return vf.type == kind and vf.address in allotted.granted and bool(filled)
+
+
+def _why_closed(view: View, allotted: Allotment, offer: Offer) -> str | None:
+    """Why the card must offer nothing, even once the plan is done."""
     card = offer.card
     if offer.left_over:
         return "its VF no longer has mdevs"
     if card.state is State.NOT_READY:
         return f"its card {card.reason}"
-    if card.state is State.READY and not _serves(view, allotted, card):
-        return "none of its VFs has a vGPU"
-    if any(vf.passthrough and vf.active and vf.address in losing for vf in offer.vfs):
-        return "one of its VFs is about to lose its vGPU"
+    if any(vf.drained for vf in offer.vfs):
+        return "its card is drained"
+    if not is_kept(view, card):
+        return None
+    if names := false_classes(view, card):
+        return f"{min(names)} stands for the card's former type"
+    if not any(vf.passthrough for vf in offer.vfs):
+        return "device_spec offers none of its VFs"
+    kind = view.card_type(card)
+    for vf in free_vfs(view, card):
+        if not _will_have(view, allotted, vf, kind):
+            return f"Nova can hand out {vf.address}, which will have no vGPU of the card's type"
+    return None
+
+
+def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
+    """Takes the VFs that are about to lose their vGPU."""
+    if reason := _why_closed(view, allotted, offer):
+        return reason
+    for vf in free_vfs(view, offer.card) if is_kept(view, offer.card) else ():
+        if vf.active is None:  # Filling it can fail.
+            return f"{vf.address} has no vGPU yet"
+        if vf.address in losing:
+            return f"{vf.address} is about to lose its vGPU"
     return None
 
 
 def why_lift(view: View, allotted: Allotment, offer: Offer) -> str | None:
-    """For a provider that no server holds."""
-    serves = offer.card.state is State.READY and _serves(view, allotted, offer.card)
-    return "its VFs have vGPUs" if serves and not offer.left_over else None
+    if not is_kept(view, offer.card) or _why_closed(view, allotted, offer):
+        return None
+    # Or Nova has yet to read the lines, and would hand out other VFs than those.
+    known = [vf for vf in offer.vfs if vf.passthrough or vf.domains]
+    published = len(classes(view, offer.card)) == 1 and offer.provider.total <= len(known)
+    return "its VFs have vGPUs" if published else None
 
 
 def true_total(allotted: Allotment, offer: Offer) -> int:
-    return 1 if offer.left_over else _ANY_TOTAL
+    return 1 if offer.left_over else WHOLE_TOTAL

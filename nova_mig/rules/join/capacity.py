@@ -19,15 +19,20 @@ def class_in_use(vf: VfState) -> str:
 
 def _real(state: HostState, cards: list[Card], vfs: list[VfState]) -> Counter[str]:
     view, allotted = state.view, state.allotted
-    real: Counter[str] = Counter()
-    for vf in (vf for vf in vfs if vf.address in allotted.granted):
-        real[class_in_use(vf)] += allotted.totals.get(vf.address, 1)
+    served = [(vf, vf.type) for vf in vfs if vf.address in allotted.granted]
     for card in (card for card in cards if card.address not in allotted.totals):
         for pool in allotted.pools_on(card).values():
-            holders = [view.vfs[m.vf] for m in pool.mdevs if m.vf and m not in pool.idle]
+            holders = [(view.vfs[m.vf], m.type) for m in pool.mdevs if m.vf and m not in pool.idle]
             if card.framework.provider_per_vf:
-                holders = [vf for vf in holders if vf.allocated or vf.can_hold]
-            real.update(map(class_in_use, holders[: pool.seats]))
+                holders = [(vf, kind) for vf, kind in holders if vf.allocated or vf.can_hold]
+            served += holders[: pool.seats]
+    # Without mdevs a card has one class, which is true of one type only.
+    meant = {c.address: view.card_type(c) for c in cards if not c.framework.provider_per_vf}
+    real: Counter[str] = Counter()
+    for vf, kind in served:
+        is_meant = meant.get(vf.card.address, kind) == kind
+        if is_meant and vf.resource_class not in view.former_classes(vf.card):
+            real[class_in_use(vf)] += allotted.totals.get(vf.address, 1)
     return real
 
 

@@ -66,8 +66,8 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
     offered = (
         {host.card_of(provider.vf) for provider in host.tree.providers} if host.tree else set()
     )
-    ours: dict[PciAddress, set[str]] = {}
-    for vf, name in host.vf_types.items():
+    ours: dict[PciAddress, set[str]] = {card: set() for card in host.recorded_vgpus}
+    for vf, name in host.wanted_types.items():
         ours.setdefault(host.card_of(vf), set()).add(name)
     # A card that was left unopened for sriov-manage does not show its types.
     offered.update(

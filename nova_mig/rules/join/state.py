@@ -1,6 +1,6 @@
 """The four accounts of a host, joined by VF. It decides what is busy and what is ours."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -113,8 +113,10 @@ class VfState:
 class View:
     def __init__(self, host: Host, mapping: Mapping, approved_vfs: Collection[str] = ()) -> None:
         self.approved_vfs = approved_vfs
-        # Nova's max_instances counts mdevs, which a type of vf_types no longer has.
-        typed = {host.vf_types.get(vf.address) for gpu in host.gpus if gpu.vfio for vf in gpu.vfs}
+        # Nova's max_instances counts mdevs, which a type under VFIO no longer has.
+        typed = {
+            host.wanted_types.get(vf.address) for gpu in host.gpus if gpu.vfio for vf in gpu.vfs
+        }
         caps = {kind: cap for kind, cap in mapping.caps.items() if kind not in typed}
         self.host, self.mapping = host, replace(mapping, caps=caps)
         self.card_providers = {p.vf: p for p in host.tree.cards} if host.tree else {}
@@ -144,7 +146,9 @@ class View:
         for card in self.vfio_cards:
             if provider := self.card_providers.get(card.address):
                 vfs = tuple(self.on(card))
-                yield Offer(provider, card, vfs, provider.allocated or any(v.domains for v in vfs))
+                busy = provider.allocated or any(vf.domains for vf in vfs)
+                spares_use = pci.fence_stops_migrations(self.host)
+                yield Offer(provider, card, vfs, busy, spares_use=spares_use)
         for vf in self.vfs.values():
             if vf.former:
                 yield Offer(vf.former, vf.card, (vf,), vf.former.allocated, left_over=True)
@@ -164,7 +168,7 @@ class View:
                 users[name].append(number)
         unmanaged = {*host.excluded, *host.other_parents}
         joined = {}
-        typed = {*host.vf_types, *filter(None, map(PciAddress.parse, self.named))}
+        typed = {*host.wanted_types, *filter(None, map(PciAddress.parse, self.named))}
         for address in sorted({*parents, *providers, *mdevs, *typed, *cards.listed_vfs(mapping)}):
             key = host.card_of(address)
             card = self.cards.get(key) or Card(key, None, State.UNMAPPED)
@@ -199,7 +203,7 @@ class View:
             spec = vf.passthrough if vf.available is not None else None
             yield replace(
                 vf,
-                type=self.host.vf_types.get(vf.address),
+                type=self.host.wanted_types.get(vf.address),
                 resource_class=pci.class_of(spec, card.gpu) if spec and card.gpu else "",
                 passthrough=spec,
                 provider=None,
@@ -244,6 +248,27 @@ class View:
         free = vf.changeable and not vf.busy and all(map(self.may_take, vf.mdevs))
         return vf.reported_by_nova and free and not vf.is_card
 
+    def card_type(self, card: Card) -> str | None:
+        """Without mdevs, the one type that the card's class stands for."""
+        vfs = self.on(card)
+        offered = [vf for vf in vfs if vf.passthrough]
+        for kinds in (
+            [vf.type for vf in offered],
+            [vf.type for vf in vfs],
+            [vf.active.type for vf in offered or vfs if vf.active],
+        ):
+            if tally := Counter(filter(None, kinds)):
+                held = {vf.active.type for vf in vfs if vf.active and vf.domains}
+                return max(sorted(tally), key=lambda kind: (tally[kind], kind in held))
+        return None
+
+    def former_classes(self, card: Card) -> set[str]:
+        """Those by which flavors ask for a type that the card had before it was re-sliced."""
+        records = self.host.intents.vgpus_by_card if self.host.intents else {}
+        record = records.get(card.address)
+        stood_for = record.former_classes if record and card.framework is VFIO else ()
+        return {name for name, kind in stood_for if kind != self.card_type(card)}
+
     def is_time_sliced(self, card: Card) -> bool:
         """It is mapped for that, whether or not it has its VFs yet."""
         if card.hardware is None or card.hardware.mig:
@@ -268,7 +293,9 @@ class View:
         vf = self.vfs[mdev.vf] if mdev.vf else None
         if vf and not vf.changeable:
             return False
-        if vf and mdev.vfio:  # One that is offered and not in vf_types has another keeper.
+        if vf and mdev.vfio and vf.card.address in self.host.recorded_vgpus:
+            return True
+        if vf and mdev.vfio:  # One that is offered and not listed has another keeper.
             return vf.card.state is State.READY and bool(vf.type or not vf.passthrough)
         if vf and vf.vfio:
             return mdev.type.startswith(cards.TYPE_PREFIX)

@@ -3,12 +3,15 @@
 import fnmatch
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Declared, Intents, Layout, Place, Reslice
+from nova_mig.model.intents import Intents, Reslice
+from nova_mig.model.layout import Declared, Layout, Place
+from nova_mig.rules.frameworks import vfio_layouts
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
@@ -91,10 +94,48 @@ def declared_layouts(
         if (stage := room.toward(target)) is None:
             findings.append(_invalid(card, item, "those slices do not fit on the card"))
             continue
+        if _needs_a_restart(result, card, stage, target):
+            findings.append(_needs_other_lines(card, item))
+            continue
         if stage != room.now:
             layouts[card.address] = stage
         findings.append(_pending(card, item, room.servers(notation.in_the_way(room, target))))
     return layouts, findings
+
+
+def _needs_a_restart(result: HostState, card: Card, stage: Layout, target: solver.Counts) -> bool:
+    """Whether the layout, or the next stage toward it, would make a card's device_spec false."""
+    if card.framework.nova_sets_types or card.hardware is None:
+        return False
+    whole = solver.solve(card.hardware.profiles, stage, solver.NOTHING, target) or stage
+    return any(vfio_layouts.breaks_the_offer(result.view, card, it, None) for it in (stage, whole))
+
+
+def _needs_other_lines(card: Card, item: Declared) -> Finding:
+    words = " ".join(f"{name}:{number}" for name, number in item.slices or ()) or "none"
+    return Finding(
+        "layout-refused",
+        Severity.WARNING,
+        card.address,
+        f"{card.address} has no mdevs, and with the layout of {item.source} Nova could hand out a "
+        "VF without its vGPU. The card stays as it is.",
+        f"Run nova-mig layout set {card.address} {words} --drain, and restart nova-compute with "
+        "the lines that it prints. Or leave the card out of that layout.",
+    )
+
+
+def without_elastic_slicing(result: HostState, goals: LayoutGoals) -> Iterator[Finding]:
+    for card in result.view.vfio_cards if goals.keep_free else ():
+        if cards.is_sliceable(card) and not declared_for(result.host, card, goals.declared):
+            yield Finding(
+                "layout-refused",
+                Severity.WARNING,
+                card.address,
+                f"{card.address} has no mdevs, so Nova offers other slices of it only after a "
+                "restart. keep_free leaves the card as it is.",
+                "Re-slice it with nova-mig layout set. Then declare that layout, or remove "
+                "keep_free.",
+            )
 
 
 def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
@@ -103,9 +144,10 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     layouts = declared_layouts(result, goals)[0] or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
-        now = busy_slices.of(result.view, result.allotted, result.view.cards[address]).now
+        card = result.view.cards[address]
+        now = busy_slices.of(result.view, result.allotted, card).now
         asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
-        intents = intents.with_(address, asked)
+        intents = intents.with_(address, requests.with_vgpus(result, card, asked))
     return intents
 
 
@@ -113,13 +155,11 @@ def _waiting(result: HostState, card: Card, item: Declared) -> Finding:
     if cause := requests.unknown_profile(card, item.slices or ()):
         return _invalid(card, item, cause)
     refusal = requests.obstacle(result, card)
-    return Finding(
-        "layout-pending",
-        Severity.INFO,
-        card.address,
-        f"{card.address} does not have the layout of {item.source} yet. It lacks MIG mode or VFs, "
-        "which the agent never turns on.",
-        refusal.reason if refusal else "nova-mig apply --layouts turns them on, and slices it.",
+    pending = _pending(card, item, ())
+    return replace(
+        pending,
+        message=f"{pending.message} It lacks MIG mode or VFs, which the agent never turns on.",
+        fix=refusal.reason if refusal else "nova-mig apply --layouts turns them on, and slices it.",
     )
 
 
@@ -191,12 +231,12 @@ def _room(
     return elastic.ElasticCard(room.profiles, room.now, frozenset(fixed), free, limits)
 
 
-def unknown_profiles(result: HostState, wishes: elastic.GenerateOptions) -> Iterator[Finding]:
+def unknown_profiles(result: HostState, keep_free: elastic.KeepFree) -> Iterator[Finding]:
     known = {p.name for g in result.host.gpus if g.hardware for p in g.hardware.profiles}
     all_seen = not result.host.unchecked and all(
         g.hardware for g in result.host.gpus if g.driver == cards.DRIVER
     )
-    for name, _ in wishes if known and all_seen else ():
+    for name, _ in keep_free if known and all_seen else ():
         if name not in known:
             yield Finding(
                 "layout-invalid",

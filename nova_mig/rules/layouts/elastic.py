@@ -8,7 +8,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Layout, Place, Profile
 from nova_mig.rules.layouts import solver
 
-GenerateOptions = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
+KeepFree = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,7 @@ class _Draft:
         self.kept.add(place)
 
 
-def decide(
-    rooms: Mapping[PciAddress, ElasticCard], wishes: GenerateOptions
-) -> dict[PciAddress, Layout]:
+def decide(rooms: Mapping[PciAddress, ElasticCard], wishes: KeepFree) -> dict[PciAddress, Layout]:
     """The cards to change. It never oscillates, since each change must meet the wishes better."""
     drafts = {address: _Draft(room) for address, room in rooms.items()}
 

@@ -4,12 +4,16 @@ import re
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
+from nova_mig.model.host import Host
 from nova_mig.model.nova import GpuSettings
 from nova_mig.model.pci import DeviceSpec
 
 NVIDIA = 0x10DE
 DEVICE_SPEC = 26  # The release that renamed passthrough_whitelist, and began to report.
 UNMANAGED = 31
+LIMITS_ALIASES = 34  # Unified limits count what a flavor asks for by an alias.
+_MIGRATES_LIVE = {"libvirt": 10_000_000, "QEMU": 8_002_002}  # Older ones stop Nova at the tag.
+MOVES_OFF_A_FENCE, _NOVA_LESS_PLACEMENT = 14, 18  # Both of 2025.2.
 
 
 def _matches(spec: DeviceSpec, address: PciAddress) -> bool:
@@ -37,3 +41,24 @@ def spec_for(
 
 def class_of(spec: DeviceSpec, gpu: Gpu) -> str:
     return spec.resource_class or f"CUSTOM_PCI_{NVIDIA:04X}_{gpu.device_id or 0:04X}"
+
+
+def fence_stops_migrations(host: Host) -> bool:
+    """Whether Placement refuses to move an allocation that is on a fully reserved provider."""
+    beside_nova = (host.nova.release or 0) - _NOVA_LESS_PLACEMENT  # It is upgraded first.
+    return (host.placement_release or beside_nova) < MOVES_OFF_A_FENCE
+
+
+def _dotted(version: int) -> str:
+    return f"{version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
+
+
+def against_live_migration(host: Host) -> str | None:
+    """Why device_spec may not have the tag live_migratable."""
+    if (host.nova.release or 0) < UNMANAGED:
+        return f"it takes Nova {UNMANAGED}, and this is {host.nova.release or 'not known'}"
+    for name, version in (("libvirt", host.libvirt_version), ("QEMU", host.qemu_version)):
+        if (version or 0) < (least := _MIGRATES_LIVE[name]):
+            found = _dotted(version) if version else "not known"
+            return f"it takes {name} {_dotted(least)}, and this is {found}"
+    return None

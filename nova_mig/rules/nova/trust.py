@@ -45,11 +45,16 @@ def weigh(host: Host, *, force: bool = False) -> Trust:
 
 
 def _may_offer_mdevs(host: Host) -> bool:
-    """A provider that a server keeps on a card that has lost its mdevs is no sign of that."""
-    gone = {vf.address for gpu in host.gpus if not gpu.framework.provider_per_vf for vf in gpu.vfs}
-    return host.tree is None or any(
-        p.vf not in gone or not p.allocated for p in host.tree.providers
-    )
+    """On a card that has lost its mdevs, a server's provider is no sign of that.
+
+    Nor is any, once device_spec offers the card in their place.
+    """
+    if host.tree is None:
+        return True
+    by_card = [gpu for gpu in host.gpus if not gpu.framework.provider_per_vf]
+    gone = {vf.address for gpu in by_card for vf in gpu.vfs}
+    moved = {vf.address for g in by_card if _offers(host.nova, host.nova.config, g) for vf in g.vfs}
+    return any(p.vf not in (gone if p.allocated else moved) for p in host.tree.providers)
 
 
 def _runs_with(host: Host, mapping: Mapping) -> bool:
@@ -61,7 +66,7 @@ def _runs_with(host: Host, mapping: Mapping) -> bool:
         same = all(_offers(nova, then, g) == _offers(nova, nova.config, g) for g in host.gpus)
     else:  # Placement shows how many VFs of a card Nova offers, and not which.
         by_card = (gpu for gpu in host.gpus if not gpu.framework.provider_per_vf)
-        same = not any(vf.address in host.vf_types for gpu in by_card for vf in gpu.vfs)
+        same = not any(vf.address in host.wanted_types for gpu in by_card for vf in gpu.vfs)
     if then:
         return same and readings(then, nova.release) == [mapping]
     return same and _placement_confirms(host, mapping)

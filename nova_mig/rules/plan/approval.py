@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nova_mig.model.layout import Intents
+from nova_mig.model.intents import Intents
 from nova_mig.model.plan import Plan
 from nova_mig.model.saved_plan import SavedPlan
 from nova_mig.model.step import Action, Step, StepRecord

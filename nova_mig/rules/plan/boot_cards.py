@@ -33,17 +33,22 @@ def wanted(state: HostState) -> Iterator[tuple[Card, SeenCard]]:
         # A card without VFs does not show whether the type without addresses would take it.
         kinds = {m.type for m in last.mdevs if view.host.card_of(m.vf) == address}
         mapped = card.state is not State.UNMAPPED or view.mapping.default_type in kinds
-        drained = view.host.intents and view.host.intents.drain(address)
-        if address in serving or (mapped and not drained):
-            yield card, _as_intended(state, _corrected(state, card, records.get(address)))
+        if address in serving or (mapped and not _is_emptied(state, card)):
+            yield card, _as_intended(state, card, _corrected(state, card, records.get(address)))
 
 
-def _as_intended(state: HostState, record: SeenCard) -> SeenCard:
+def _is_emptied(state: HostState, card: Card) -> bool:
+    """By a drain. Without mdevs that is only a fence, and Nova must find the VFs at its start."""
+    intents = state.host.intents
+    return bool(intents and intents.drain(card.address) and card.framework.provider_per_vf)
+
+
+def _as_intended(state: HostState, card: Card, record: SeenCard) -> SeenCard:
     """A re-slice or a drain would at once take away what the record has beyond it."""
     intents = state.host.intents
     if intents and (asked := intents.reslice(record.address)):
         return replace(record, slices=asked.goal)
-    return replace(record, slices=()) if intents and intents.drain(record.address) else record
+    return replace(record, slices=()) if _is_emptied(state, card) else record
 
 
 def _servers_types(state: HostState, card: Card) -> list[VgpuType]:

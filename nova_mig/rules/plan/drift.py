@@ -5,7 +5,7 @@ from dataclasses import replace
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
-from nova_mig.model.placement import Provider
+from nova_mig.model.placement import Inventory, Provider
 from nova_mig.model.step import Action, Step
 from nova_mig.rules.nova import trust
 
@@ -29,12 +29,17 @@ def after(host: Host, step: Step) -> Host:
         p for p in (host.tree.cards if whole else host.tree.providers) if p.uuid != target.uuid
     ]
     if step.action is not Action.RETIRE:
-        lifted = step.action is Action.LIFT
-        offers = (replace(held, capacity=int(lifted)) for held in target.inventories)
+        offers = (replace(held, capacity=_capacity(step, held)) for held in target.inventories)
         providers.append(replace(target, inventories=tuple(offers)))
     if whole:
         return replace(host, tree=replace(host.tree, cards=tuple(providers)))
     return replace(host, tree=replace(host.tree, providers=tuple(providers)))
+
+
+def _capacity(step: Step, held: Inventory) -> int:
+    if step.action is Action.FENCE:
+        return held.used if step.spares_use else 0
+    return max(held.used, min(held.total or 1, step.most))
 
 
 def _retyped(host: Host, address: PciAddress | None, kind: str | None) -> Host:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen, SeenCard, SeenMdev
-from nova_mig.model.layout import Intents
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import View

@@ -7,6 +7,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Slice, Vgpu, VgpuType
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, SliceOn, Step
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import pools
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
@@ -21,6 +22,7 @@ class Ledger:
         self.active = {vf.address: list(vf.actives) for vf in self.vfs}
         self.defined = {(m.uuid, m.vf) for vf in self.vfs for m in vf.mdevs if m.defined}
         self.capacity = {offer.provider.uuid: offer.provider.capacity for offer in self.offers}
+        self.fenced = {offer.provider.uuid for offer in self.offers if offer.is_fenced}
         self.made: set[PciAddress | None] = set()  # The VFs on which the plan has made a vGPU.
         own = state.allotted.pools_on(card)
         self._doubtful = {m.uuid for pool in own.values() if pool.renew for m in pool.idle}
@@ -55,10 +57,11 @@ class Ledger:
         elif isinstance(target, SliceOn):
             self._change_slice(step.action, target)
         elif isinstance(target, Provider) and step.action is Action.LIFT:
-            total = sum(held.total or held.capacity for held in target.inventories)
-            self.capacity[target.uuid] = min(total or step.most, step.most)
+            self.capacity[target.uuid] = max(target.used, min(target.total or step.most, step.most))
+            self.fenced.discard(target.uuid)
         elif isinstance(target, Provider) and step.action in (Action.FENCE, Action.RETIRE):
-            self.capacity[target.uuid] = 0
+            self.capacity[target.uuid] = target.used if step.spares_use else 0
+            self.fenced.add(target.uuid)
 
     def _change_vgpu(self, action: Action, vgpu: Vgpu, active: list[Vgpu]) -> None:
         if action is Action.REMOVE:
@@ -132,9 +135,12 @@ class Ledger:
         others.remove(kind)
         return vgpu.vf in self.made or self.room(vgpu.type, others) > 0
 
+    def is_open(self, offer: Offer) -> bool:
+        return self.capacity[offer.provider.uuid] > offer.spared
+
     def false_offers(self) -> list[Offer]:
         """Those that could be fenced, and that would send a server where it cannot start."""
-        on_offer = [o for o in self.offers if o.may_fence and self.capacity[o.provider.uuid]]
+        on_offer = [offer for offer in self.offers if offer.may_fence and self.is_open(offer)]
         if not on_offer:
             return []
         held, promised = self.held(), self.promised()
@@ -144,9 +150,8 @@ class Ledger:
         """An offer on an empty VF is added to what is promised."""
         if offer.left_over or self.card.state is State.NOT_READY:
             return False
-        if not self.card.framework.provider_per_vf:
-            filled = any(vf.passthrough and self._may_have_one(vf) for vf in offer.vfs)
-            return filled or self.card.state is not State.READY
+        if offer.is_by_card:
+            return self._is_true_of_the_card(offer, held)
         (vf,) = offer.vfs
         if vf.drained or not vf.changeable:
             return not vf.drained
@@ -161,6 +166,20 @@ class Ledger:
             promised.extend([kind] * room)
         return self.capacity[offer.provider.uuid] <= sound + room
 
-    def _may_have_one(self, vf: VfState) -> bool:
-        """Under VFIO an empty VF gets its vGPU at once, with no fence before that."""
-        return bool(self.active[vf.address]) or vf.address in self.state.allotted.granted
+    def _is_true_of_the_card(self, offer: Offer, held: list[VgpuType]) -> bool:
+        view = self.state.view
+        if any(vf.drained for vf in offer.vfs):
+            return False
+        if not vfio.is_kept(view, self.card):
+            return True
+        offered = any(vf.passthrough for vf in offer.vfs)
+        return offered and not (vfio.false_classes(view, self.card) or self.unserved(held))
+
+    def unserved(self, held: list[VgpuType]) -> list[VfState]:
+        """Without mdevs, the VFs that Nova can hand out and that lack a vGPU of the card's type."""
+        kind = self.state.view.card_type(self.card)
+        return [
+            vf
+            for vf in vfio.free_vfs(self.state.view, self.card)
+            if not any(v.type == kind and self.is_sound(v, held) for v in self.active[vf.address])
+        ]

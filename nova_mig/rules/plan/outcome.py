@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from nova_mig.rules import frameworks
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.state import VfState
 from nova_mig.rules.plan.ledger import Ledger
@@ -12,6 +13,20 @@ from nova_mig.rules.plan.ledger import Ledger
 def _leaves_no_false_offer(ledger: Ledger) -> str | None:
     for offer in ledger.false_offers():
         return f"the provider of {offer.provider.vf} would stay on offer with no vGPU behind it"
+    return None
+
+
+def _keeps_an_offer_that_cannot_be_fenced(ledger: Ledger) -> str | None:
+    """Where Nova counts a card's VFs by itself, a re-slice must leave its lines true."""
+    view, card, intents = ledger.state.view, ledger.card, ledger.state.host.intents
+    resliced = intents is not None and intents.reslice(card.address) is not None
+    if not resliced or card.framework.provider_per_vf or vfio.can_be_fenced(view, card):
+        return None
+    lacking = ledger.unserved(ledger.held())
+    for vf in vfio.free_vfs(view, card):
+        changed = list(vf.actives) != ledger.active[vf.address]
+        if vf.active and changed and (vf in lacking or vfio.false_classes(view, card)):
+            return f"Nova could hand out {vf.address} without the vGPU that its class stands for"
     return None
 
 
@@ -60,7 +75,7 @@ def _loses_no_place(ledger: Ledger) -> str | None:
     """A true offer that the plan has fenced must be lifted again."""
     state = ledger.state
     for offer in ledger.offers:
-        fenced = offer.provider.capacity and not ledger.capacity[offer.provider.uuid]
+        fenced = offer.is_open and not ledger.is_open(offer)
         vfs = [vf for vf in offer.vfs if vf.is_offered]
         works = any(vgpu.type == vf.type for vf in vfs for vgpu in ledger.active[vf.address])
         if fenced and works and frameworks.of(offer).why_lift(state.view, state.allotted, offer):
@@ -87,6 +102,7 @@ def _brings_back_servers_vgpus(ledger: Ledger) -> str | None:
 
 RULES: dict[Callable[[Ledger], str | None], int] = {
     _leaves_no_false_offer: 10,
+    _keeps_an_offer_that_cannot_be_fenced: 10,
     _leaves_nova_nothing_false_to_count: 10,
     _leaves_no_slice_to_be_counted_twice: 10,
     _loses_no_place: 10,

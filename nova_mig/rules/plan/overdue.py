@@ -19,8 +19,8 @@ def fences(state: HostState, given_up: Collection[PciAddress]) -> Iterator[Step]
         for offer in state.view.offers_on(card):
             # The PCI tracker's provider is ours only if we give the card's VFs their types.
             ours = card.framework.nova_sets_types or any(vf.type for vf in offer.vfs)
-            if ours and offer.may_fence and offer.provider.capacity and not offer.left_over:
-                yield Step(Action.FENCE, offer.provider, "its card stays unreadable")
+            if ours and offer.may_fence and offer.is_open and not offer.left_over:
+                yield offer.fence("its card stays unreadable")
 
 
 def unpublished(state: HostState, planned: Iterable[Step]) -> set[PciAddress]:

@@ -8,7 +8,7 @@ from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider
 from nova_mig.model.plan import Held, Plan
-from nova_mig.model.step import Action, Step
+from nova_mig.model.step import WHOLE_TOTAL, Action, Step
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import View
@@ -54,14 +54,20 @@ def hold(view: View, plan: Plan, unwanted: Callable[[Step], bool], why: str) -> 
 def takes_nothing(step: Step) -> bool:
     """Whether it is right whatever the mapping, and whatever else happens on its card."""
     allocated = isinstance(step.target, Provider) and step.target.allocated
-    return step.action is Action.DELETE or (step.action is Action.LIFT and allocated)
+    frees_a_server = step.action is Action.LIFT and allocated and step.most != WHOLE_TOTAL
+    return step.action is Action.DELETE or frees_a_server
 
 
 def needs_no_mapping(view: View, step: Step) -> bool:
     address = card_of(view.host, step)
     card = view.cards.get(address) if address else None
-    gives_up = step.action is Action.FENCE and card is not None and card.state is State.UNREADABLE
-    return takes_nothing(step) or gives_up or step.action is Action.LABEL
+    drained = card is not None and any(vf.drained for vf in view.on(card))
+    closed = drained or (card is not None and card.state is State.UNREADABLE)
+    return (
+        takes_nothing(step)
+        or (step.action is Action.FENCE and closed)
+        or step.action is Action.LABEL
+    )
 
 
 def when_in_doubt(state: HostState, plan: Plan) -> Plan:
@@ -80,10 +86,10 @@ def observe_only(state: HostState, plan: Plan) -> Plan:
     return _move(plan, lambda step: True, "mode is observe")
 
 
-def only_card(card: PciAddress) -> Policy:
+def only_cards(cards: Collection[PciAddress]) -> Policy:
     def policy(state: HostState, plan: Plan) -> Plan:
         why = "it is for another card"
-        return hold(state.view, plan, lambda step: card_of(state.host, step) != card, why)
+        return hold(state.view, plan, lambda step: card_of(state.host, step) not in cards, why)
 
     return policy
 

@@ -173,10 +173,10 @@ def removal_steps(view: View, doomed: list[tuple[Vgpu, str]]) -> Iterator[Step]:
 def _fences(view: View, allotted: Allotment, losing: set[object]) -> Iterator[Step]:
     deletes = (view.host.nova.release or GROUPS_FOR_ANY_TYPE) >= GROUPS_FOR_ANY_TYPE
     for offer in view.offers:
-        if not (offer.may_fence and offer.provider.capacity):
+        if not (offer.may_fence and offer.is_open):
             continue
         if reason := frameworks.of(offer).why_fence(view, allotted, offer, losing):
-            step = Step(Action.FENCE, offer.provider, reason)
+            step = offer.fence(reason)
             withdrawn = all(
                 vf.reported_by_nova and vf.address not in allotted.granted for vf in offer.vfs
             )
@@ -243,11 +243,14 @@ def _lifts(view: View, allotted: Allotment, fencing: set[str]) -> Iterator[Step]
     """Takes the providers that this plan fences first."""
     for offer in view.offers:
         provider, rules = offer.provider, frameworks.of(offer)
-        if offer.excluded or not (provider.fenced or provider.uuid in fencing):
+        if offer.excluded or not (offer.is_fenced or provider.uuid in fencing):
             continue
-        reason = "a server holds it, and a fence fails migrations" if provider.allocated else None
+        held = "a server holds it, and a fence fails migrations"
+        reason = held if provider.allocated and not offer.is_by_card else None
         if reason := reason or rules.why_lift(view, allotted, offer):
             yield Step(Action.LIFT, provider, reason, most=rules.true_total(allotted, offer))
+        elif provider.capacity < offer.spared:
+            yield Step(Action.LIFT, provider, held, most=0)
 
 
 def _retirements(view: View) -> Iterator[Step]:

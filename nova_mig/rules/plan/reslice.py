@@ -10,6 +10,7 @@ from nova_mig.model.labels import VERIFIED, Labels
 from nova_mig.model.layout import Layout
 from nova_mig.model.plan import Plan
 from nova_mig.model.step import Action, SliceOn, Step
+from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import allotment, busy_slices, cards
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.busy_slices import CardLayout
@@ -24,7 +25,8 @@ def goal(view: View, card: Card, room: CardLayout) -> Layout | None:
     """None if nothing is asked, or if a server has come to stand in the way."""
     intents = view.host.intents
     if intents and intents.drain(card.address):
-        return room.busy
+        # Nova undoes the fence of a VF that it can use. That of a card's provider lasts.
+        return room.busy if card.framework.provider_per_vf else None
     if intents and (asked := intents.reslice(card.address)) and room.busy <= set(asked.goal):
         return frozenset(asked.goal)
     return None
@@ -40,7 +42,7 @@ def amend(state: HostState, usual: Plan) -> Plan:
         room = busy_slices.of(view, allotted, card)
         wanted = goal(view, card, room)
         if wanted is not None and (wanted != room.now or _bare(card, wanted - room.busy)):
-            ours = Plan(policies.only_card(card.address)(state, usual).steps)
+            ours = Plan(policies.only_cards([card.address])(state, usual).steps)
             first = policies.hold(view, ours, _can_wait, "a server's mdev comes first")
             steps = () if first.steps else tuple(_steps(state, card, room, wanted))
             plans[card.address] = first if first.steps else Plan(steps)
@@ -108,7 +110,11 @@ def _steps(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> li
     future = view.host
     for step in (*fences, *down):
         future = drift.after(future, step)
-    later = _as_planned(view, card, future, wanted)
+    # Without mdevs an empty VF is filled at once, but here it has to wait for its slice.
+    later = [
+        replace(step, skips_waits=False) if vfio.is_fill(step) else step
+        for step in _as_planned(view, card, future, wanted)
+    ]
     # Where a profile keeps some slices, the rest of the plan pins those again.
     pins = [step for step in later if step.action is Action.PIN and not _shares_a_slice(card, step)]
     fenced = {step.vf for step in (*fences, *later) if step.action is Action.FENCE}
@@ -221,9 +227,9 @@ def _down(
                 vf.active in idle or (follows and allotted.pool(vf, vf.type) in family)
                 for vf in offer.vfs
             )
-            due = offer.provider.capacity and all(s.target != offer.provider for s in fences)
+            due = offer.is_open and all(s.target != offer.provider for s in fences)
             if affected and due and offer.may_fence and not offer.left_over:
-                fences.append(Step(Action.FENCE, offer.provider, reason))
+                fences.append(offer.fence(reason))
         steps += repair.removal_steps(view, [(mdev, reason) for mdev in idle])
         steps += _destroys(card, frozenset(place for place in going if place.profile_id == key))
     return fences, steps

@@ -62,7 +62,7 @@ class Moment:
     @property
     def is_on_offer(self) -> bool:
         offer = self.offer
-        return bool(self.ledger and offer and self.ledger.capacity[offer.provider.uuid])
+        return bool(self.ledger and offer and self.ledger.is_open(offer))
 
 
 def _is_known(now: Moment) -> str | None:
@@ -72,8 +72,11 @@ def _is_known(now: Moment) -> str | None:
 
 def _takes_nothing_busy(now: Moment) -> str | None:
     step, view, target = now.step, now.state.view, now.step.target
-    if step.action in (Action.FENCE, Action.RETIRE) and now.offer and now.offer.busy:
-        return "a server has the provider"
+    if step.action in (Action.FENCE, Action.RETIRE) and (offer := now.offer) and offer.busy:
+        if not (offer.is_by_card and step.action is Action.FENCE):
+            return "a server has the provider"
+        if offer.spared and not step.spares_use:
+            return "this Placement would then refuse to migrate the card's servers"
     if step.action in _TAKES_A_VGPU and isinstance(target, Vgpu):
         unstartable = (
             step.host_only and step.action is Action.UNDEFINE and view.cannot_start(target)
@@ -117,7 +120,7 @@ def _fences_first(now: Moment) -> str | None:
 def _writes_only_differences(now: Moment) -> str | None:
     if now.step.action is Action.FENCE and not now.is_on_offer:
         return "the provider is fenced already"
-    if now.step.action is Action.LIFT and now.is_on_offer:
+    if now.step.action is Action.LIFT and now.ledger and now.step.key not in now.ledger.fenced:
         return "the provider is not fenced"
     return None
 

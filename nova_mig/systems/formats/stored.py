@@ -11,8 +11,8 @@ import msgspec
 
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.model.clock import Clock, Waiting
+from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Intents
 from nova_mig.model.nova import StartRecord
 from nova_mig.systems.formats import codec, files
 from nova_mig.systems.linux import runtime
@@ -95,5 +95,9 @@ LAST_SEEN = Format(
     "last-seen.json", "last_seen", LastSeen, 1, "The agent or nova-mig apply writes it again."
 )
 INTENTS = Format(
-    "intents.json", "intents", Intents, 1, "Remove it, and drain again any card that was drained."
+    "intents.json",
+    "intents",
+    Intents,
+    2,
+    "Remove it. Then repeat each drain, and each layout set on a card without mdevs.",
 )

@@ -158,6 +158,15 @@ class Libvirt:
     def daemon_version(self) -> int:
         return self._call(lambda: self._link.daemon_version)
 
+    def qemu_version(self) -> int | None:
+        def ask() -> int | None:
+            try:
+                return int(self._link.connection.getVersion()) or None
+            except module().libvirtError:  # It finds no emulator.
+                return None
+
+        return self._call(ask)
+
     def may_write(self) -> bool:
         """libvirt checks that before it reads the XML, which here describes nothing."""
 

@@ -1,14 +1,16 @@
-"""The JSON of [pci] device_spec, as Nova parses it."""
+"""The JSON of [pci] device_spec and alias, as Nova parses it."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from nova_mig.model.pci import DeviceSpec
+import os_resource_classes
+from oslo_utils import strutils
+
+from nova_mig.model.pci import LIVE_MIGRATABLE, Alias, DeviceSpec
 
 _FIELDS = {"domain": (4, 0xFFFF), "bus": (2, 0xFF), "slot": (2, 0x1F), "function": (1, 7)}
-_TRUE, _FALSE = ("1", "t", "true", "on", "y", "yes"), ("0", "f", "false", "off", "n", "no")
 
 
 def parse(text: str, where: str, old_name: bool) -> Iterator[DeviceSpec]:
@@ -57,19 +59,53 @@ def _glob(text: str) -> Iterator[str]:
         yield ".*" if number is None else f"{number:0{width}x}"
 
 
-def _flag(entry: dict[str, Any], name: str, default: bool) -> bool:
-    text = str(default if entry.get(name) is None else entry[name]).strip().lower()
-    if text not in (*_TRUE, *_FALSE):
-        raise ValueError(f"its {name} is neither yes nor no")
-    return text in _TRUE
+def _flag(entry: dict[str, Any], name: str) -> bool | None:
+    if entry.get(name) is None:
+        return None
+    try:
+        return bool(strutils.bool_from_string(entry[name], strict=True))
+    except ValueError:
+        raise ValueError(f"its {name} is neither yes nor no") from None
 
 
-def _custom(name: str) -> str:
-    name = name.upper()
-    standard = name in ("VGPU", "PGPU", "PCI_DEVICE") or name.startswith(("HW_", "COMPUTE_"))
-    if standard or name.startswith("CUSTOM_"):
-        return name
-    return "CUSTOM_" + re.sub("[^0-9A-Z]+", "_", name)
+def _resource_class(entry: dict[str, Any]) -> str | None:
+    """As Nova's PCI tracker names it."""
+    name = str(entry.get("resource_class") or "").upper()
+    if not name or name in os_resource_classes.STANDARDS or os_resource_classes.is_custom(name):
+        return name or None
+    return str(os_resource_classes.normalize_name(name))
+
+
+def _traits(entry: dict[str, Any]) -> set[str]:
+    """A standard trait counts as one only in capitals."""
+    if not entry.get("traits"):
+        return set()
+    import os_traits  # It loads a module for each family of traits, and few lines name any.
+
+    standard, others = os_traits.check_traits(str(entry["traits"]).split(","))
+    custom = (name.upper() for name in others)
+    return {
+        *standard,
+        *(n if os_traits.is_custom(n) else os_traits.normalize_name(n) for n in custom),
+    }
+
+
+def alias(text: str) -> Alias | None:
+    """None for a line that Nova cannot read as one."""
+    try:
+        entry = json.loads(text)
+        ids = [entry.get(key) for key in ("vendor_id", "product_id")]
+        by_ids = "CUSTOM_PCI_{}_{}".format(*ids).upper() if all(ids) else None
+        policy = entry.get("numa_policy")
+        return Alias(
+            name=entry["name"].strip(),
+            resource_class=_resource_class(entry) or by_ids,
+            traits=tuple(sorted(_traits(entry))),
+            numa_policy=str(policy) if policy else None,
+            live_migratable=_flag(entry, "live_migratable"),
+        )
+    except (AttributeError, KeyError, RecursionError, ValueError):
+        return None
 
 
 def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
@@ -80,8 +116,8 @@ def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
         domain, bus, slot, function = _glob(address)
     else:
         raise ValueError("its address is neither text nor an object of texts")
-    traits = {_custom(name) for name in str(entry.get("traits") or "").split(",") if name}
-    traits.update(["HW_PCI_LIVE_MIGRATABLE"] if _flag(entry, "live_migratable", False) else [])
+    live = _flag(entry, "live_migratable")
+    traits = _traits(entry) | ({LIVE_MIGRATABLE} if live else set())
     return DeviceSpec(
         vendor_id=_number(
             vendor.strip() if isinstance(vendor, str) else vendor, 0xFFFF, "vendor_id"
@@ -89,13 +125,12 @@ def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
         product_id=_number(entry.get("product_id", "*"), 0xFFFF, "product_id"),
         address=(domain, bus, slot, function),
         single=bool(re.fullmatch("[0-9a-fA-F]*", domain + bus + slot + function)),
-        managed=_flag(entry, "managed", True),
-        resource_class=_custom(str(entry["resource_class"]))
-        if entry.get("resource_class")
-        else None,
+        managed=_flag(entry, "managed") is not False,
+        resource_class=_resource_class(entry),
         traits=tuple(sorted(traits)),
         old_name=old_name,
         where=where,
+        live_migratable=live,
     )
 
 

@@ -26,6 +26,9 @@ DEFAULT_URI = "qemu:///system"
 _OF_DEVICES = ("devices", "mdev_", "pci")  # Their values may take several lines.
 _OLD_SPECS = (("pci", "passthrough_whitelist"), ("default", "pci_passthrough_whitelist"))
 _SPECS = (("pci", "device_spec"), *_OLD_SPECS)
+_ALIAS = cfg.MultiStrOpt(
+    "alias", default=[], deprecated_name="pci_alias", deprecated_group="DEFAULT"
+)
 # Nova's deprecation notices are for Nova's log.
 logging.getLogger("oslo_config").addHandler(logging.NullHandler())
 logging.getLogger("oslo_config").propagate = False
@@ -207,6 +210,7 @@ class _Reader:
                 bool(self.get("pci", cfg.BoolOpt("report_in_placement"))),
                 tuple(where for where, _ in self._entries(_SPECS, "devname")),
                 tuple(self._repeated_aliases()),
+                tuple(filter(None, map(device_spec.alias, self.get("pci", _ALIAS)))),
             ),
             mistakes=tuple(self._mistakes),
         )

@@ -136,3 +136,9 @@ def _stats(path: Path) -> Iterator[os.stat_result]:
             yield part.lstat()
             target = part.parent / part.readlink()
             yield from itertools.islice(_stats(target), 1, None)
+
+
+def as_arguments(paths: Iterable[str]) -> Arguments:
+    """For files and folders that someone has named."""
+    whole = map(os.path.abspath, paths)
+    return [("--config-dir" if os.path.isdir(path) else "--config-file", path) for path in whole]

@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Hardware, Vgpu
+from nova_mig.model.gpu import Gpu, Hardware, Usage, Vgpu
 from nova_mig.model.layout import Place
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
@@ -64,13 +64,17 @@ def _read(request: Request, gpu: Gpu) -> Gpu:
     names = sysfs.type_names(gpu.vfs[0].address) if gpu.vfs else {}
     with nvml.opened(gpu.address) as device:
         hardware = nvml.read(device, names, request.earlier, vfio=gpu.vfio)
+        if gpu.vfio:
+            supported = [kind.id for kind in hardware.types]
+            vfs = tuple(sysfs.read_vfio(vf.address, supported, mig=hardware.mig) for vf in gpu.vfs)
+        else:
+            vfs = tuple(sysfs.read_vf(vf.address, request.enabled_types) for vf in gpu.vfs)
+        usage: tuple[Usage, ...] = ()
         if request.usage and hardware.open_mdevs:
-            hardware = dataclasses.replace(hardware, usage=nvml_usage.read(device, hardware.slices))
-    if gpu.vfio:
-        supported = [kind.id for kind in hardware.types]
-        vfs = tuple(sysfs.read_vfio(vf.address, supported, mig=hardware.mig) for vf in gpu.vfs)
-    else:
-        vfs = tuple(sysfs.read_vf(vf.address, request.enabled_types) for vf in gpu.vfs)
+            usage = nvml_usage.read(device, hardware.slices)
+        elif request.usage and hardware.nameless_guests:
+            usage = nvml_usage.read_without_mdevs(device, vfs)
+    hardware = dataclasses.replace(hardware, usage=usage)
     return dataclasses.replace(gpu, vfs=vfs, hardware=hardware)
 
 

@@ -2,22 +2,46 @@
 
 import contextlib
 import ctypes
+import functools
 import time
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pynvml as nv
 
-from nova_mig.model.gpu import Slice, Usage
+from nova_mig.model.gpu import Slice, Usage, Vf
 
 _SAMPLE_SECONDS = 0.11  # NVML wants more than 100 ms between two samples.
 
 
 def read(device: object, slices: Iterable[Slice]) -> tuple[Usage, ...]:
     busy = {piece.id: piece.mdev for piece in slices if piece.mdev}
-    loads = _attempt(lambda: _loads(device, busy)) or {}
+    uuids = _running(device, lambda vgpu: nv.nvmlVgpuInstanceGetMdevUUID(vgpu).lower())
+    return _usages(device, uuids, busy)
+
+
+def read_without_mdevs(device: object, vfs: Sequence[Vf]) -> tuple[Usage, ...]:
+    """NVML names no VF there. A slice tells which one it is, unless it carries several."""
+    carried = Counter(vf.slice_id for vf in vfs)
+    alone = {
+        vf.slice_id: str(vf.address)
+        for vf in vfs
+        if vf.slice_id is not None and carried[vf.slice_id] == 1
+    }
+    names = _running(device, lambda vgpu: alone.get(nv.nvmlVgpuInstanceGetGpuInstanceId(vgpu)))
+    return _usages(device, names, {key: vf for key, vf in alone.items() if vf in names.values()})
+
+
+def _running(device: object, name_of: Callable[[int], str | None]) -> dict[int, str]:
     vgpus = _attempt(lambda: nv.nvmlDeviceGetActiveVgpus(device)) or ()
-    return tuple(filter(None, (_usage(vgpu, loads) for vgpu in vgpus)))
+    return {vgpu: name for vgpu in vgpus if (name := _attempt(functools.partial(name_of, vgpu)))}
+
+
+def _usages(device: object, names: dict[int, str], busy: dict[int, str]) -> tuple[Usage, ...]:
+    """Takes the name of each running vGPU by its handle, and by the ID of its slice."""
+    loads = _attempt(lambda: _loads(device, busy)) or {}
+    return tuple(_usage(vgpu, name, loads.get(name)) for vgpu, name in names.items())
 
 
 def _attempt(call: Callable[[], Any]) -> Any:
@@ -27,11 +51,9 @@ def _attempt(call: Callable[[], Any]) -> Any:
         return None
 
 
-def _usage(vgpu: int, loads: dict[str, float]) -> Usage | None:
-    if not (mdev := _attempt(lambda: nv.nvmlVgpuInstanceGetMdevUUID(vgpu).lower())):
-        return None
+def _usage(vgpu: int, name: str, load: float | None) -> Usage:
     total = _attempt(lambda: nv.nvmlVgpuTypeGetFramebufferSize(nv.nvmlVgpuInstanceGetType(vgpu)))
-    return Usage(mdev, _attempt(lambda: _memory_used(vgpu)), total, loads.get(mdev))
+    return Usage(name, _attempt(lambda: _memory_used(vgpu)), total, load)
 
 
 def _memory_used(vgpu: int) -> int:

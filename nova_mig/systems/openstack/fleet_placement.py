@@ -109,4 +109,5 @@ def _node(tree: Sequence[Listed], summaries: dict[str, Summary]) -> Node:
         frozenset(name for summary in others for name in summary.traits),
         tuple(own.cards),
         tuple(own.misnamed),
+        tuple(p.uuid for p in sorted(tree[1:], key=lambda p: p.parent_provider_uuid == root.uuid)),
     )

@@ -103,9 +103,12 @@ class Placement(PlacementReader):
             name = listed[root].name
             tree = [found for found in listed.values() if found.parent_provider_uuid == root]
             own = children(listed[root], tree, self.summaries_of(tree))
+            ours = [provider for provider in own.cards if provider.vf in cards]
+            fenced = (p for p in (*own.vfs, *own.misnamed) if p.fenced and p.vf in need_total)
+            sized = {provider.uuid for provider in (*ours, *fenced)}
             vfs, pci, misnamed = (
-                tuple(self._in_full(p, listed[p.uuid], need_total, aggregates) for p in group)
-                for group in (own.vfs, [p for p in own.cards if p.vf in cards], own.misnamed)
+                tuple(self._in_full(p, listed[p.uuid], p.uuid in sized, aggregates) for p in group)
+                for group in (own.vfs, ours, own.misnamed)
             )
             ram = self._cached(listed[root], self.stock).get("MEMORY_MB") if ram_ratio else None
             ratio = ram.allocation_ratio if ram else None
@@ -116,17 +119,12 @@ class Placement(PlacementReader):
         return _steadily(read)
 
     def _in_full(
-        self,
-        provider: Provider,
-        listed: Listed,
-        need_total: Collection[PciAddress | None],
-        aggregates: bool,
+        self, provider: Provider, listed: Listed, totals: bool, aggregates: bool
     ) -> Provider:
         """With what a summary does not tell."""
-        held = provider.inventories
-        if held and not provider.capacity and provider.vf in need_total:
+        if totals:
             provider = with_totals(provider, self._cached(listed, self.stock))
-        if used := sum(item.used for item in held):
+        if used := provider.used:
             provider = replace(provider, consumers=self._cached(listed, self.consumers, used))
         if aggregates:
             provider = replace(provider, aggregates=self._cached(listed, self.aggregates))
