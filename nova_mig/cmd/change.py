@@ -127,7 +127,8 @@ class Change:
 
     def _new_lines(self, result: Assessment) -> list[CardLines]:
         """For the cards without mdevs whose device_spec does not fit their new layout."""
-        view, choices, found = result.view, Choices(self.options.class_rules), []
+        view, found = result.view, []
+        choices = Choices(self.options.class_rules, with_list=self.args.dry_run)
         for asked in self._reslices:
             card = view.cards[asked.card]
             reached = self.args.dry_run or _has(card, asked)

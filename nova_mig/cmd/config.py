@@ -59,14 +59,12 @@ def _generate(args: argparse.Namespace) -> int:
     result, choices = _look(args)
     choices = replace(choices, with_list=args.nova_mig_conf)
     made = generate.generate(result.view, choices, map_once=args.map_once)
-    kept = result.host.wanted_types
-    unlisted = any(
-        kept.get(vf) != kind for c in made.passthrough for vf, kind in c.vf_types.items()
-    )
+    had = {vgpu.vf: vgpu.type for vgpu in result.host.mdevs if vgpu.active}
+    unlisted = any(had.get(vf) != kind for c in made.passthrough for vf, kind in c.vf_types.items())
     if unlisted and not args.nova_mig_conf:
         made.notes.append(
-            "Some of these VFs get no vGPU yet. Before the restart, run nova-mig layout set, or "
-            "put the output of --nova-mig-conf in nova-mig.conf and run nova-mig apply."
+            "Some of these VFs do not have their vGPU yet. Before the restart, run nova-mig layout "
+            "set, or put the output of --nova-mig-conf in nova-mig.conf and run nova-mig apply."
         )
     if args.require_verified and made.passthrough:
         made.notes.append(

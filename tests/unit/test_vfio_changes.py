@@ -45,6 +45,8 @@ class Host(World):
     def take_new_lines(self):
         made = generate.generate(self.assess().view, Choices())
         for lines in made.passthrough:
+            if not lines.vf_types.items() <= types(self).items():
+                continue  # The command then warns against a restart.
             if lines.meaning != "as it was":
                 kind = Counter(lines.vf_types.values()).most_common(1)[0][0]
                 assert self.stands_for.setdefault(lines.resource_class, kind) == kind, lines

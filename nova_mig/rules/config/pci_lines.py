@@ -24,7 +24,7 @@ class Choices:
     rules: Sequence[ClassRule] = ()  # Of nova-mig.conf, which hosts with mdevs share.
     flag_rules: Sequence[ClassRule] = ()  # Of the command line.
     types: Sequence[str] = ()  # Those to use where a card has a choice.
-    with_list: bool = False  # nova-mig.conf is to get a new list of the VFs too.
+    with_list: bool = False  # The VFs that have no vGPU yet are about to get one.
 
     @property
     def all_rules(self) -> tuple[ClassRule, ...]:
@@ -53,8 +53,9 @@ def for_layout(view: View, card: Card, layout: Layout, choices: Choices) -> Card
     types = vfio_layouts.vf_types(view, card, layout, kind)
     offered = {vf: name for vf, name in sorted(types.items()) if not view.vfs[vf].excluded}
     name, why = _class(view, card, kind, choices)
-    untyped = [vf for vf in offered if view.vfs[vf].type is None and not view.vfs[vf].active]
-    if untyped and view.card_type(card) == kind.id and not choices.with_list:
+    untyped = [vf for vf in offered if not (view.vfs[vf].active or view.vfs[vf].passthrough)]
+    is_growing = 0 < len(untyped) < len(offered) and view.card_type(card) == kind.id
+    if is_growing and not choices.with_list:
         # Nova would hand those out from its start on, before anything has given them a vGPU.
         offered = {vf: wanted for vf, wanted in offered.items() if vf not in untyped}
         why.append(
