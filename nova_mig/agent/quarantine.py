@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Hardware
+from nova_mig.model.gpu import Gpu, NvmlInfo
 from nova_mig.systems.nvidia import gpu_calls
 
 LOG = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ class Quarantine:
         self.usage = False
         self._wake = wake
         self._faults: dict[PciAddress, str] = {}
-        self._earlier: list[Hardware] = []
+        self._earlier: list[NvmlInfo] = []
         self._probe: threading.Thread | None = None
 
     def read(self, gpus: Sequence[Gpu], types: Sequence[str], seconds: float) -> list[Gpu]:

@@ -15,7 +15,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import SlicePosition
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.layouts import declarations, progress
 from nova_mig.rules.nova.trust import Doubt
@@ -31,7 +31,7 @@ class Reconciler:
         self._stop, self._log = stop, log
         self._unreadable: Stopwatches[PciAddress] = Stopwatches()
         self._unpublished: Stopwatches[PciAddress] = Stopwatches()
-        self._slice_ages: Stopwatches[tuple[PciAddress, Place]] = Stopwatches()
+        self._slice_ages: Stopwatches[tuple[PciAddress, SlicePosition]] = Stopwatches()
         self._build_wait, self._start_wait = DeferredWait(0), DeferredWait(0)
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
         self._rests: defaultdict[BackoffKey, Backoff] = defaultdict(Backoff)

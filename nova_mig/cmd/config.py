@@ -16,7 +16,7 @@ from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count
 from nova_mig.rules.config import generate, move, preview, vgpu_types
 from nova_mig.rules.config.pci_lines import Choices
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.plan import overdue
 from nova_mig.systems.nova import nova_conf, nova_files
 
@@ -32,7 +32,7 @@ def _is_new(result: Assessment) -> bool:
     return all(result.is_new(card) for card in cards)
 
 
-def type_named(view: View, text: str) -> str:
+def type_named(view: JoinedHost, text: str) -> str:
     try:
         return vgpu_types.named(view, text)
     except LookupError as error:

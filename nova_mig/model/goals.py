@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.labels import Labels
-from nova_mig.model.layout import Declared, Place
+from nova_mig.model.layout import Declared, SlicePosition
 from nova_mig.model.step import Step
 
 
@@ -12,7 +12,9 @@ from nova_mig.model.step import Step
 class LayoutGoals:
     declared: tuple[Declared, ...] = ()
     keep_free: tuple[tuple[str, int], ...] = ()
-    young: frozenset[tuple[PciAddress, Place]] = frozenset()  # Elastic slicing leaves these.
+    young: frozenset[tuple[PciAddress, SlicePosition]] = (
+        frozenset()
+    )  # Elastic slicing leaves these.
     refused: dict[PciAddress, str] = field(default_factory=dict)  # Such a card is left alone.
     from_scratch: bool = False  # Also for cards that lack MIG mode or VFs, and on a new host.
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import MDEV, VFIO, Framework
-from nova_mig.model.layout import MAX_MEMORY_UNITS, Place, Profile
+from nova_mig.model.layout import MAX_MEMORY_UNITS, Profile, SlicePosition
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Slice:
         return (self.mdev, *self.sharers) if self.mdev else ()
 
     @property
-    def place(self) -> Place:
-        return Place(self.profile_id, self.profile, self.start, self.size)
+    def place(self) -> SlicePosition:
+        return SlicePosition(self.profile_id, self.profile, self.start, self.size)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Usage:
 
 
 @dataclass(frozen=True)
-class Hardware:
+class NvmlInfo:
     """What NVML says of a card."""
 
     name: str
@@ -145,7 +145,7 @@ class Hardware:
 
 
 @dataclass(frozen=True)
-class Vf:
+class VgpuParent:
     """What can hold a vGPU. On a card without SR-IOV that is the card itself."""
 
     address: PciAddress
@@ -159,8 +159,8 @@ class Gpu:
     address: PciAddress
     driver: str | None
     sriov_vfs: int | None  # How many are enabled; None for a card that needs none.
-    vfs: tuple[Vf, ...]
-    hardware: Hardware | None  # None if it was not asked, or did not answer.
+    vfs: tuple[VgpuParent, ...]
+    hardware: NvmlInfo | None  # None if it was not asked, or did not answer.
     fault: str | None  # Why it did not answer.
     device_id: int | None = None  # On PCI.
     vfio: bool = False  # The driver uses vendor-specific VFIO, and has no mdevs.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import SlicePosition
 
 VfTypes = tuple[tuple[PciAddress, str], ...]  # In the order of their addresses.
 
@@ -21,9 +21,11 @@ class CardVgpus:
 @dataclass(frozen=True)
 class Drain:
     card: PciAddress
-    layout: tuple[Place, ...]  # To bring back.
+    layout: tuple[SlicePosition, ...]  # To bring back.
     reason: str = ""
-    toward: tuple[Place, ...] | None = None  # The card gets this as soon as its servers allow.
+    toward: tuple[SlicePosition, ...] | None = (
+        None  # The card gets this as soon as its servers allow.
+    )
     vgpu_type: str | None = None  # The one that was asked for with that.
 
 
@@ -32,8 +34,8 @@ class Reslice:
     """A change that has been asked for, and has not ended."""
 
     card: PciAddress
-    goal: tuple[Place, ...]
-    former: tuple[Place, ...] | None  # None on the way back, from which there is no other.
+    goal: tuple[SlicePosition, ...]
+    former: tuple[SlicePosition, ...] | None  # None on the way back, from which there is no other.
     undrains: bool = False  # Then the way back is to drain the card again.
     drain: Drain | None = None  # The one that it ends.
     vgpus: CardVgpus | None = None  # They hold from now on, unless it turns back.

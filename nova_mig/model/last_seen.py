@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import SlicePosition
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class SeenCard:
 
     address: PciAddress
     name: str
-    slices: tuple[Place, ...]
+    slices: tuple[SlicePosition, ...]
     mig: bool = True
     needs_vfs: bool = True  # A T4 does not, though it looks so until its driver is up.
 

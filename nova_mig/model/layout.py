@@ -6,7 +6,7 @@ MAX_MEMORY_UNITS = 64  # The largest card has 12.
 
 
 @dataclass(frozen=True, order=True)
-class Place:
+class SlicePosition:
     """A slice by its profile and position, whether or not it exists."""
 
     profile_id: int
@@ -31,7 +31,7 @@ class Place:
         return f"{self.profile}@{self.start}"
 
 
-Layout = frozenset[Place]
+Layout = frozenset[SlicePosition]
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Profile:
             raise ValueError(f"no profile has {len(self.places)} placements")
 
     @property
-    def places(self) -> tuple[Place, ...]:
-        return tuple(Place(self.id, self.name, start, self.size) for start in self.starts)
+    def places(self) -> tuple[SlicePosition, ...]:
+        return tuple(SlicePosition(self.id, self.name, start, self.size) for start in self.starts)
 
 
 @dataclass(frozen=True)

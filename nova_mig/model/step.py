@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.labels import NO_LABELS, Labels
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import SlicePosition
 from nova_mig.model.placement import Provider, Retired
 
 WHOLE_TOTAL = 1 << 16  # A lift to this leaves nothing reserved, whatever total Nova has counted.
@@ -36,7 +36,7 @@ _DEEDS_ON_CARDS = {Action.ENABLE_MIG: "turn on MIG mode", Action.ENABLE_VFS: "tu
 @dataclass(frozen=True)
 class SliceOn:
     card: PciAddress
-    place: Place
+    place: SlicePosition
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from rich.text import Text
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.framework import VFIO
-from nova_mig.model.gpu import Hardware
+from nova_mig.model.gpu import NvmlInfo
 from nova_mig.report import text as report
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.assessment import Assessment
@@ -47,7 +47,7 @@ def first_mismatch(result: Assessment, vf: VfState) -> Finding | None:
     return min(found, key=lambda f: _COLUMNS.index(_MARKS.get(f.code, "PROVIDER")), default=None)
 
 
-def bar(hardware: Hardware) -> Text:
+def bar(hardware: NvmlInfo) -> Text:
     unit = _BAR_WIDTH // max(1, hardware.memory_units)
     line, position = Text(), 0
     for piece in hardware.slices:

@@ -10,7 +10,7 @@ from nova_mig.model.goals import NO_GOALS, Goals
 from nova_mig.model.host import Host, Unchecked
 from nova_mig.model.plan import Plan
 from nova_mig.model.step import Step
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.checks import (
     config,
     gpus,
@@ -33,7 +33,7 @@ from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.plan import draft, labels, policies, safety
 from nova_mig.rules.plan.policies import Policy
 
-Check = Callable[[Case], Iterable[Finding]]
+Check = Callable[[PlannedHost], Iterable[Finding]]
 
 _NEED_ONLY_FILES: tuple[Check, ...] = (
     config.check,
@@ -100,7 +100,7 @@ def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) ->
     state = host_state.join(host, goals)
     plan = draft.plan(state, goals)
     # Policies only hold steps back, so the checks already see all that the final plan wants.
-    case = Case(state.trust, state.view, state.allotted, goals, plan.wanted)
+    case = PlannedHost(state.trust, state.view, state.allotted, goals, plan.wanted)
     findings = [found for check in _checks(state) for found in check(case)]
     plan = draft.insert_early(plan, list(labels.plan(case, findings)))
     for policy in (policies.when_in_doubt, *modes):

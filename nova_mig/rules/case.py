@@ -11,7 +11,7 @@ from nova_mig.rules.join.host_state import HostState
 
 
 @dataclass(frozen=True)
-class Case(HostState):
+class PlannedHost(HostState):
     goals: Goals
     steps: tuple[Step, ...]  # The plan's, with those that are held back.
 

@@ -70,7 +70,7 @@ def seconds_to_fence(card):
     pin = inside.state().on(victim)
     start = time.monotonic()
     inside.remove_mdev(pin)
-    inside.make_mdev(int(card[5:7], 16), thief, s.ONE)
+    inside.make_mdev(int(card[5:7], 16), thief, s.TYPE_1G)
     until(lambda: inside.is_fenced(victim), 0.05)
     return time.monotonic() - start
 

@@ -14,10 +14,10 @@ def cards(addresses, mapped=16, first=1, **more):
     vfs = [s.vf(number, card) for card in addresses for number in range(mapped)]
     held = list(enumerate((s.vf(0, card) for card in addresses), first))
     return s.host(
-        {s.ONE: vfs},
-        {s.C1: vfs},
+        {s.TYPE_1G: vfs},
+        {s.CLASS_1G: vfs},
         [s.gpu(s.SEVEN, card) for card in addresses],
-        mdevs=[s.mdev(number, vf, s.ONE) for number, vf in held],
+        mdevs=[s.mdev(number, vf, s.TYPE_1G) for number, vf in held],
         servers=[s.server(number, "stopped", [vf], [number]) for number, vf in held],
         **more,
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from nova_mig.lab.fixture import LabFixture
 from tests.support import agent, cli, inside, servers
 from tests.support import scenarios as s
-from tests.support.scenarios import C1, ONE, THREE, TWO, A, B, D, E
+from tests.support.scenarios import CLASS_1G, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF3, VF4
 
 BUILDS = int(os.environ.get("NOVA_MIG_BENCH_BUILDS", 600))
 ENOUGH = 600  # With no failure among so many, the rate is under 0.5%, at 95% confidence.
@@ -21,7 +21,7 @@ def plant(done):
     """On VFs that are not mapped, with the slices that no mapped type uses."""
     number = 0
     while not done.wait(0.5):
-        for vf, kind in ((D, THREE), (E, TWO)):
+        for vf, kind in ((VF3, TYPE_3G), (VF4, TYPE_2G)):
             with contextlib.suppress(OSError):
                 inside.make_mdev(number := number + 1, vf, kind)
 
@@ -37,7 +37,7 @@ def cause_of_failure(server):
 def prepare():
     assert cli.nova_mig("apply").status == 0
     servers.add_flavor("plain")
-    servers.add_flavor("sliced", C1)
+    servers.add_flavor("sliced", CLASS_1G)
 
 
 def churn(builds, build_wait):
@@ -67,7 +67,7 @@ def churn(builds, build_wait):
 
 def measure():
     yield None, "Builds, one to three at a time, while stale mdevs are planted without pause"
-    with LabFixture(s.host({ONE: [A, B]}, {}, cloud=True)) as lab:
+    with LabFixture(s.host({TYPE_1G: [VF0, VF1]}, {}, cloud=True)) as lab:
         lab.call(prepare)
         for name, builds, wait in (("as shipped", BUILDS, 180), ("with no wait", BUILDS // 10, 0)):
             made, failed, undeleted, removals, seconds = lab.call(churn, builds, wait)

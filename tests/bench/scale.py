@@ -36,7 +36,7 @@ def ordinary(number):
 
 
 def mapped(host):
-    config = read_config(s.conf({s.ONE: [vf.address for gpu in host.gpus for vf in gpu.vfs]}))
+    config = read_config(s.conf({s.TYPE_1G: [vf.address for gpu in host.gpus for vf in gpu.vfs]}))
     return replace(host, nova=replace(host.nova, config=config))
 
 
@@ -54,7 +54,7 @@ def at_the_limits(host):
             name, model = f"{s.HOST}_{address.libvirt_name}", host.tree.providers[1 - used]
             consumers = (server,) if used else ()
             providers.append(replace(model, uuid=name, name=name, vf=address, consumers=consumers))
-            mdevs.append(Vgpu(mdev, address, s.ONE, True, False, False))
+            mdevs.append(Vgpu(mdev, address, s.TYPE_1G, True, False, False))
             domains.append(Domain(server, "guest", False, False, (mdev,) if used else (), ()))
     tree = replace(host.tree, providers=tuple(providers), consumers=tuple(d.uuid for d in domains))
     return mapped(

@@ -7,7 +7,7 @@ from tests.cloud import lifecycle
 from tests.support import depth, inside, servers
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import ALL, C1, C2, C3, C4, GPU, HOST, ONE
+from tests.support.scenarios import ALL, CLASS_1G, CLASS_2G, CLASS_3G, CLASS_4G, GPU, HOST, TYPE_1G
 
 ROOT = Path(__file__).parents[2]
 OTHER = "gpu2.test"
@@ -56,32 +56,37 @@ class Lifecycle(AgentTest):
         call = self.lab.call
         self.start_agent()
         call(lifecycle.start_agent_on, OTHER, OTHERS_LOG)
-        for name, resource_class in (("1g", C1), ("2g", C2), ("3g", C3), ("4g", C4)):
+        for name, resource_class in (
+            ("1g", CLASS_1G),
+            ("2g", CLASS_2G),
+            ("3g", CLASS_3G),
+            ("4g", CLASS_4G),
+        ):
             call(servers.add_flavor, name, resource_class)
         self.until(lambda: len(self.state().mdevs) == 4)
-        self.until(lambda: call(servers.offered, C3) == 2)
+        self.until(lambda: call(servers.offered, CLASS_3G) == 2)
 
-        half = call(lifecycle.build, "3g", C3, HOST)
+        half = call(lifecycle.build, "3g", CLASS_3G, HOST)
         for operation in lifecycle.ON_ONE_HOST:
             call(operation, half)
         self.assertEqual(OTHER, call(lifecycle.migrate, half, OTHER))
         self.assertEqual(HOST, call(lifecycle.migrate, half, HOST))
-        small = call(lifecycle.build, "1g", C1)
+        small = call(lifecycle.build, "1g", CLASS_1G)
         self.assertEqual(HOST, call(lifecycle.resize, small, "2g"))
         self.assertEqual([], call(servers.delete, small))
 
         self.nova_mig("layout", "set", GPU, "4g.20gb", "3g.20gb")
-        large = call(lifecycle.build, "4g", C4)
+        large = call(lifecycle.build, "4g", CLASS_4G)
         self.assertEqual([], call(servers.delete, large))
         self.nova_mig("layout", "set", GPU, "1g.5gb:2", "2g.10gb", "3g.20gb")
-        small = call(lifecycle.build, "2g", C2)
+        small = call(lifecycle.build, "2g", CLASS_2G)
 
         # This leaves a 1g slice free, on which a stale mdev can be made at each restart.
         call(inside.edit_nova_conf, ",".join(ALL[:7]), ALL[0])
         self.control("restart", "nova-compute")
         self.until(lambda: len(self.state().mdevs) == 3)
         for number in range(RESTARTS):
-            call(lifecycle.restart_nova_compute, number, ALL[15], ONE)
+            call(lifecycle.restart_nova_compute, number, ALL[15], TYPE_1G)
             call(lifecycle.check, half)
         self.until(lambda: not self.state().on(ALL[15]))
 
@@ -93,7 +98,7 @@ class Lifecycle(AgentTest):
         self.start_agent()
         for server in (half, small):
             call(lifecycle.check, server)
-        call(lifecycle.build, "1g", C1)
+        call(lifecycle.build, "1g", CLASS_1G)
         for text in (log, self.log(), call(OTHERS_LOG.read_text)):
             self.assertNotRegex(text, "Could not|Traceback")
         self.assertEqual(set(), self.report("audit").codes("error"))

@@ -8,7 +8,7 @@ from tests.cloud import lifecycle
 from tests.support import depth, servers
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import C1, GPU, ONE, THREE
+from tests.support.scenarios import CLASS_1G, GPU, TYPE_1G, TYPE_3G
 
 ALIASES = ("--os-cloud=lab", f"--aliases={control.NOVA_CONF}")
 
@@ -53,8 +53,8 @@ class Move(AgentTest):
         self.start(s.host(providers={}, cloud=True), restore_hardware=True)
         call = self.lab.call
         self.start_agent()
-        call(servers.add_flavor, "old", C1)
-        old = call(lifecycle.build, "old", C1)
+        call(servers.add_flavor, "old", CLASS_1G)
+        old = call(lifecycle.build, "old", CLASS_1G)
         preview = self.report_of("config", "move", status=3)
         self.assertEqual([old], preview["gpus"][0]["servers"])
         self.nova_mig("drain", "--all", "--reason", "move to VFIO")
@@ -69,7 +69,7 @@ class Move(AgentTest):
         self.assert_no_host("old")
         self.nova_mig(*preview["commands"]["after"][0].split()[1:], status=3)
         small = self.take_lines(self.report_of("config", "generate"))
-        first = call(build, small, "CUSTOM_PCI_MIG_1G_5GB", ONE)
+        first = call(build, small, "CUSTOM_PCI_MIG_1G_5GB", TYPE_1G)
         self.until(lambda: not self.lab.run("nova-mig", "audit").returncode)
         self.assertEqual(6, self.report("explain", small, *ALIASES).json["fits"])
         self.assert_no_host("old")
@@ -78,7 +78,7 @@ class Move(AgentTest):
         self.assert_no_host(small)
         self.assertEqual(set(), self.report("audit", "--fleet", *ALIASES).codes("error"))
         self.nova_mig("undrain", GPU)
-        second = call(build, small, "CUSTOM_PCI_MIG_1G_5GB", ONE)
+        second = call(build, small, "CUSTOM_PCI_MIG_1G_5GB", TYPE_1G)
 
         self.assertIn(first, self.nova_mig("layout", "set", GPU, "3g.20gb:2", status=3).err)
         self.nova_mig("layout", "set", GPU, "3g.20gb:2", "--drain")
@@ -88,7 +88,7 @@ class Move(AgentTest):
         self.assert_no_host(small)
         half = self.take_lines(self.report_of("config", "generate"))
         for _ in range(2):
-            call(build, half, "CUSTOM_PCI_MIG_3G_20GB", THREE)
+            call(build, half, "CUSTOM_PCI_MIG_3G_20GB", TYPE_3G)
         self.assert_no_host(half)
         self.assertEqual(set(), self.report("audit").codes())
         self.assertNotRegex(self.log(), "Could not|Traceback")

@@ -52,7 +52,7 @@ class Plugin(AgentTest):
         self.phase("stack", "test-config")
         self.until(lambda: self.metric("steps_total", action="pin") == 4)
         self.control("nova-update")
-        self.assertEqual({s.C1: 2, s.C2: 1, s.C3: 1}, self.state().free)
+        self.assertEqual({s.CLASS_1G: 2, s.CLASS_2G: 1, s.CLASS_3G: 1}, self.state().free)
         self.assertEqual(["started as root"], self.calls("started"))
         self.assertEqual(0, self.lab.run(self.scratch / "nova-mig", "audit").returncode)
 
@@ -60,7 +60,9 @@ class Plugin(AgentTest):
         self.until_logged("Stopped.")
         self.phase("stack", "extra", SERVICES="n-api")  # A controller, and a second time.
         self.assertEqual((1, 3), (len(self.calls("started")), len(self.calls("flavor create"))))
-        self.assertIn(f"mig-1g-5gb --property resources:{s.C1}=1", self.calls("flavor create")[0])
+        self.assertIn(
+            f"mig-1g-5gb --property resources:{s.CLASS_1G}=1", self.calls("flavor create")[0]
+        )
         self.phase("clean")
         self.assertEqual([], os.listdir(self.scratch / "data"))
         self.assertFalse(os.path.lexists(self.scratch / "nova-mig"))
@@ -69,6 +71,6 @@ class Plugin(AgentTest):
     def test_a_mistake_stops_it_before_anything_is_installed(self):
         said = self.phase("stack", "pre-install", status=1, TYPES="nvidia-474=VGPU=0000:4A:00.4")
         self.assertIn("Correct local.conf", said)
-        twice = f"{s.ONE}=VGPU={s.A} {s.ONE}=VGPU={s.B}"
+        twice = f"{s.TYPE_1G}=VGPU={s.VF0} {s.TYPE_1G}=VGPU={s.VF1}"
         self.assertIn("twice", self.phase("stack", "pre-install", status=1, TYPES=twice))
         self.assertFalse((self.scratch / "calls").exists())

@@ -11,7 +11,20 @@ from nova_mig.model.labels import VERIFIED
 from tests.support import agent, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import C1, C2, C3, GPU, GPU2, ONE, TWO, A, B, C, D, E
+from tests.support.scenarios import (
+    CLASS_1G,
+    CLASS_2G,
+    CLASS_3G,
+    GPU,
+    GPU2,
+    TYPE_1G,
+    TYPE_2G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+    VF4,
+)
 
 AGGREGATE = "a0000000-0000-4000-8000-000000000000"
 STATE = Path("/var/lib/nova-mig/last-seen.json")
@@ -42,7 +55,7 @@ class Service(AgentTest):
         self.lab.call(agent.send, signal.SIGHUP)
         self.until_logged("Cleared provider-retired")
         after = self.state()
-        self.assertEqual({C1: 1, C2: 1, C3: 1}, after.free)
+        self.assertEqual({CLASS_1G: 1, CLASS_2G: 1, CLASS_3G: 1}, after.free)
         self.assertEqual(len(before.providers) - 1, len(after.providers))
         self.assertEqual(1, self.log().count("Cleared mdev-stale"))
 
@@ -55,7 +68,7 @@ class Service(AgentTest):
         self.stop_agent()
 
     def test_events_and_edits_start_a_pass_at_once(self):
-        servers = [s.server(1, "running", [A], [1])]
+        servers = [s.server(1, "running", [VF0], [1])]
         self.start(s.pinned(servers=servers), interval=NEVER, label_providers=False)
         self.start_agent()
         self.until(lambda: self.metric("slice_memory_used_bytes"))
@@ -63,9 +76,9 @@ class Service(AgentTest):
         self.until(lambda: not self.metric("slice_memory_used_bytes"))
         self.lab.call(inside.remove_mdev, s.mdev_id(1))
         self.until_logged("Cleared mdev-missing")
-        self.assertEqual(s.mdev_id(1), self.state().on(A))
-        self.lab.call(inside.edit_nova_conf, f"{A},{B}", A)
-        self.until(lambda: self.state().of(B) is None)
+        self.assertEqual(s.mdev_id(1), self.state().on(VF0))
+        self.lab.call(inside.edit_nova_conf, f"{VF0},{VF1}", VF0)
+        self.until(lambda: self.state().of(VF1) is None)
 
     def test_sigterm_finishes_the_step(self):
         self.start(s.sixteen_for_seven())
@@ -82,21 +95,23 @@ class Service(AgentTest):
         self.start(document, agent_build_wait=NEVER)
         self.start_agent()
         self.pass_by(3)
-        self.assertEqual((0, s.mdev_id(2)), (self.state().free_on(D), self.state().on(D)))
-        self.lab.call(inside.offer, D, C3)
-        self.until(lambda: not self.state().free_on(D))
+        self.assertEqual((0, s.mdev_id(2)), (self.state().free_on(VF3), self.state().on(VF3)))
+        self.lab.call(inside.offer, VF3, CLASS_3G)
+        self.until(lambda: not self.state().free_on(VF3))
         self.assertEqual(1, self.log().count("to arrive"))
         self.set_options(interval=1, agent_build_wait=1)
         self.lab.call(agent.send, signal.SIGHUP)
         self.until_logged("Cleared mdev-stale")
 
     def test_it_says_when_nova_does_not_publish(self):
-        self.start(s.pinned(providers={C1: [A, B], C2: [C]}), report_unpublished_after=2)
+        self.start(
+            s.pinned(providers={CLASS_1G: [VF0, VF1], CLASS_2G: [VF2]}), report_unpublished_after=2
+        )
         self.start_agent()
-        self.until_logged(f"Found provider-unpublished at {D}")
+        self.until_logged(f"Found provider-unpublished at {VF3}")
         self.assertGreater(self.metric("passes_total"), 0)
         self.control("nova-update")
-        self.until_logged(f"Cleared provider-unpublished at {D}")
+        self.until_logged(f"Cleared provider-unpublished at {VF3}")
 
     def test_bad_options_stop_it_with_one_line(self):
         self.start(s.host())
@@ -110,26 +125,28 @@ class Labels(AgentTest):
     def test_labels_come_back_and_others_stay(self):
         document = s.pinned()
         document["providers"][0].update(traits=["CUSTOM_BY_HAND"])
-        groups = f"[type_{TWO}]\ntraits = CUSTOM_GOLD\naggregates = {AGGREGATE}\n"
+        groups = f"[type_{TYPE_2G}]\ntraits = CUSTOM_GOLD\naggregates = {AGGREGATE}\n"
         self.start(document, groups=groups)
         self.start_agent()
         card = "CUSTOM_NOVA_MIG_CARD_NVIDIA_A100_PCIE_40GB"
         wanted = {"CUSTOM_GOLD", VERIFIED, card, "CUSTOM_NOVA_MIG_PROFILE_2G_10GB"}
-        self.until(lambda: VERIFIED in self.state().of(D)["traits"])
-        self.assertEqual(wanted, set(self.state().of(C)["traits"]))
-        url = f"/resource_providers/{cloud.provider_uuid(inside.name(C))}"
+        self.until(lambda: VERIFIED in self.state().of(VF3)["traits"])
+        self.assertEqual(wanted, set(self.state().of(VF2)["traits"]))
+        url = f"/resource_providers/{cloud.provider_uuid(inside.name(VF2))}"
         self.lab.call(cloud.placement, "DELETE", url)
         self.control("nova-update")
-        self.until(lambda: self.state().of(C)["aggregates"] == [AGGREGATE])
-        self.assertLessEqual(wanted, set(self.state().of(C)["traits"]))
+        self.until(lambda: self.state().of(VF2)["aggregates"] == [AGGREGATE])
+        self.assertLessEqual(wanted, set(self.state().of(VF2)["traits"]))
 
         self.set_options(interval=1, label_providers=False, groups=groups)
         self.lab.call(agent.send, signal.SIGHUP)
-        self.until(lambda: VERIFIED not in self.state().of(D)["traits"])
+        self.until(lambda: VERIFIED not in self.state().of(VF3)["traits"])
         state = self.state()
-        custom = [[t for t in state.of(vf)["traits"] if t.startswith("CUSTOM")] for vf in (A, C)]
+        custom = [
+            [t for t in state.of(vf)["traits"] if t.startswith("CUSTOM")] for vf in (VF0, VF2)
+        ]
         self.assertEqual([["CUSTOM_BY_HAND"], ["CUSTOM_GOLD"]], custom)
-        self.assertEqual([], state.of(A)["aggregates"])
+        self.assertEqual([], state.of(VF0)["aggregates"])
 
 
 class Metrics(AgentTest):
@@ -138,21 +155,24 @@ class Metrics(AgentTest):
         cards = [s.gpu(), s.gpu(["1g.10gb@0"], GPU2, "h100-pcie-80gb")]
         big = next(k.id for k in products()["h100-pcie-80gb"].types if k.name.endswith("1-10C"))
         document = s.host(
-            s.conf({ONE: [A, B, E], s.THREE: [D], big: [far]}, classes={ONE: "CUSTOM_PLAIN"}),
-            {"CUSTOM_PLAIN": [A, B, E], "VGPU": [D, far]},
+            s.conf(
+                {TYPE_1G: [VF0, VF1, VF4], s.TYPE_3G: [VF3], big: [far]},
+                classes={TYPE_1G: "CUSTOM_PLAIN"},
+            ),
+            {"CUSTOM_PLAIN": [VF0, VF1, VF4], "VGPU": [VF3, far]},
             cards,
-            mdevs=[s.mdev(1, D, s.THREE), s.mdev(2, far, big), s.mdev(3, A, ONE)],
+            mdevs=[s.mdev(1, VF3, s.TYPE_3G), s.mdev(2, far, big), s.mdev(3, VF0, TYPE_1G)],
             servers=[
-                {**s.server(1, "running", [D], [1]), "flavor": odd},
+                {**s.server(1, "running", [VF3], [1]), "flavor": odd},
                 s.server(2, "running", [far], [2]),
-                s.server(3, "stopped", [A], [3]),
+                s.server(3, "stopped", [VF0], [3]),
             ],
         )
         textfile = paths.ROOT / "nova-mig.prom"
         self.start(document, mode="observe", metrics_textfile=textfile)
         self.start_agent()
         self.pass_by()
-        first = {"gpu": GPU, "vf": D, "profile": "3g.20gb", "class": "VGPU", "flavor": odd}
+        first = {"gpu": GPU, "vf": VF3, "profile": "3g.20gb", "class": "VGPU", "flavor": odd}
         first.update(server=s.server_id(1), project=str(PROJECT), mdev=s.mdev_id(1))
         self.assertEqual(3, self.metric("slice_in_use"))
         self.assertEqual(10 << 30, self.metric("slice_memory_used_bytes", **first))

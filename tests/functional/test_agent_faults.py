@@ -12,7 +12,7 @@ from tests.functional.test_faults import children_in_the_driver, send
 from tests.support import agent, depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import C1, C2, C3, GPU2, ONE, A, B, E
+from tests.support.scenarios import CLASS_1G, CLASS_2G, CLASS_3G, GPU2, TYPE_1G, VF0, VF1, VF4
 from tests.support.world import World
 
 # The repair's steps, and a label for each of the four slices.
@@ -34,18 +34,18 @@ def revoke_tokens():
 
 class FaultTest(AgentTest):
     def assert_server_unharmed(self):
-        self.assertEqual(s.mdev_id(1), self.state().on(A))
+        self.assertEqual(s.mdev_id(1), self.state().on(VF0))
         self.assertTrue(self.lab.call(inside.domain, 1, "isActive"))
 
     def until_repaired(self):
         def done():
             state = self.state()
             labelled = [p for p in state.providers.values() if VERIFIED in p["traits"]]
-            return len(labelled) == 4 and state.of(E) is None and len(state.definitions) == 3
+            return len(labelled) == 4 and state.of(VF4) is None and len(state.definitions) == 3
 
         self.until(done)
         self.pass_by(1, result="good")
-        self.assertEqual({C1: 1, C2: 1, C3: 1}, self.state().free)
+        self.assertEqual({CLASS_1G: 1, CLASS_2G: 1, CLASS_3G: 1}, self.state().free)
         self.assert_server_unharmed()
 
 
@@ -96,19 +96,19 @@ class Outages(FaultTest):
         good = self.metric("passes_total", result="good")
         self.control("start", "libvirt")
         self.until(lambda: self.metric("passes_total", result="good") > good)
-        self.lab.call(inside.remove_mdev, self.state().on(B))
-        self.until(lambda: self.state().on(B))
+        self.lab.call(inside.remove_mdev, self.state().on(VF1))
+        self.until(lambda: self.state().on(VF1))
         self.assert_server_unharmed()
         self.stop_agent()
 
     def test_a_card_that_hangs_is_fenced_in_time_and_comes_back(self):
         far = s.vf(0, GPU2)
         document = s.host(
-            {ONE: [A, B, far]},
-            {C1: [A, B, far]},
+            {TYPE_1G: [VF0, VF1, far]},
+            {CLASS_1G: [VF0, VF1, far]},
             [s.gpu(s.SEVEN[:2]), s.gpu(s.SEVEN[:1], GPU2)],
-            mdevs=[s.mdev(1, A, ONE), s.mdev(2, B, ONE), s.mdev(3, far, ONE)],
-            servers=[s.server(1, "running", [A], [1])],
+            mdevs=[s.mdev(1, VF0, TYPE_1G), s.mdev(2, VF1, TYPE_1G), s.mdev(3, far, TYPE_1G)],
+            servers=[s.server(1, "running", [VF0], [1])],
         )
         self.start(document, gpu_timeout=4, fence_unreadable_after=3600)
         self.start_agent()
@@ -119,18 +119,18 @@ class Outages(FaultTest):
         self.lab.call(inside.remove_mdev, s.mdev_id(3))
         self.until(lambda: self.state().on(far))
         self.pass_by(3)
-        self.assertEqual(before.of(B), self.state().of(B))
+        self.assertEqual(before.of(VF1), self.state().of(VF1))
         # One that waits and one in the driver, for the sick card and for a pass.
         self.assertLessEqual(self.lab.call(children_in_the_driver), 4)
 
         self.set_options(interval=1, gpu_timeout=4, fence_unreadable_after=1)
         self.lab.call(agent.send, signal.SIGHUP)
-        self.until(lambda: VERIFIED not in self.state().of(B)["traits"])
+        self.until(lambda: VERIFIED not in self.state().of(VF1)["traits"])
         state = self.state()
-        self.assertEqual((0, 1), (state.free_on(B), state.free_on(far)))
-        self.assertEqual(before.of(A)["inventories"], state.of(A)["inventories"])
+        self.assertEqual((0, 1), (state.free_on(VF1), state.free_on(far)))
+        self.assertEqual(before.of(VF0)["inventories"], state.of(VF0)["inventories"])
         self.control("fault", s.GPU, "none")
-        self.until(lambda: self.state().of(B) == before.of(B))
+        self.until(lambda: self.state().of(VF1) == before.of(VF1))
         self.assert_server_unharmed()
 
 

@@ -7,13 +7,13 @@ from nova_mig.lab.cards import products
 from tests.support import inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import GPU, GPU2, ONE, A, B, C, D
+from tests.support.scenarios import GPU, GPU2, TYPE_1G, VF0, VF1, VF2, VF3
 
 STATE = Path("/var/lib/nova-mig/last-seen.json")
 
 
 def serving(**more):
-    return s.pinned(servers=[s.server(1, "running", [B, C], [2, 3])], **more)
+    return s.pinned(servers=[s.server(1, "running", [VF1, VF2], [2, 3])], **more)
 
 
 def boot_until(words, action):
@@ -84,7 +84,7 @@ class Boot(AgentTest):
         self.assert_server_starts()
 
     def test_it_waits_for_the_hosts_own_units_and_takes_their_layout(self):
-        self.reboot(s.host(servers=[s.server(1, "stopped", [B, C], [2, 3])]), boot_wait=8)
+        self.reboot(s.host(servers=[s.server(1, "stopped", [VF1, VF2], [2, 3])]), boot_wait=8)
         said, status = self.lab.call(boot_until, "Waiting for the VFs and slices", own_units)
         self.assertEqual(0, status, said)
         self.assert_server_starts()
@@ -92,10 +92,10 @@ class Boot(AgentTest):
         self.nova_mig("boot")
         self.assertEqual(["1g.5gb@0", "1g.5gb@1", "2g.10gb@2"], self.lab.call(inside.slices))
         state = self.state()
-        self.assertEqual((None, set(state.mdevs)), (state.on(D), state.definitions))
+        self.assertEqual((None, set(state.mdevs)), (state.on(VF3), state.definitions))
 
     def test_vfs_are_never_enabled_under_slices(self):
-        servers = [s.server(1, "stopped", [B], [2])]
+        servers = [s.server(1, "stopped", [VF1], [2])]
         self.reboot(s.host(servers=servers), restore_hardware=True)
         self.lab.call(inside.make_slice, 0, 6)
         result = self.report("boot", status=3)
@@ -116,7 +116,7 @@ class Boot(AgentTest):
         self.assertEqual(2, len(self.lab.call(inside.slices)))
 
     def test_a_newer_record_is_left_alone_and_an_enabled_unit_ends_the_warning(self):
-        self.start(s.host({ONE: [A]}, {s.C1: [A]}))
+        self.start(s.host({TYPE_1G: [VF0]}, {s.CLASS_1G: [VF0]}))
         unit = "/etc/systemd/system/multi-user.target.wants/nova-mig-boot.service"
         self.lab.run("install", "-D", "/dev/null", unit)
         self.lab.call(STATE.parent.mkdir)

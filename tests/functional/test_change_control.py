@@ -3,7 +3,7 @@
 from tests.support import inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import ALL, GPU, B, E
+from tests.support.scenarios import ALL, GPU, VF1, VF4
 
 PLAN = "/run/reviewed.plan"
 HALVES = f"[layout_halves]\ngpus = {GPU}\nslices = 4g.20gb, 3g.20gb\n"
@@ -17,21 +17,21 @@ class ChangeControl(AgentTest):
     def test_only_what_was_reviewed_is_done_and_all_of_it_is_on_record(self):
         self.start(s.broken(), restore_hardware=True, boot_wait=0)
         before, planned = self.state(), self.report("plan", "--out", PLAN).json["steps"]
-        self.lab.call(inside.edit_nova_conf, B, ALL[9])
+        self.lab.call(inside.edit_nova_conf, VF1, ALL[9])
         refused = self.nova_mig("apply", "--plan", PLAN, status=3)
-        self.assertIn(f"retire the provider of {B}", refused.err)
+        self.assertIn(f"retire the provider of {VF1}", refused.err)
         self.assertEqual((before, []), (self.state(), self.report("history").json["entries"]))
 
-        self.lab.call(inside.edit_nova_conf, ALL[9], B)
+        self.lab.call(inside.edit_nova_conf, ALL[9], VF1)
         self.nova_mig("apply", "--plan", PLAN)
-        self.assertIsNone(self.state().of(E))
+        self.assertIsNone(self.state().of(VF4))
         entries = self.report("history").json["entries"]
         self.assertEqual(deeds(planned), deeds(entries))
         self.assertEqual({("command", "done")}, {(e["by"], e["result"]) for e in entries})
 
         self.control("reboot")
         self.nova_mig("boot")
-        self.lab.call(inside.remove_mdev, self.state().on(B))
+        self.lab.call(inside.remove_mdev, self.state().on(VF1))
         self.start_agent()
         self.until(lambda: self.report("history").json["entries"][-1]["by"] == "agent")
         later = {(e["by"], e["action"]) for e in self.report("history").json["entries"]}

@@ -16,7 +16,19 @@ from tests.support import cli, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.lab import LabTest
-from tests.support.scenarios import C1, C3, GPU, GPU2, ONE, THREE, TWO, A, B, C, D
+from tests.support.scenarios import (
+    CLASS_1G,
+    CLASS_3G,
+    GPU,
+    GPU2,
+    TYPE_1G,
+    TYPE_2G,
+    TYPE_3G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+)
 
 DOUBLE = "nvidia-1063"  # H100L-1-24C, on a 1g.24gb slice.
 FAR = s.vf(0, GPU2)
@@ -25,8 +37,10 @@ THREE_CARDS = (GPU, "0000:61:00.0", GPU2)
 
 def h100(slices, servers=(), **more):
     card = s.gpu(slices, card="h100-nvl", **more)
-    mdevs = [s.mdev(1, A, DOUBLE, holds=0)] if servers else []
-    return s.host({DOUBLE: [A, B]}, {"VGPU": [A, B]}, [card], mdevs=mdevs, servers=list(servers))
+    mdevs = [s.mdev(1, VF0, DOUBLE, holds=0)] if servers else []
+    return s.host(
+        {DOUBLE: [VF0, VF1]}, {"VGPU": [VF0, VF1]}, [card], mdevs=mdevs, servers=list(servers)
+    )
 
 
 def run_until(words, action, *command):
@@ -49,7 +63,7 @@ class Multiprocessors(AgentTest):
         self.assertEqual([[26], [30]], found)
 
     def test_an_idle_slice_is_mended_and_a_busy_one_once_it_is_free(self):
-        server = s.server(1, "running", [A], [1])
+        server = s.server(1, "running", [VF0], [1])
         self.start(h100(["1g.24gb@0", "1g.24gb@2"], [server], undersized=[0, 2]))
         (busy,) = [f for f in self.report("apply").json["findings"] if f["severity"] != "info"]
         self.assertEqual(("slice-incomplete", False), (busy["code"], busy["automatic"]))
@@ -117,7 +131,9 @@ class Vfs(AgentTest):
 
     def test_a_card_without_vfs_is_not_kept_open_by_the_boot_unit_or_the_agent(self):
         gpus = [s.gpu(s.SEVEN[:1]), s.gpu(s.SEVEN[:1], GPU2)]
-        self.reboot(s.host({ONE: [A, FAR]}, {C1: [A, FAR]}, gpus), boot_wait=6, interval=0.1)
+        self.reboot(
+            s.host({TYPE_1G: [VF0, FAR]}, {CLASS_1G: [VF0, FAR]}, gpus), boot_wait=6, interval=0.1
+        )
         self.lab.run("sriov-manage", "-e", GPU2)
         self.assertEqual(0, self.lab.call(refusals_during_a_boot))
         self.start_agent()
@@ -128,7 +144,7 @@ class Vfs(AgentTest):
         gpus = [s.gpu(s.SEVEN[:1], address) for address in THREE_CARDS]
         vfs = [s.vf(0, address) for address in THREE_CARDS]
         servers = [s.server(1, "stopped", [FAR], [1])]
-        self.reboot(s.host({ONE: vfs}, {C1: vfs}, gpus, servers=servers), boot_wait=13)
+        self.reboot(s.host({TYPE_1G: vfs}, {CLASS_1G: vfs}, gpus, servers=servers), boot_wait=13)
         said, status = self.lab.call(boot_beside_slow_units)
         self.assertEqual((0, s.mdev_id(1)), (status, self.state().on(FAR)), said)
 
@@ -186,16 +202,16 @@ class Libvirt(AgentTest):
             s.gpu(quirks=["libvirt-misses"] * 2),
             s.gpu(s.SEVEN[:1], GPU2, quirks=["libvirt-misses"]),
         ]
-        self.start(s.host({ONE: [A, FAR]}, {C1: [A, FAR]}, cards, nova_release=29))
-        self.lab.call(inside.make_mdev, 1, A, ONE)
-        self.lab.call(inside.make_mdev, 2, C, TWO)
+        self.start(s.host({TYPE_1G: [VF0, FAR]}, {CLASS_1G: [VF0, FAR]}, cards, nova_release=29))
+        self.lab.call(inside.make_mdev, 1, VF0, TYPE_1G)
+        self.lab.call(inside.make_mdev, 2, VF2, TYPE_2G)
         self.assertIn("mdev-unlisted", self.report("audit", status=3).codes("error"))
         self.report("apply")
         self.assertEqual((2, 2), (self.listed(), len(self.state().mdevs)))
 
     def test_no_pin_stays_that_nova_cannot_see(self):
         card = s.gpu(quirks=["libvirt-misses"] * 99)
-        self.start(s.host({ONE: [A]}, {C1: [A]}, [card]), libvirt_timeout=4)
+        self.start(s.host({TYPE_1G: [VF0]}, {CLASS_1G: [VF0]}, [card]), libvirt_timeout=4)
         self.assertIn("Restart libvirtd", self.nova_mig("apply", status=1).err)
         self.assertEqual({}, self.state().mdevs)
 
@@ -211,7 +227,7 @@ class Reads(AgentTest):
     def test_guests_that_start_and_stop_and_time_sliced_vfs(self):
         shared = s.gpu([], GPU2, "a40", mdevs=False, vgpus={FAR: s.A40_4Q}, quirks=["guest-stops"])
         gpus = [s.gpu(quirks=["guest-starts", "guest-stops"]), shared]
-        servers = [s.server(1, "running", [A], [1]), s.server(2, "running", [B], [2])]
+        servers = [s.server(1, "running", [VF0], [1]), s.server(2, "running", [VF1], [2])]
         self.start(s.pinned(gpus=gpus, servers=servers))
         host = self.nova_mig("snapshot").json["host"]
         first, second = (gpu["hardware"] for gpu in host["gpus"])
@@ -236,10 +252,14 @@ class Reads(AgentTest):
         self.until(lambda: not self.lab.call(children_in_the_driver))
 
     def test_a_repair_frees_a_slice_whose_id_an_old_mdev_holds(self):
-        mdevs = [s.mdev(1, A, ONE, holds=4)]
-        self.start(s.host({ONE: [A], THREE: [D]}, {C1: [A], C3: [D]}, mdevs=mdevs))
+        mdevs = [s.mdev(1, VF0, TYPE_1G, holds=4)]
+        self.start(
+            s.host(
+                {TYPE_1G: [VF0], TYPE_3G: [VF3]}, {CLASS_1G: [VF0], CLASS_3G: [VF3]}, mdevs=mdevs
+            )
+        )
         self.report("apply")
-        self.assertEqual({C1: 1, C3: 1}, self.state().free)
+        self.assertEqual({CLASS_1G: 1, CLASS_3G: 1}, self.state().free)
 
 
 def seen_with_and_without_memory():

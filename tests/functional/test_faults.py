@@ -13,7 +13,7 @@ from nova_mig.lab import cloud, paths
 from tests.support import cli, inside
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import C1, GPU, GPU2, ONE, A, E
+from tests.support.scenarios import CLASS_1G, GPU, GPU2, TYPE_1G, VF0, VF4
 
 OTHER = {"name": "gpu2.test", "uuid": "0b000000-0000-4000-8000-000000000000"}
 
@@ -94,8 +94,12 @@ class Faults(LabTest):
         self.assertEqual(before.mdevs, self.state().mdevs)
 
     def test_a_provider_under_the_hosts_former_name(self):
-        former = {"class": C1, "name": "gpu1_pci_0000_42_00_4"}
-        self.start(s.host({ONE: [A]}, [{"class": C1, "vfs": [A]}, former], [s.gpu(s.SEVEN[:1])]))
+        former = {"class": CLASS_1G, "name": "gpu1_pci_0000_42_00_4"}
+        self.start(
+            s.host(
+                {TYPE_1G: [VF0]}, [{"class": CLASS_1G, "vfs": [VF0]}, former], [s.gpu(s.SEVEN[:1])]
+            )
+        )
         for flags in ((), ("--fleet", "--placement-only", "--os-cloud", "lab")):
             self.assertIn("provider-misnamed", self.report("audit", *flags, status=3).codes())
 
@@ -116,12 +120,14 @@ class Faults(LabTest):
     def test_a_hung_card_hides_no_other_and_gathers_no_children(self):
         far = [s.vf(0, GPU2), s.vf(1, GPU2)]
         cards = [s.gpu(s.SEVEN[:1]), s.gpu(s.SEVEN, GPU2, fault="hang")]
-        self.start(s.host({ONE: [A, far[0]]}, {C1: [A, E, *far]}, cards), gpu_timeout=3)
+        self.start(
+            s.host({TYPE_1G: [VF0, far[0]]}, {CLASS_1G: [VF0, VF4, *far]}, cards), gpu_timeout=3
+        )
         before, result = self.state(), self.report("apply", status=1)
         self.assertEqual([GPU2], [entry["subject"] for entry in result.json["unchecked"]])
         self.assertEqual({"gpu-unreadable"}, result.codes())
         after = self.state()
-        self.assertEqual((None, before.of(far[1])), (after.of(E), after.of(far[1])))
+        self.assertEqual((None, before.of(far[1])), (after.of(VF4), after.of(far[1])))
         self.nova_mig("audit", status=1)
         self.assertLessEqual(self.lab.call(children_in_the_driver), 1)
         self.control("fault", GPU2, "none")

@@ -11,7 +11,7 @@ from nova_mig.systems.openstack.provider_names import retired_aggregate, retired
 from tests.support import faulty_proxy, inside
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import C1, A
+from tests.support.scenarios import CLASS_1G, VF0
 
 EXAMPLE = Path(__file__).parents[2] / "examples/fleet.yaml"
 AUDIT = ("audit", "--fleet", "--os-cloud=lab", "--placement-only")
@@ -43,12 +43,12 @@ def retire(host, vf, age, marked=True):
 
 def add_node(host, slices):
     vfs = [s.vf(number % 4, f"0000:{0x41 + number // 4:x}:00.0") for number in range(slices)]
-    document = {"host": host, "providers": [{"class": C1, "vfs": vfs}]}
+    document = {"host": host, "providers": [{"class": CLASS_1G, "vfs": vfs}]}
     cloud.fill_placement(scenarios.from_document(document))
 
 
 def add_fenced_card(host, total):
-    card = {"class": C1, "card": s.GPU, "total": total, "reserved": total}
+    card = {"class": CLASS_1G, "card": s.GPU, "total": total, "reserved": total}
     cloud.fill_placement(scenarios.from_document({"host": host, "providers": [card]}))
 
 
@@ -80,7 +80,7 @@ def allowed(project, most=20):
     enforcer = limit.Enforcer(lambda project, names: dict.fromkeys(names, 0))
     for number in range(1, most):
         try:
-            enforcer.enforce(project, {f"class:{C1}": number})
+            enforcer.enforce(project, {f"class:{CLASS_1G}": number})
         except exception.ProjectOverLimit:
             return number - 1
     return most
@@ -126,7 +126,9 @@ class Audit(LabTest):
 
     def test_snapshots_add_real_capacity_and_a_missing_or_old_one_is_unchecked(self):
         self.start(
-            s.broken(others=[{"host": "b.test", "providers": [{"class": s.C7, "vfs": [A]}]}])
+            s.broken(
+                others=[{"host": "b.test", "providers": [{"class": s.CLASS_7G, "vfs": [VF0]}]}]
+            )
         )
         folder = paths.ROOT / "snapshots"
         self.lab.call(folder.mkdir)
@@ -134,7 +136,7 @@ class Audit(LabTest):
         result = self.audit(f"--snapshots={folder}", status=1)
         self.assertEqual(["b.test"], [entry["subject"] for entry in result.json["unchecked"]])
         self.assertEqual(
-            {"class": C1, "advertised": 3, "real": 2, "used": 1}, result.json["capacity"][0]
+            {"class": CLASS_1G, "advertised": 3, "real": 2, "used": 1}, result.json["capacity"][0]
         )
         self.assertIn("mdev-stale", result.codes())
         old = self.audit(f"--snapshots={folder}", "--max-age=0", f"--host={s.HOST}", status=1)
@@ -142,8 +144,8 @@ class Audit(LabTest):
 
     def test_clean_takes_only_our_own_that_are_past_their_wait(self):
         self.start(s.pinned())
-        due = self.lab.call(retire, s.HOST, s.E, 1000)
-        self.lab.call(retire, s.HOST, s.F, 100)
+        due = self.lab.call(retire, s.HOST, s.VF4, 1000)
+        self.lab.call(retire, s.HOST, s.VF5, 100)
         self.lab.call(retire, s.HOST, s.ALL[9], 1000, False)
         before = set(self.state().providers)
         self.assertIn("retired-left", self.audit(status=0).codes())
@@ -179,19 +181,22 @@ class Quota(LabTest):
     def test_limits_follow_a_new_node(self):
         self.start(s.host("", {}, [], keystone="password"))
         big, small, other = (self.lab.call(add_project, name) for name in ("big", "small", "other"))
-        text, name = f"[project big]\n{C1} = 100%\n[project small]\n{C1} = 25%\n", f"class:{C1}"
+        text, name = (
+            f"[project big]\n{CLASS_1G} = 100%\n[project small]\n{CLASS_1G} = 25%\n",
+            f"class:{CLASS_1G}",
+        )
         self.lab.call(add_node, "a.test", 8)
         self.assertIn("3 limits would change", self.sync(text, "--dry-run").out)
-        self.sync(text + f"[project nobody]\n{C1} = 1\n", status=2)
+        self.sync(text + f"[project nobody]\n{CLASS_1G} = 1\n", status=2)
         self.assertEqual({}, self.lab.call(limits))
-        self.sync(text + f"[project other]\n{C1} = 3\n")
+        self.sync(text + f"[project other]\n{CLASS_1G} = 3\n")
         self.assertEqual([8, 2], [self.lab.call(allowed, project) for project in (big, small)])
 
         self.lab.call(add_node, "b.test", 8)
         self.sync(text)
         self.assertEqual([16, 4, 3], [self.lab.call(allowed, p) for p in (big, small, other)])
         self.assertIn("0 limits changed", self.sync(text).out)
-        nothing = f"[project other]\n{C1} = 0\n"
+        nothing = f"[project other]\n{CLASS_1G} = 0\n"
         self.assertIn("takes --shrink", self.sync(nothing).out)
         self.assertEqual(3, self.lab.call(limits)[other, name])
         self.sync(nothing, "--shrink")
@@ -199,5 +204,5 @@ class Quota(LabTest):
             {(big, name): 16, (small, name): 4, (other, name): 0}, self.lab.call(limits)
         )
         self.lab.call(add_fenced_card, "c.test", 4)
-        self.sync(f"[project big]\n{C1} = 20\n[project small]\n{C1} = 5\n")
+        self.sync(f"[project big]\n{CLASS_1G} = 20\n[project small]\n{CLASS_1G} = 5\n")
         self.assertIn("0 limits changed", self.sync(text, "--shrink").out)

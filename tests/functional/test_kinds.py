@@ -8,7 +8,18 @@ from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.lab import LabTest
 from tests.support.meddle import apply_with_request, apply_with_step
-from tests.support.scenarios import A40_4Q, A40_12Q, C1, GPU, ONE, TWO, A, B, C, D
+from tests.support.scenarios import (
+    A40_4Q,
+    A40_12Q,
+    CLASS_1G,
+    GPU,
+    TYPE_1G,
+    TYPE_2G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+)
 
 A40, T4, RTX, OTHER = (f"0000:{bus}:00.0" for bus in ("51", "61", "71", "81"))
 CHECK = Path(__file__).parents[2] / "etc/hardware-check"
@@ -30,14 +41,20 @@ def claim():
 
 
 def overwrite():
-    set_type(C, 0)
-    set_type(C, 474)
+    set_type(VF2, 0)
+    set_type(VF2, 474)
 
 
 class WithMdevs(LabTest):
     def test_every_kind_of_card_on_one_host(self):
         a40, rtx = ([s.vf(n, card) for n in range(8)] for card in (A40, RTX))
-        mapping = {ONE: [A, B], A40_12Q: a40, s.T4_4Q: [T4], s.RTX_8Q: rtx, "other-1": [OTHER]}
+        mapping = {
+            TYPE_1G: [VF0, VF1],
+            A40_12Q: a40,
+            s.T4_4Q: [T4],
+            s.RTX_8Q: rtx,
+            "other-1": [OTHER],
+        }
         classes = {kind: f"CUSTOM_{n}" for n, kind in enumerate(mapping)}
         cards = [s.gpu(s.SEVEN[:1]), s.gpu([], A40, "a40"), s.gpu([], T4, "t4")]
         cards += [s.gpu(s.GFX[:2], RTX, s.RTX), s.gpu([], OTHER, "other-vendor")]
@@ -87,7 +104,9 @@ class WithMdevs(LabTest):
         self.nova_mig("apply")
         self.control("nova-update")
         state = self.state()
-        self.assertEqual(({C1: 1, s.C2: 1, s.C3: 1}, set()), (state.free, state.definitions))
+        self.assertEqual(
+            ({CLASS_1G: 1, s.CLASS_2G: 1, s.CLASS_3G: 1}, set()), (state.free, state.definitions)
+        )
         self.assert_settled()
 
 
@@ -105,22 +124,25 @@ class WithoutMdevs(AgentTest):
         return vfs, {name: n["total"] - n["reserved"] for name, n in held.items()}
 
     def test_repair_reboot_and_the_agent(self):
-        servers = [s.guest(1, "running", A)]
+        servers = [s.guest(1, "running", VF0)]
         self.start(
-            s.without_mdevs({A: ONE, C: TWO}, card=MIXED, servers=servers), restore_hardware=True
+            s.without_mdevs({VF0: TYPE_1G, VF2: TYPE_2G}, card=MIXED, servers=servers),
+            restore_hardware=True,
         )
         self.assertLessEqual(
             {"vgpu-stale", "vf-without-vgpu"}, self.report("audit", status=3).codes()
         )
         self.nova_mig("apply")
-        right = dict.fromkeys([A, B, C], ONE)
-        self.assertEqual((right, ({A, B, C}, {C1: 3})), (self.lab.call(vgpus), self.nova_offers()))
+        right = dict.fromkeys([VF0, VF1, VF2], TYPE_1G)
+        self.assertEqual(
+            (right, ({VF0, VF1, VF2}, {CLASS_1G: 3})), (self.lab.call(vgpus), self.nova_offers())
+        )
         self.assertTrue(self.lab.call(inside.domain, 1, "isActive"))
         self.nova_mig("drain", "--all", "--reason", "new driver")
-        self.assertEqual({C1: 0}, self.nova_offers()[1])
+        self.assertEqual({CLASS_1G: 0}, self.nova_offers()[1])
         self.assertIn("new driver", self.nova_mig("layout", "show").out)
         self.nova_mig("undrain", "--all")
-        self.assertEqual({C1: 2}, self.state().free)
+        self.assertEqual({CLASS_1G: 2}, self.state().free)
 
         self.control("reboot")
         self.control("stop", "placement")
@@ -131,25 +153,27 @@ class WithoutMdevs(AgentTest):
 
         refused = self.nova_mig("layout", "set", GPU, "1g.5gb:2", "--dry-run", status=3)
         self.assertIn(s.server_id(1), refused.err)
-        self.assertIn(f'"address": "{D}"', self.nova_mig("layout", "set", GPU, "1g.5gb:4").out)
-        right[D] = ONE
+        self.assertIn(f'"address": "{VF3}"', self.nova_mig("layout", "set", GPU, "1g.5gb:4").out)
+        right[VF3] = TYPE_1G
         self.assertEqual((right, 4), (self.lab.call(vgpus), len(self.lab.call(inside.slices))))
-        self.lab.call(set_type, B, 0)
+        self.lab.call(set_type, VF1, 0)
         self.start_agent()
         self.until(lambda: self.lab.call(vgpus) == right)
-        self.until(lambda: self.metric("slice_in_use", vf=A, server=s.server_id(1)) == 1)
-        self.assertEqual(5 << 30, self.metric("slice_memory_size_bytes", vf=A))
+        self.until(lambda: self.metric("slice_in_use", vf=VF0, server=s.server_id(1)) == 1)
+        self.assertEqual(5 << 30, self.metric("slice_memory_size_bytes", vf=VF0))
         self.stop_agent()
 
     def test_what_happens_between_the_plan_and_the_write(self):
-        self.start(s.without_mdevs({A: ONE, B: ONE, C: TWO}, card=MIXED), settle_time=1)
+        self.start(
+            s.without_mdevs({VF0: TYPE_1G, VF1: TYPE_1G, VF2: TYPE_2G}, card=MIXED), settle_time=1
+        )
         result = self.lab.call(apply_with_request, "PUT", "inventories", claim, True)
-        self.assertEqual((3, TWO), (result.status, self.lab.call(vgpus)[C]), result)
+        self.assertEqual((3, TYPE_2G), (result.status, self.lab.call(vgpus)[VF2]), result)
         self.assertEqual({}, self.state().free)
         self.lab.call(cloud.placement, "DELETE", f"/allocations/{s.server_id(9)}")
         result = self.lab.call(apply_with_step, "remove", overwrite)
         self.assertIn("something else has left", result.err)
-        self.assertEqual(ONE, self.lab.call(vgpus)[C])
+        self.assertEqual(TYPE_1G, self.lab.call(vgpus)[VF2])
 
     def test_vfs_that_come_after_novas_start_need_a_restart(self):
         card = s.gpu([], vfs=False)
@@ -158,12 +182,12 @@ class WithoutMdevs(AgentTest):
         self.control("nova-update")
         self.assertEqual(({"vfs-unlisted"}, {}), (self.report("audit").codes(), self.state().free))
         self.control("restart", "nova-compute")
-        self.assertEqual(({A, B, C}, {C1: 3}), self.nova_offers())
+        self.assertEqual(({VF0, VF1, VF2}, {CLASS_1G: 3}), self.nova_offers())
         self.assertEqual(set(), self.report("audit").codes())
 
     def test_a_time_sliced_host_moves_over_from_mdevs(self):
         old = s.conf({A40_12Q: s.ALL[:6]})
-        card, providers = s.gpu([], card="a40"), {"VGPU": [A, B]}
+        card, providers = s.gpu([], card="a40"), {"VGPU": [VF0, VF1]}
         self.start(s.without_mdevs(types={}, card=card, mapping=old, providers=providers))
         self.assertEqual({"mdevs-gone"}, self.report("apply", status=3).codes())
         self.assertEqual({}, self.state().free)
@@ -171,9 +195,9 @@ class WithoutMdevs(AgentTest):
         self.lab.call(inside.edit_nova_conf, old, made["nova_conf"])
         self.set_options(groups=made["nova_mig_conf"])
         self.nova_mig("apply")
-        self.assertEqual(dict.fromkeys([A, B, C, D], A40_12Q), self.lab.call(vgpus))
-        self.assertEqual(({A, B, C, D}, {"CUSTOM_PCI_VGPU_A40_12Q": 4}), self.nova_offers())
-        self.assertEqual((None, set()), (self.state().of(A), self.report("audit").codes()))
+        self.assertEqual(dict.fromkeys([VF0, VF1, VF2, VF3], A40_12Q), self.lab.call(vgpus))
+        self.assertEqual(({VF0, VF1, VF2, VF3}, {"CUSTOM_PCI_VGPU_A40_12Q": 4}), self.nova_offers())
+        self.assertEqual((None, set()), (self.state().of(VF0), self.report("audit").codes()))
         fleet = self.report("audit", "--fleet", "--os-cloud=lab", "--placement-only")
         self.assertEqual([4], [row["advertised"] for row in fleet.json["capacity"]])
         self.assertIn("capacity-unjudged", fleet.codes("info"))

@@ -18,7 +18,7 @@ LAB = (sys.executable, "-m", "nova_mig.lab.main")
 
 
 def types(vf):
-    return Path("/sys/class/mdev_bus", vf, "mdev_supported_types", s.ONE)
+    return Path("/sys/class/mdev_bus", vf, "mdev_supported_types", s.TYPE_1G)
 
 
 def available():
@@ -38,14 +38,16 @@ class Driver(LabTest):
     def test_two_slices_behave_as_reported_from_hardware(self):
         self.start(s.host())
         call = self.lab.call
-        self.assertEqual((16, 0, 15), (call(available), call(create, s.A, 1), call(available)))
-        self.assertEqual((errno.EIO, errno.EEXIST), (call(create, s.A, 2), call(create, s.B, 1)))
+        self.assertEqual((16, 0, 15), (call(available), call(create, s.VF0, 1), call(available)))
         self.assertEqual(
-            (0, 0, errno.EIO), (call(create, s.B, 2), call(available), call(create, s.C, 3))
+            (errno.EIO, errno.EEXIST), (call(create, s.VF0, 2), call(create, s.VF1, 1))
+        )
+        self.assertEqual(
+            (0, 0, errno.EIO), (call(create, s.VF1, 2), call(available), call(create, s.VF2, 3))
         )
 
     def test_a_running_servers_mdev_is_busy_until_it_stops(self):
-        self.start(s.pinned(servers=[s.server(1, "running", [s.A], [1])]))
+        self.start(s.pinned(servers=[s.server(1, "running", [s.VF0], [1])]))
         for expected in ({None, s.mdev_id(1)}, {None}):
             slices = self.report("status").json["gpus"][0]["slices"]
             self.assertEqual(expected, {piece["mdev"] for piece in slices})
@@ -80,7 +82,7 @@ class Command(testtools.TestCase):
         for document, words in (
             (s.host(gpus=[s.gpu(["4g.20gb@0", "2g.10gb@2"])]), "does not fit"),
             (s.host(gpus=[s.gpu(card="a1000")]), "a100-pcie-40gb"),
-            (s.host(servers=[s.server(1, "running", [s.A], [1])]), "cannot run"),
+            (s.host(servers=[s.server(1, "running", [s.VF0], [1])]), "cannot run"),
             (s.host(mdev=[]), "unknown field"),
         ):
             done = self.run_lab(document, "true")

@@ -12,7 +12,7 @@ from nova_mig.model.labels import VERIFIED
 from tests.support import agent, cli, depth, inside, meddle
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import ALL, C1, C2, C4, GPU, GPU2, ONE, A, B
+from tests.support.scenarios import ALL, CLASS_1G, CLASS_2G, CLASS_4G, GPU, GPU2, TYPE_1G, VF0, VF1
 
 BIG = ("layout", "set", GPU, "4g.20gb", "3g.20gb")
 AFTER = ["4g.20gb@0", "3g.20gb@4"]
@@ -77,17 +77,17 @@ class Set(LayoutTest):
     def test_the_former_layout_comes_back_when_the_driver_refuses(self):
         self.start(s.mapped_once(gpus=[s.gpu(refuses=["4g.20gb"])]))
         self.assertIn("Insufficient Resources", self.nova_mig(*BIG, status=1).err)
-        self.assert_ends_with(s.MIXED, {C1: 2, C2: 1})
+        self.assert_ends_with(s.MIXED, {CLASS_1G: 2, CLASS_2G: 1})
 
     def test_a_claim_halfway_keeps_its_slice(self):
         self.start(s.mapped_once())
-        result = self.lab.call(set_with, partial(inside.land, B, C1))
-        self.assertEqual((3, s.mdev_id(3)), (result.status, self.state().on(B)), result)
-        self.assert_ends_with(s.MIXED, {C1: 1, C2: 1})
+        result = self.lab.call(set_with, partial(inside.land, VF1, CLASS_1G))
+        self.assertEqual((3, s.mdev_id(3)), (result.status, self.state().on(VF1)), result)
+        self.assert_ends_with(s.MIXED, {CLASS_1G: 1, CLASS_2G: 1})
 
     def test_an_mdev_in_the_last_instant_keeps_its_slice(self):
         self.start(s.mapped_once())
-        sneak = partial(inside.make_mdev, 9, ALL[8], s.TWO)
+        sneak = partial(inside.make_mdev, 9, ALL[8], s.TYPE_2G)
         self.assertIn(s.mdev_id(9), self.lab.call(set_with, sneak).err)
         self.assertEqual((s.MIXED, s.mdev_id(9)), (self.slices(), self.state().on(ALL[8])))
 
@@ -113,7 +113,7 @@ class Set(LayoutTest):
         self.lab.call(paths.NOVA_CONF.write_text, lab_conf + groups)
         self.control("nova-update")
         self.nova_mig("apply")
-        self.assertEqual((AFTER, {C4: 1, s.C3: 1}), (self.slices(), self.state().free))
+        self.assertEqual((AFTER, {CLASS_4G: 1, s.CLASS_3G: 1}), (self.slices(), self.state().free))
 
 
 @depth.one_test_for_each(depth.sample(range(1, 12), 1))
@@ -122,7 +122,7 @@ class Kills(LayoutTest):
         self.start(s.mapped_once())
         self.lab.call(kill_at, step)
         self.nova_mig("apply")
-        self.assert_ends_with(AFTER, {C4: 1})
+        self.assert_ends_with(AFTER, {CLASS_4G: 1})
         self.assertEqual([], json.loads(self.lab.call(INTENTS.read_text))["intents"]["reslices"])
 
 
@@ -189,9 +189,9 @@ class ByTheAgent(LayoutTest):
         document = s.mapped_once(gpus=[s.gpu(refuses=["4g.20gb"])])
         self.start(document, keep_free="1g.5gb:3", hold_down=0)
         self.start_agent()
-        self.until(lambda: self.state().on(s.C))
-        self.lab.call(inside.land, A, C1)
-        self.until(lambda: self.state().on(s.D))
+        self.until(lambda: self.state().on(s.VF2))
+        self.lab.call(inside.land, VF0, CLASS_1G)
+        self.until(lambda: self.state().on(s.VF3))
         self.assertEqual([*s.SEVEN[:4], "3g.20gb@4"], self.slices())
         self.lab.call(cloud.placement, "DELETE", f"/allocations/{s.server_id(9)}")
         self.set_options(interval=1, keep_free="4g.20gb", hold_down=0)
@@ -200,4 +200,4 @@ class ByTheAgent(LayoutTest):
         self.pass_by(3)
         self.assertEqual(1, self.metric("step_failures_total"))
         self.assertEqual([*s.SEVEN[:4], "3g.20gb@4"], self.slices())
-        self.assertEqual(4, sum(kind == ONE for _, kind in self.state().mdevs.values()))
+        self.assertEqual(4, sum(kind == TYPE_1G for _, kind in self.state().mdevs.values()))

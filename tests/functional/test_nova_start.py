@@ -12,7 +12,7 @@ from nova_mig.lab import paths, services
 from tests.support import cli, inside, tls
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
-from tests.support.scenarios import C1, ONE, TWO, A, B, D, E
+from tests.support.scenarios import CLASS_1G, TYPE_1G, TYPE_2G, VF0, VF1, VF3, VF4
 
 HOUR = 3600
 STAND_IN = services.STAND_IN.command[0]
@@ -28,7 +28,7 @@ def with_the_clock_ahead(seconds, *arguments):
 class Clock(AgentTest):
     def test_an_edit_stays_an_edit_when_the_clock_is_set(self):
         self.start(s.pinned(nova_compute=True))
-        self.lab.call(inside.edit_nova_conf, f"{A},{B}", A)
+        self.lab.call(inside.edit_nova_conf, f"{VF0},{VF1}", VF0)
         before = self.state()
         for step in (HOUR, 0, -HOUR, HOUR):
             result = self.lab.call(with_the_clock_ahead, step, "apply")
@@ -39,10 +39,10 @@ class Clock(AgentTest):
         self.start(s.pinned())
         self.lab.call(with_the_clock_ahead, -HOUR, "audit")
         self.report("audit")
-        self.lab.call(inside.edit_nova_conf, f"{A},{B}", A)
+        self.lab.call(inside.edit_nova_conf, f"{VF0},{VF1}", VF0)
         self.control("start", "nova-compute")
         self.report("apply")
-        self.assertIsNone(self.state().of(B))
+        self.assertIsNone(self.state().of(VF1))
 
     def test_a_step_does_not_bring_a_deletion_forward(self):
         self.start(s.broken())
@@ -82,14 +82,14 @@ def apply_while_it_restarts():
 class Start(AgentTest):
     def test_the_agent_fences_and_restores_but_changes_no_other_mdev(self):
         document = s.broken(nova_compute=True)
-        document["servers"].append(s.server(2, "stopped", [B], [3]))
+        document["servers"].append(s.server(2, "stopped", [VF1], [3]))
         self.start(document, nova_start_wait=HOUR // 2)
         self.start_agent()
         self.until_logged("for nova-compute to start")
         self.pass_by()
         state = self.state()
         self.assertEqual(set(map(s.mdev_id, (1, 2, 3))), set(state.mdevs))
-        self.assertEqual(0, state.free_on(E))
+        self.assertEqual(0, state.free_on(VF4))
         self.control("stop", "nova-compute")
         self.until_logged("Cleared mdev-stale")
 
@@ -104,7 +104,9 @@ class Start(AgentTest):
         self.assertEqual([True, True], self.lab.call(start_and_load_libvirt_when_told))
 
     def test_of_a_nova_that_keeps_restarting_only_a_cause_is_mended(self):
-        self.start(s.host(mdevs=[s.mdev(1, D, TWO, defined=True, active=False)]), nova_start_wait=2)
+        self.start(
+            s.host(mdevs=[s.mdev(1, VF3, TYPE_2G, defined=True, active=False)]), nova_start_wait=2
+        )
         result = self.lab.call(apply_while_it_restarts)
         self.assertEqual(1, result.status, result)
         self.assertIn("keeps starting anew", result.err)
@@ -135,7 +137,7 @@ def start_in_a_container(files, **environment):
 class Trust(AgentTest):
     def setUp(self):
         super().setUp()
-        self.start(s.host({ONE: [A]}, {C1: [A]}))
+        self.start(s.host({TYPE_1G: [VF0]}, {CLASS_1G: [VF0]}))
         self.lab.call(inside.edit_nova_conf, paths.PLACEMENT_URL, self.lab.call(tls.serve))
 
     def test_the_cas_are_those_of_nova_computes_own_root(self):
@@ -157,7 +159,7 @@ class Trust(AgentTest):
         self.start_agent()
         self.until_logged("since TLS fails")
         self.lab.run("env", f"REQUESTS_CA_BUNDLE={tls.CA}", "nova-mig-lab", "start", "nova-compute")
-        self.until(lambda: self.state().on(A))
+        self.until(lambda: self.state().on(VF0))
 
 
 def with_a_variable():

@@ -35,7 +35,7 @@ def big_cloud(hosts):
         vfs = [p for card in clouds.CARDS for p in clouds.seven(card, used=number % 2)]
         vfs += [clouds.provider(s.ALL[9], capacity=int(number % 100 == 0))] * (number % 50 == 0)
         nodes.append(clouds.node(MARKUP if number == 0 else f"gpu{number:04}", *vfs))
-    flavors = (clouds.flavor(MARKUP, **{f"resources__{s.C1}": 2}),)
+    flavors = (clouds.flavor(MARKUP, **{f"resources__{s.CLASS_1G}": 2}),)
     return survey.survey(clouds.cloud_of(*nodes, flavors=flavors), {}, [], 300)
 
 

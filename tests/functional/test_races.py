@@ -10,13 +10,13 @@ from nova_mig.systems.linux import runtime
 from tests.support import cli, depth, inside, meddle
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import C1, C2, C3, ONE, A, B, C, E
+from tests.support.scenarios import CLASS_1G, CLASS_2G, CLASS_3G, TYPE_1G, VF0, VF1, VF2, VF4
 from tests.support.world import World
 from tests.unit.test_executor import surplus
 
 
 def orphan():
-    return s.pinned(providers={**s.PUBLISHED, C2: [C, E]})
+    return s.pinned(providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]})
 
 
 def fail():
@@ -41,46 +41,52 @@ def interrupt(step, number):
 
 class Fence(LabTest):
     def test_a_claim_just_before_it_is_not_fenced_and_gets_a_slice(self):
-        self.start(s.host({ONE: [A, B]}, {C1: [A, B]}, [s.gpu(s.SEVEN[:1])]))
-        self.lab.call(meddle.apply_with_step, "fence", partial(inside.land, B, C1))
+        self.start(s.host({TYPE_1G: [VF0, VF1]}, {CLASS_1G: [VF0, VF1]}, [s.gpu(s.SEVEN[:1])]))
+        self.lab.call(meddle.apply_with_step, "fence", partial(inside.land, VF1, CLASS_1G))
         state = self.state()
-        self.assertEqual([(B, ONE)], list(state.mdevs.values()))
-        self.assertEqual((0, {}), (state.of(B)["inventories"][C1]["reserved"], state.free))
+        self.assertEqual([(VF1, TYPE_1G)], list(state.mdevs.values()))
+        self.assertEqual((0, {}), (state.of(VF1)["inventories"][CLASS_1G]["reserved"], state.free))
 
     def test_a_claim_just_after_it_keeps_its_mdev(self):
         self.start(surplus())
-        land = partial(inside.land, B, C1)
+        land = partial(inside.land, VF1, CLASS_1G)
         self.lab.call(meddle.apply_with_request, "PUT", "inventories", land, True)
-        self.assertEqual({s.mdev_id(2): (B, ONE)}, self.state().mdevs)
+        self.assertEqual({s.mdev_id(2): (VF1, TYPE_1G)}, self.state().mdevs)
 
 
 class Retire(LabTest):
     def assert_attached_with_its_server(self):
-        provider = self.state().of(E)
+        provider = self.state().of(VF4)
         self.assertEqual(
             (cloud.provider_uuid(s.HOST), [s.server_id(9)], []),
             (provider["parent"], provider["allocations"], provider["aggregates"]),
         )
-        self.assertEqual(0, provider["inventories"][C2]["reserved"])
+        self.assertEqual(0, provider["inventories"][CLASS_2G]["reserved"])
 
     def test_a_claim_just_before_the_detach(self):
         self.start(orphan())
         self.lab.call(
-            meddle.apply_with_request, "PUT", "parent_provider_uuid", partial(inside.land, E, C2)
+            meddle.apply_with_request,
+            "PUT",
+            "parent_provider_uuid",
+            partial(inside.land, VF4, CLASS_2G),
         )
         self.assert_attached_with_its_server()
 
     def test_a_claim_after_the_emptying_is_never_detached(self):
         self.start(orphan())
-        self.lab.call(meddle.apply_with_request, "PUT", "aggregates", partial(inside.land, E, C2))
+        self.lab.call(
+            meddle.apply_with_request, "PUT", "aggregates", partial(inside.land, VF4, CLASS_2G)
+        )
         self.assert_attached_with_its_server()
 
     def test_giving_up_puts_the_inventory_back(self):
         self.start(orphan())
         result = self.lab.call(meddle.apply_with_request, "PUT", "aggregates", fail)
-        provider = self.state().of(E)
+        provider = self.state().of(VF4)
         self.assertEqual(
-            (1, [C2], []), (result.status, list(provider["inventories"]), provider["aggregates"])
+            (1, [CLASS_2G], []),
+            (result.status, list(provider["inventories"]), provider["aggregates"]),
         )
         self.assertEqual(["retire"], [step["action"] for step in result.json["failed_steps"]])
 
@@ -122,6 +128,7 @@ class Kills(LabTest):
         self.nova_mig("apply")
         state = self.state()
         self.assertEqual(
-            ({C1: 1, C2: 1, C3: 1}, s.mdev_id(1), None), (state.free, state.on(A), state.of(E))
+            ({CLASS_1G: 1, CLASS_2G: 1, CLASS_3G: 1}, s.mdev_id(1), None),
+            (state.free, state.on(VF0), state.of(VF4)),
         )
         self.assert_settled()

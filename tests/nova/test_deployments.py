@@ -14,13 +14,15 @@ from tests.nova.test_spellings import ask_nova, write
 from tests.support import cli, depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import ONE, TWO, A, B, C
+from tests.support.scenarios import TYPE_1G, TYPE_2G, VF0, VF1, VF2
 
 SECRET = "sasl-secret-91c2"
 AUTH = f"[placement]\nauth_type = admin_token\nendpoint = {paths.PLACEMENT_URL}\ntoken = admin\n"
-RIGHT = s.conf({ONE: [A, B], TWO: [C]})
-WRONG = s.conf({ONE: [C], TWO: [A]})  # In a file that Nova does not read, or reads first.
-WHOLE = AUTH + RIGHT
+RIGHT = s.conf({TYPE_1G: [VF0, VF1], TYPE_2G: [VF2]})
+WRONG = s.conf(
+    {TYPE_1G: [VF2], TYPE_2G: [VF0]}
+)  # In a file that Nova does not read, or reads first.
+TYPE_7G = AUTH + RIGHT
 SNAP = "/var/snap/openstack-hypervisor/common/etc/nova/nova.conf"
 VENV = "/var/lib/kolla/venv"
 IRONIC = "[DEFAULT]\ncompute_driver = ironic.IronicDriver"
@@ -57,29 +59,29 @@ LAYOUTS = {
         {**DEBIAN, **in_etc(**{"nova.conf": WRONG, "nova-compute.conf": RIGHT})}, BOTH
     ),
     "juju": Layout(
-        {**DEBIAN, **in_etc(**{"nova.conf": WHOLE, "nova-compute.conf": "[libvirt]"})}, BOTH
+        {**DEBIAN, **in_etc(**{"nova.conf": TYPE_7G, "nova-compute.conf": "[libvirt]"})}, BOTH
     ),
     "rdo": Layout(
         in_etc(**{"nova.conf": AUTH, "nova-compute.conf": WRONG, "nova.conf.d/a.conf": RIGHT})
     ),
     "openstack_ansible": Layout(
         {
-            "/var/venvs/nova/etc/nova/nova.conf": WHOLE,
+            "/var/venvs/nova/etc/nova/nova.conf": TYPE_7G,
             UNIT: f"[Service]\nExecStart={VENV}/bin/nova-compute",
         },
         links={"/etc/nova": "/var/venvs/nova/etc/nova"},
     ),
     "devstack": Layout(
-        in_etc(**{"nova.conf": AUTH + WRONG, "nova-cpu.conf": WHOLE}),
+        in_etc(**{"nova.conf": AUTH + WRONG, "nova-cpu.conf": TYPE_7G}),
         "--config-file /etc/nova/nova-cpu.conf",
     ),
     "sunbeam": Layout(
         {SNAP: AUTH + WRONG, f"{SNAP}.d/gpu.conf": RIGHT},
         f"--config-file {SNAP} --config-dir {SNAP}.d",
     ),
-    "kolla": kolla(WHOLE),
+    "kolla": kolla(TYPE_7G),
     "tripleo": Layout(
-        {f"{TRIPLEO}/etc/nova/nova.conf": WHOLE},
+        {f"{TRIPLEO}/etc/nova/nova.conf": TYPE_7G},
         container=in_etc(**{"nova.conf": WRONG}),
         mounted=TRIPLEO,
         copy=f"cp -r {MOUNT}/etc /",
@@ -189,7 +191,7 @@ def compare(name, number):
 
 def disagree():
     command = install(LAYOUTS["kolla"], 34)
-    write("/etc/nova/nova.conf", WHOLE)
+    write("/etc/nova/nova.conf", TYPE_7G)
     answers = [seen("--nova-release=34")]
     write("/etc/nova/nova.conf", AUTH + WRONG)
     answers += [
@@ -221,7 +223,7 @@ def with_sasl():
     )
     subprocess.run(["nova-mig-lab", "restart", "libvirt"], check=True)
     text = (
-        WHOLE
+        TYPE_7G
         + '[libvirt]\nconnection_uri = "qemu+unix:///system?socket=/run/libvirt/libvirt-sock-ro"'
     )
     secret = f"[credentials-c]\nauthname=nova\npassword={SECRET}\n"
@@ -239,7 +241,7 @@ def with_sasl():
 
 def edit_a_copy(name, inside, look_first):
     """Whether the mapping is trusted after an edit, and then after a restart."""
-    layout, edited = LAYOUTS[name], s.conf({ONE: [A], TWO: [C]})
+    layout, edited = LAYOUTS[name], s.conf({TYPE_1G: [VF0], TYPE_2G: [VF2]})
     command = install(layout, 34)
     process = start(command)
     assert not look_first or is_trusted()
@@ -273,7 +275,7 @@ def spoil_the_host():
 
 class Deployments(LabTest):
     TIMEOUT = 600
-    MAPPING = ([ONE, s.C1], [ONE, s.C1], [TWO, s.C2], None)
+    MAPPING = ([TYPE_1G, s.CLASS_1G], [TYPE_1G, s.CLASS_1G], [TYPE_2G, s.CLASS_2G], None)
 
     def test_each_layout(self):
         self.start(s.host())
@@ -298,7 +300,7 @@ class Deployments(LabTest):
                 self.assertEqual([False, True, None], answers, name)
                 # The next start copies over an edit inside the container.
                 answers = self.lab.call(edit_a_copy, name, True, look_first)
-                self.assertEqual([False, True, [ONE, s.C1]], answers, name)
+                self.assertEqual([False, True, [TYPE_1G, s.CLASS_1G]], answers, name)
 
     def test_doctor_warns_of_definitions_that_go_with_libvirts_container(self):
         self.start(s.host())

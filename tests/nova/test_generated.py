@@ -22,7 +22,7 @@ class Generated(LabTest):
         card = card.replace("_", "-")
         full = sorted(map(sorted, solver.maximal(layouts.CARDS[card], solver.NOTHING)))
         second = s.gpu(map(str, random.Random(card).choice(full)), s.GPU2, card)
-        mdevs, servers = [s.mdev(1, s.E, s.ONE)], [s.server(1, "stopped", [], [1])]
+        mdevs, servers = [s.mdev(1, s.VF4, s.TYPE_1G)], [s.server(1, "stopped", [], [1])]
         cards = [s.gpu(), second]
         self.start(s.host("", {}, cards, mdevs=mdevs, servers=servers, nova_release=release()))
         base, files, forecasts = self.lab.call(paths.NOVA_CONF.read_text), [], []

@@ -18,10 +18,10 @@ from nova_mig.systems.nova import nova_conf
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import ONE, THREE, TWO
+from tests.support.scenarios import TYPE_1G, TYPE_2G, TYPE_3G
 
 PYTHON = os.environ.get("NOVA_MIG_NOVA_PYTHON", sys.executable)
-TYPES = [ONE, TWO, THREE, "nvidia-689", "nvidia-9"]
+TYPES = [TYPE_1G, TYPE_2G, TYPE_3G, "nvidia-689", "nvidia-9"]
 VFS = [*s.ALL[:8], *(s.vf(n, "0000:8a:00.0") for n in range(3))]
 
 
@@ -107,8 +107,12 @@ class Reading(LabTest):
 
     def test_generated_configurations(self):
         cards = [s.gpu(["2g.10gb@0", *s.SEVEN[2:]]), s.gpu(["1g.6gb@0"], "0000:8a:00.0", "a30")]
-        mdevs = [s.mdev(1, s.A, ONE), s.mdev(2, s.B, ONE, defined=True), s.mdev(3, s.C, TWO)]
-        mdevs.append(s.mdev(4, s.D, THREE, defined=True, active=False))
+        mdevs = [
+            s.mdev(1, s.VF0, TYPE_1G),
+            s.mdev(2, s.VF1, TYPE_1G, defined=True),
+            s.mdev(3, s.VF2, TYPE_2G),
+        ]
+        mdevs.append(s.mdev(4, s.VF3, TYPE_3G, defined=True, active=False))
         self.start(s.host(dict.fromkeys(TYPES, ()), {}, cards, mdevs=mdevs))
         base = self.lab.call(paths.NOVA_CONF.read_text).partition("[devices]")[0]
         folder, rng = Path(self.useFixture(fixtures.TempDir()).path), random.Random(2008883)

@@ -14,15 +14,15 @@ from nova_mig.systems.nova import nova_conf
 from tests.nova.test_live import PYTHON, release
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
-from tests.support.scenarios import C1, GPU, ONE, TWO, A, B, C, D
+from tests.support.scenarios import CLASS_1G, GPU, TYPE_1G, TYPE_2G, VF0, VF1, VF2, VF3
 from tests.support.world import World
 
 READER = str(Path(__file__).with_name("reader.py"))
 HEAD = "[placement]\nauth_type = password\nauth_url = http://k.invalid\nusername = nova\n"
-TYPES, LIST = f"enabled_mdev_types = {ONE},{TWO}", f"device_addresses = {A},{B}"
-CLASS, GROUP, PASSWORD = f"mdev_class = {C1}", f"[mdev_{ONE}]", "password = plain"
-LAST = f"device_addresses = {C}"
-LINES = [PASSWORD, "[devices]", TYPES, GROUP, LIST, CLASS, f"[mdev_{TWO}]", LAST]
+TYPES, LIST = f"enabled_mdev_types = {TYPE_1G},{TYPE_2G}", f"device_addresses = {VF0},{VF1}"
+CLASS, GROUP, PASSWORD = f"mdev_class = {CLASS_1G}", f"[mdev_{TYPE_1G}]", "password = plain"
+LAST = f"device_addresses = {VF2}"
+LINES = [PASSWORD, "[devices]", TYPES, GROUP, LIST, CLASS, f"[mdev_{TYPE_2G}]", LAST]
 BASE = HEAD + "\n".join(LINES) + "\n"
 SECRET = "hunter2"
 INVALID, IGNORED, OVERRIDDEN = "config-invalid", "config-ignored", "config-overridden"
@@ -38,21 +38,42 @@ def spec(value, *found):
 
 # What is replaced and by what; then the finding, its line counted from there, and its fix.
 ROWS = [
-    *map(listing, (f"{A} , {B}", f'"{A},{B}"', f"{A},{B},", f"{A},\n  {B}", f"\n  {A},{B}")),
+    *map(
+        listing,
+        (
+            f"{VF0} , {VF1}",
+            f'"{VF0},{VF1}"',
+            f"{VF0},{VF1},",
+            f"{VF0},\n  {VF1}",
+            f"\n  {VF0},{VF1}",
+        ),
+    ),
     ("\n", "\r\n"),
     (LIST, LIST.replace(" =", ":")),
     *(
         listing(value, INVALID, 0, LIST)
         for value in (
-            *(f"[{A}, {B}]", f"['{A}', '{B}']", f'"{A}","{B}"', f"{A},,{B}", f",{A},{B}"),
-            *(f"{A} {B}", f"{A}\n  {B}", f"{A}, \\\n  {B}", f"{A},{B} # note", f"{A},{B} ; note"),
-            *(f"{A},\n  # note\n  {B}", f"0000{A},{B}", f"{A},{B},{A}"),
+            *(
+                f"[{VF0}, {VF1}]",
+                f"['{VF0}', '{VF1}']",
+                f'"{VF0}","{VF1}"',
+                f"{VF0},,{VF1}",
+                f",{VF0},{VF1}",
+            ),
+            *(
+                f"{VF0} {VF1}",
+                f"{VF0}\n  {VF1}",
+                f"{VF0}, \\\n  {VF1}",
+                f"{VF0},{VF1} # note",
+                f"{VF0},{VF1} ; note",
+            ),
+            *(f"{VF0},\n  # note\n  {VF1}", f"0000{VF0},{VF1}", f"{VF0},{VF1},{VF0}"),
         )
     ),
-    (TYPES, f"enabled_mdev_types = [{ONE}, {TWO}]", IGNORED, 0, TYPES),
-    (TYPES, f"{TYPES},{ONE}", INVALID, 0, TYPES),
-    listing(f"{A},\n\n  {B}", INVALID, 2, "Remove the gap at line 10"),
-    listing(f"{A},\n# note\n  {B}", INVALID, 2, "Remove the gap at line 10"),
+    (TYPES, f"enabled_mdev_types = [{TYPE_1G}, {TYPE_2G}]", IGNORED, 0, TYPES),
+    (TYPES, f"{TYPES},{TYPE_1G}", INVALID, 0, TYPES),
+    listing(f"{VF0},\n\n  {VF1}", INVALID, 2, "Remove the gap at line 10"),
+    listing(f"{VF0},\n# note\n  {VF1}", INVALID, 2, "Remove the gap at line 10"),
     (LIST, f"  {LIST}", INVALID, 0, "Remove the space before device_addresses"),
     (GROUP, f"{GROUP} # note", INVALID, 0, GROUP),
     ("[placement]", "\ufeff[placement]", INVALID, 0, "UTF-8 without"),
@@ -62,26 +83,26 @@ ROWS = [
     (GROUP, GROUP.upper()),
     (LIST, LIST.replace("device_a", "Device_A"), IGNORED, 0, LIST),
     (GROUP, "[mdev_nvidia_474]", IGNORED, 1, f"{GROUP}: {LIST}"),
-    (GROUP, f"[ mdev_{ONE} ]", IGNORED, 1, f"{GROUP}: {LIST}"),
+    (GROUP, f"[ mdev_{TYPE_1G} ]", IGNORED, 1, f"{GROUP}: {LIST}"),
     (CLASS, "device_addresses=", IGNORED, 0, LIST),
     ("[devices]", "[DEFAULT]", IGNORED, 1, f"[devices]: {TYPES}"),
-    (GROUP, f"[vgpu_{ONE}]", IGNORED, 2, f"{GROUP}: {CLASS}"),
-    (TYPES, f"{TYPES}\nenabled_vgpu_types = {TWO}", OVERRIDDEN, 1, "enabled_mdev_types ="),
-    (LIST, f"{LIST}\n{GROUP}\ndevice_addresses = {D}", OVERRIDDEN, 0, f"{LIST},{D}"),
+    (GROUP, f"[vgpu_{TYPE_1G}]", IGNORED, 2, f"{GROUP}: {CLASS}"),
+    (TYPES, f"{TYPES}\nenabled_vgpu_types = {TYPE_2G}", OVERRIDDEN, 1, "enabled_mdev_types ="),
+    (LIST, f"{LIST}\n{GROUP}\ndevice_addresses = {VF3}", OVERRIDDEN, 0, f"{LIST},{VF3}"),
     *(
         (CLASS, f"mdev_class = {value}", INVALID, 0, CLASS)
-        for value in (C1.lower(), "CUSTOM_MIG_1G.5GB", f"{C1} # note")
+        for value in (CLASS_1G.lower(), "CUSTOM_MIG_1G.5GB", f"{CLASS_1G} # note")
     ),
     (CLASS, "mdev_class =", INVALID, 0, "mdev_class = VGPU"),
-    (CLASS, f'mdev_class = "{C1}"'),
+    (CLASS, f'mdev_class = "{CLASS_1G}"'),
     (PASSWORD, f"password = ab${SECRET}", INVALID, 0, "written $$"),
     *((PASSWORD, f"password = {p}") for p in ("a$$b", r"a\$b", "ab$", "ab$1", "a$host", "a#b;c%d")),
     ("[placement]", "[DEFAULT]\nconfig_dir = FOLDER/d\n[placement]"),
     *map(spec, ('{"address": "42:00.7"}', f'{{"address": "{GPU}"}}', '{"address": "*:*:00.*"}')),
     *map(spec, ('[{"vendor_id": "10DE", "product_id": "20f1"}]', '{"product_id": "1eb8"}')),
     *map(spec, ('{"address": {"function": "[5-7]"}}', '{"address": ".7"}', '{"devname": "e"}')),
-    spec(f"{{'address': '{D}'}}", INVALID, 2, f'{{"address": "{D}"}}'),
-    spec(f'{{"address": "{D}",}} # note', INVALID, 2, f'{{"address": "{D}"}}'),
+    spec(f"{{'address': '{VF3}'}}", INVALID, 2, f'{{"address": "{VF3}"}}'),
+    spec(f'{{"address": "{VF3}",}} # note', INVALID, 2, f'{{"address": "{VF3}"}}'),
     spec('{"address": "0000:42:00.9"}', INVALID, 2, "Write it like"),
 ]
 # Older releases have no such option.
@@ -90,7 +111,7 @@ CAPS = [(CLASS, "max_instances ="), (CLASS, "max_instances = 0", INVALID, 0, "ma
 
 def ours(arguments, environment, number):
     """What the reader prints, by our own code; then the findings."""
-    host = World(s.host(s.conf({ONE: [A], TWO: [C]}), {})).observe()
+    host = World(s.host(s.conf({TYPE_1G: [VF0], TYPE_2G: [VF2]}), {})).observe()
     try:
         conf = nova_conf.read(arguments, environment, command_line=True)
     except BadInput:
@@ -129,18 +150,20 @@ def compare(rows, number):
         for n, row in enumerate(rows)
     ]
     answers = ask_nova(cases), [ours(*case, number) for case in cases]
-    swapped = f"[devices]\nenabled_vgpu_types = {TWO},{ONE}\n{GROUP}\ndevice_addresses = {D}\n"
+    swapped = (
+        f"[devices]\nenabled_vgpu_types = {TYPE_2G},{TYPE_1G}\n{GROUP}\ndevice_addresses = {VF3}\n"
+    )
     main, old = ("--config-file", write("/run/cases/base", BASE)), "/run/cases/d/9-a.conf"
     write(old, swapped)
-    write("/run/cases/d/10-a.conf", f"{GROUP}\ndevice_addresses = {A}\n")
-    write("/run/cases/d/99.conf.bak", f"{GROUP}\ndevice_addresses = {B}\n")
+    write("/run/cases/d/10-a.conf", f"{GROUP}\ndevice_addresses = {VF0}\n")
+    write("/run/cases/d/99.conf.bak", f"{GROUP}\ndevice_addresses = {VF1}\n")
     write("/etc/nova/nova.conf", BASE)
-    write("/etc/nova/nova-compute.conf", f"[mdev_{TWO}]\nmdev_class = CUSTOM_COMPUTE\n")
+    write("/etc/nova/nova-compute.conf", f"[mdev_{TYPE_2G}]\nmdev_class = CUSTOM_COMPUTE\n")
     write("/etc/nova/nova-compute.conf.d/a.conf", f"{GROUP}\nmdev_class = CUSTOM_DROP_IN\n")
     folder, home = ("--config-dir", "/run/cases/d"), {"HOME": "/nonexistent"}
     lists = ([], [folder], [main], [main, folder], [folder, main], [main, ("--config-file", old)])
     cases = [(arguments, home) for arguments in (*lists, [main, ("--config-dir", "/run/no")])]
-    cases.append(([main], {"OS_DEVICES__ENABLED_MDEV_TYPES": f"{TWO},nvidia-9"}))
+    cases.append(([main], {"OS_DEVICES__ENABLED_MDEV_TYPES": f"{TYPE_2G},nvidia-9"}))
     return answers[0] + ask_nova(cases), answers[1] + [ours(*case, number) for case in cases]
 
 

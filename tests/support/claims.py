@@ -19,7 +19,7 @@ from tests.support import scenarios as s
 ROOT = cloud.provider_uuid(s.HOST)
 # Orphans with an mdev, and mapped VFs with an mdev of the wrong type.
 ORPHANS, STALE = s.ALL[:4], s.ALL[4:7]
-SCENARIO = s.host({s.TWO: STALE}, {}, [s.gpu(s.SEVEN)], nova_release=29, database="mysql")
+SCENARIO = s.host({s.TYPE_2G: STALE}, {}, [s.gpu(s.SEVEN)], nova_release=29, database="mysql")
 LEAD = 0.04  # A claim starts up to this long before or after our write: about its own length.
 
 
@@ -41,7 +41,7 @@ class Claim(threading.Thread):
     def run(self):
         time.sleep(self.delay)
         with contextlib.suppress(BadInput):
-            cloud.claim(self.server, ROOT, {cloud.provider_uuid(inside.name(self.vf)): s.C2})
+            cloud.claim(self.server, ROOT, {cloud.provider_uuid(inside.name(self.vf)): s.CLASS_2G})
             self.won = True
 
 
@@ -49,7 +49,7 @@ def add_provider(vf):
     name = inside.name(vf)
     body = {"name": name, "uuid": cloud.provider_uuid(name), "parent_provider_uuid": ROOT}
     cloud.placement("POST", "/resource_providers", body)
-    inside.offer(vf, s.C2)
+    inside.offer(vf, s.CLASS_2G)
 
 
 def clear(claims):
@@ -67,7 +67,7 @@ def _round(rng, tally):
     for number, vf in enumerate([*ORPHANS, *STALE]):
         add_provider(vf)
         if vf not in present:
-            inside.make_mdev(number, vf, s.ONE)
+            inside.make_mdev(number, vf, s.TYPE_1G)
     before, claims, take, request = inside.mdevs(), [], LiveHost.take, PlacementApi.request
     aimed = []
 
@@ -104,7 +104,7 @@ def _round(rng, tally):
         tally["lost its provider"] += not (
             provider and provider["parent"] and provider["inventories"]
         )
-        tally["lost its slice"] += before.get(state.on(vf)) != (vf, s.ONE)
+        tally["lost its slice"] += before.get(state.on(vf)) != (vf, s.TYPE_1G)
     tally["dangling"] += dangling()
     tally["races"] += len(claims)
     tally["removed"] += len(before) - len(state.mdevs)
@@ -112,7 +112,7 @@ def _round(rng, tally):
 
 
 def race_the_repair(races):
-    cloud.placement("PUT", f"/resource_classes/{s.C2}")
+    cloud.placement("PUT", f"/resource_classes/{s.CLASS_2G}")
     rng, tally = random.Random(2008883), Counter()
     while tally["races"] < races:
         _round(rng, tally)

@@ -14,7 +14,7 @@ NOW = 1_800_000_000.0
 CARDS = [f"0000:{bus:02x}:00.0" for bus in (0x17, 0x42, 0x81, 0xCA)]
 
 
-def provider(vf, resource_class=s.C1, capacity=1, used=0, traits=()):
+def provider(vf, resource_class=s.CLASS_1G, capacity=1, used=0, traits=()):
     held = (Inventory(resource_class, capacity, used, None),)
     return Provider(str(uuid.uuid4()), vf, PciAddress(vf), held, (), tuple(traits), None)
 
@@ -40,7 +40,7 @@ def seven(card=s.GPU, **more):
 
 def plant_hosts(first, last):
     """Hosts of 28 VF providers. Through the API, a thousand would take a quarter of an hour."""
-    cloud.placement("PUT", f"/resource_classes/{s.C1}")
+    cloud.placement("PUT", f"/resource_classes/{s.CLASS_1G}")
     with contextlib.closing(sqlite3.connect(paths.ROOT / "placement.db")) as db, db:
         classes = dict(db.execute("SELECT name, id FROM resource_classes"))
 
@@ -65,4 +65,4 @@ def plant_hosts(first, last):
             host = f"gpu{number:04}.test"
             root = add(host, None, {"VCPU": 64, "MEMORY_MB": 1 << 19, "DISK_GB": 4096})
             for vf in (s.vf(n, card) for card in CARDS for n in range(7)):
-                add(f"{host}_{PciAddress(vf).libvirt_name}", root, {s.C1: 1})
+                add(f"{host}_{PciAddress(vf).libvirt_name}", root, {s.CLASS_1G: 1})

@@ -8,10 +8,10 @@ from nova_mig.model.intents import Drain, Reslice
 from nova_mig.rules.layouts import requests, solver
 from tests.support import generate, layouts
 from tests.support import scenarios as s
-from tests.support.scenarios import A40_12Q, C1, GPU, ONE, TWO
+from tests.support.scenarios import A40_12Q, CLASS_1G, GPU, TYPE_1G, TYPE_2G
 from tests.support.world import World
 
-TYPES = {"1g": s.ONE, "2g": s.TWO, "3g": s.THREE, "4g": s.FOUR, "7g": s.WHOLE}
+TYPES = {"1g": s.TYPE_1G, "2g": s.TYPE_2G, "3g": s.TYPE_3G, "4g": s.TYPE_4G, "7g": s.TYPE_7G}
 PLAIN = layouts.every_layout(tuple(solver.plain(layouts.CARDS["a100-pcie-40gb"])))
 
 
@@ -27,7 +27,7 @@ def sharing(rng):
 def without_mdevs(rng):
     card, kinds = rng.choice(
         [
-            (s.gpu(), [ONE, ONE, TWO]),
+            (s.gpu(), [TYPE_1G, TYPE_1G, TYPE_2G]),
             (s.gpu([], card="a40"), [A40_12Q, A40_12Q, "nvidia-564"]),
             (s.gpu(s.GFX[:2], card=s.RTX), [s.RTX_8Q, s.RTX_12Q]),
         ]
@@ -43,7 +43,7 @@ def without_mdevs(rng):
     wanted = {vf: rng.choice(kinds) for vf in vfs if rng.random() < 0.8}
     mapping = {kind: [vf for vf in wanted if wanted[vf] == kind] for kind in kinds}
     offered = [vf for vf in vfs if rng.random() < 0.8]
-    providers = [{"class": C1, "card": GPU, "total": max(1, len(offered), len(servers))}]
+    providers = [{"class": CLASS_1G, "card": GPU, "total": max(1, len(offered), len(servers))}]
     return World(s.without_mdevs(had, mapping, offered, card, servers=servers, providers=providers))
 
 

@@ -4,7 +4,7 @@ import functools
 from collections import Counter, defaultdict
 
 from nova_mig.lab.cards import products
-from nova_mig.model.layout import Place, Profile
+from nova_mig.model.layout import Profile, SlicePosition
 
 CARDS = {
     name: tuple(
@@ -28,7 +28,7 @@ def every_layout(profiles):
         yield from walk(unit + 1, placed)
         for p in profiles:
             if unit in p.starts and sum(x.profile_id == p.id for x in placed) < p.max_count:
-                yield from walk(unit + p.size, [*placed, Place(p.id, p.name, unit, p.size)])
+                yield from walk(unit + p.size, [*placed, SlicePosition(p.id, p.name, unit, p.size)])
 
     return list(walk(0, []))
 

@@ -25,7 +25,7 @@ def _host(seed):
     """Of every eight, one awaits a restart, one lacks Placement and one libvirt."""
     world, mishap = hosts.of_any_kind(seed), seed // len(hosts.KINDS) % 8
     if mishap == 0:
-        world.started_at, world.started_with = NOW, read_config(s.conf({s.WHOLE: [s.A]}))
+        world.started_at, world.started_with = NOW, read_config(s.conf({s.TYPE_7G: [s.VF0]}))
     host = world.observe()
     if mishap == 1:
         return replace(host, tree=None, unchecked=(Unchecked("Placement", "it is down."),))

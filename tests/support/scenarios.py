@@ -3,10 +3,18 @@
 import json
 
 GPU, GPU2 = "0000:42:00.0", "0000:81:00.0"
-ONE, TWO, THREE = "nvidia-474", "nvidia-475", "nvidia-476"
-FOUR, WHOLE = "nvidia-477", "nvidia-478"
-C1, C2, C3, C4, C7 = (f"CUSTOM_MIG_{n}GB" for n in ("1G_5", "2G_10", "3G_20", "4G_20", "7G_40"))
-CLASSES = {ONE: C1, TWO: C2, THREE: C3, FOUR: C4, WHOLE: C7}
+TYPE_1G, TYPE_2G, TYPE_3G = "nvidia-474", "nvidia-475", "nvidia-476"
+TYPE_4G, TYPE_7G = "nvidia-477", "nvidia-478"
+CLASS_1G, CLASS_2G, CLASS_3G, CLASS_4G, CLASS_7G = (
+    f"CUSTOM_MIG_{n}GB" for n in ("1G_5", "2G_10", "3G_20", "4G_20", "7G_40")
+)
+CLASSES = {
+    TYPE_1G: CLASS_1G,
+    TYPE_2G: CLASS_2G,
+    TYPE_3G: CLASS_3G,
+    TYPE_4G: CLASS_4G,
+    TYPE_7G: CLASS_7G,
+}
 MIXED = ["2g.10gb@0", "1g.5gb@2", "1g.5gb@3", "3g.20gb@4"]
 SEVEN = [f"1g.5gb@{start}" for start in range(7)]
 A40_2Q, A40_4Q, A40_12Q = "nvidia-558", "nvidia-560", "nvidia-563"  # 24, 12 and 4 to a card.
@@ -21,11 +29,17 @@ def vf(number, gpu=GPU):
     return f"{gpu[:7]}:{(number + 4) // 8:02x}.{(number + 4) % 8}"
 
 
-A, B, C, D, E, F = map(vf, range(6))
+VF0, VF1, VF2, VF3, VF4, VF5 = map(vf, range(6))
 ALL = [vf(number) for number in range(16)]
-USUAL = {ONE: [A, B], TWO: [C], THREE: [D]}
-PUBLISHED = {C1: [A, B], C2: [C], C3: [D]}
-MAP_ONCE = {ONE: ALL[:7], TWO: ALL[7:10], THREE: ALL[10:12], FOUR: [ALL[12]], WHOLE: [ALL[13]]}
+USUAL = {TYPE_1G: [VF0, VF1], TYPE_2G: [VF2], TYPE_3G: [VF3]}
+PUBLISHED = {CLASS_1G: [VF0, VF1], CLASS_2G: [VF2], CLASS_3G: [VF3]}
+MAP_ONCE = {
+    TYPE_1G: ALL[:7],
+    TYPE_2G: ALL[7:10],
+    TYPE_3G: ALL[10:12],
+    TYPE_4G: [ALL[12]],
+    TYPE_7G: [ALL[13]],
+}
 
 
 def mdev_id(number):
@@ -75,36 +89,45 @@ def host(mapping=USUAL, providers=PUBLISHED, gpus=None, **more):
 
 
 def pinned(**more):
-    mdevs = [mdev(1, A, ONE), mdev(2, B, ONE), mdev(3, C, TWO), mdev(4, D, THREE)]
+    mdevs = [
+        mdev(1, VF0, TYPE_1G),
+        mdev(2, VF1, TYPE_1G),
+        mdev(3, VF2, TYPE_2G),
+        mdev(4, VF3, TYPE_3G),
+    ]
     return host(**{"mdevs": mdevs, **more})
 
 
 def sixteen_for_seven(**more):
-    return host({ONE: []}, {"VGPU": ALL}, [gpu(SEVEN)], **more)
+    return host({TYPE_1G: []}, {"VGPU": ALL}, [gpu(SEVEN)], **more)
 
 
 def broken(**more):
     """A stale mdev, an orphan and a surplus, beside a running server."""
     return host(
-        {ONE: [A, B, F], TWO: [C], THREE: [D]},
-        {C1: [A, B, F], C2: [C, E], C3: [D]},
-        mdevs=[mdev(1, A, ONE), mdev(2, D, TWO, defined=True)],
-        servers=[server(1, "running", [A], [1])],
+        {TYPE_1G: [VF0, VF1, VF5], TYPE_2G: [VF2], TYPE_3G: [VF3]},
+        {CLASS_1G: [VF0, VF1, VF5], CLASS_2G: [VF2, VF4], CLASS_3G: [VF3]},
+        mdevs=[mdev(1, VF0, TYPE_1G), mdev(2, VF3, TYPE_2G, defined=True)],
+        servers=[server(1, "running", [VF0], [1])],
         **more,
     )
 
 
 def mapped_once(state="running", **more):
     """The mixed layout, pinned and published, with a server on its 3g slice at 4."""
-    vfs = {A: ONE, B: ONE, ALL[7]: TWO, ALL[10]: THREE}
+    vfs = {VF0: TYPE_1G, VF1: TYPE_1G, ALL[7]: TYPE_2G, ALL[10]: TYPE_3G}
     usual = {
         "mdevs": [mdev(number, *item) for number, item in enumerate(reversed(vfs.items()), 1)],
         "servers": [server(1, state, [ALL[10]], [1])] if state else [],
     }
-    return host(MAP_ONCE, {C1: [A, B], C2: [ALL[7]], C3: [ALL[10]]}, **{**usual, **more})
+    return host(
+        MAP_ONCE,
+        {CLASS_1G: [VF0, VF1], CLASS_2G: [ALL[7]], CLASS_3G: [ALL[10]]},
+        **{**usual, **more},
+    )
 
 
-def device_spec(vfs, resource_class=C1, **more):
+def device_spec(vfs, resource_class=CLASS_1G, **more):
     entries = ({"address": vf, "managed": "no", "resource_class": resource_class} for vf in vfs)
     return "".join(f"device_spec = {json.dumps({**entry, **more})}\n" for entry in entries)
 
@@ -118,12 +141,12 @@ def guest(number, state, address):
     return {**server(number, state, [address[:8] + "00.0"]), "devices": [address]}
 
 
-def without_mdevs(vgpus=None, types=None, offered=(A, B, C), card=None, **more):
+def without_mdevs(vgpus=None, types=None, offered=(VF0, VF1, VF2), card=None, **more):
     """By default an A100 with three 1g slices, all mapped and offered, and no vGPU yet."""
     usual = {
         "gpus": [{**(card or gpu(SEVEN[:3])), "mdevs": False, "vgpus": vgpus or {}}],
         "mapping": "[pci]\nreport_in_placement = true\n" + device_spec(offered),
-        "providers": [{"class": C1, "card": GPU, "total": len(offered)}],
-        "nova_mig_conf": vf_types({ONE: [A, B, C]} if types is None else types),
+        "providers": [{"class": CLASS_1G, "card": GPU, "total": len(offered)}],
+        "nova_mig_conf": vf_types({TYPE_1G: [VF0, VF1, VF2]} if types is None else types),
     }
     return host(**{**usual, **more})

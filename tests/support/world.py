@@ -10,7 +10,7 @@ from nova_mig.lab import scenario as scenarios
 from nova_mig.lab.cards import products
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import NO_GOALS
-from nova_mig.model.gpu import Gpu, Hardware, Slice, Vf, Vgpu, VgpuType
+from nova_mig.model.gpu import Gpu, NvmlInfo, Slice, Vgpu, VgpuParent, VgpuType
 from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
@@ -189,13 +189,17 @@ class World:
         kinds = [
             kind for kind in product.types if readable and (kind.id in enabled or not card.mdevs)
         ]
-        vfs = tuple(Vf(p, tuple((k.id, card.available(p, k)) for k in kinds)) for p in card.parents)
+        vfs = tuple(
+            VgpuParent(p, tuple((k.id, card.available(p, k)) for k in kinds)) for p in card.parents
+        )
         if readable and not card.mdevs:
             held = {v.parent: (v.type.id, v.instance_id) for v in card.vgpus}
-            vfs = tuple(Vf(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs)
+            vfs = tuple(
+                VgpuParent(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs
+            )
         named = [vgpu for vgpu in card.vgpus if vgpu.open and card.mdevs]
         guests = {i: [v.uuid for v in named if v.instance is i] or [None] for i in card.instances}
-        hardware = Hardware(
+        hardware = NvmlInfo(
             product.name,
             card.uuid,
             card.mig,

@@ -12,7 +12,7 @@ from nova_mig.rules.plan import boot_cards, last_seen
 from nova_mig.systems.formats import stored
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import GPU, ONE, THREE, TWO, A, B, C, D
+from tests.support.scenarios import GPU, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF2, VF3
 from tests.support.site import WorldSite
 from tests.support.world import NOW, World, read_config
 
@@ -60,11 +60,13 @@ class Record(RuleTest):
         self.assertEqual(world.last_seen, last_seen.update(sick.assess()))
 
     def test_a_layout_that_lacks_a_servers_slice_is_not_kept(self):
-        before = remembered(s.pinned(servers=[s.server(1, "stopped", [D], [4])])).last_seen
-        world = World(s.host(gpus=[s.gpu(s.MIXED[:3])], servers=[s.server(1, "stopped", [D], [4])]))
+        before = remembered(s.pinned(servers=[s.server(1, "stopped", [VF3], [4])])).last_seen
+        world = World(
+            s.host(gpus=[s.gpu(s.MIXED[:3])], servers=[s.server(1, "stopped", [VF3], [4])])
+        )
         world.last_seen = before
         after = last_seen.update(world.assess())
-        self.assertEqual((before.cards, D), (after.cards, after.mdev(s.mdev_id(4)).vf))
+        self.assertEqual((before.cards, VF3), (after.cards, after.mdev(s.mdev_id(4)).vf))
         world.domains = []
         self.assertEqual(3, len(last_seen.update(world.assess()).cards[0].slices))
 
@@ -76,7 +78,7 @@ class Record(RuleTest):
         self.assertEqual(world.last_seen, last_seen.update(world.assess()))
 
     def test_a_card_without_its_driver_is_not_taken_for_unmapped(self):
-        world = World(s.host({ONE: []}, {}, [s.gpu([], driver="none")]))
+        world = World(s.host({TYPE_1G: []}, {}, [s.gpu([], driver="none")]))
         world.last_seen = remembered(s.sixteen_for_seven()).last_seen
         self.assertEqual(world.last_seen, last_seen.update(offline(world)))
 
@@ -89,65 +91,66 @@ class Record(RuleTest):
     def test_version_1(self):
         """The sample stands for what a released version wrote. Never regenerate it."""
         loaded = stored.LAST_SEEN.load(Path(__file__).parents[1] / "data/last-seen-1.json")
-        document = s.pinned(servers=[s.server(1, "stopped", [D], [4])])
+        document = s.pinned(servers=[s.server(1, "stopped", [VF3], [4])])
         self.assertEqual(remembered(document).last_seen, loaded)
 
 
 class Restore(RuleTest):
     def test_each_mdev_returns_to_its_own_vf_not_to_the_sorted_one(self):
-        mdevs = [s.mdev(1, D, THREE), s.mdev(2, A, ONE)]
+        mdevs = [s.mdev(1, VF3, TYPE_3G), s.mdev(2, VF0, TYPE_1G)]
         for look in (offline, online):
             world = remembered(
-                s.host(mdevs=mdevs, servers=[s.server(1, "stopped", [A, D], [1, 2])])
+                s.host(mdevs=mdevs, servers=[s.server(1, "stopped", [VF0, VF3], [1, 2])])
             )
             before = placed(world)
             world.reboot()
-            self.assertEqual([("restore", D), ("restore", A)], run_boot(world, look)[:2])
+            self.assertEqual([("restore", VF3), ("restore", VF0)], run_boot(world, look)[:2])
             self.assertLessEqual(before.items(), placed(world).items())
 
     def test_a_server_gets_the_only_slice_before_any_pin(self):
-        world = remembered(s.pinned(servers=[s.server(1, "stopped", [B], [2])]))
+        world = remembered(s.pinned(servers=[s.server(1, "stopped", [VF1], [2])]))
         world.reboot()
         world.machine.cards[0].instances.pop(1)
-        self.assertEqual([("restore", B), ("pin", C), ("pin", D)], run_boot(world))
+        self.assertEqual([("restore", VF1), ("pin", VF2), ("pin", VF3)], run_boot(world))
 
     def test_servers_come_back_even_with_a_nova_conf_that_nova_rejects(self):
-        world = remembered(s.pinned(servers=[s.server(1, "stopped", [B], [2])]))
+        world = remembered(s.pinned(servers=[s.server(1, "stopped", [VF1], [2])]))
         world.reboot()
-        world.config = read_config(s.conf({ONE: [A, A]}))
-        self.assertEqual([("restore", B)], run_boot(world))
+        world.config = read_config(s.conf({TYPE_1G: [VF0, VF0]}))
+        self.assertEqual([("restore", VF1)], run_boot(world))
 
     def test_a_migrations_vf_is_used_but_not_one_that_another_has_claimed_since(self):
-        servers = [s.server(1, "stopped", [], [2]), s.server(7, "building", [B])]
+        servers = [s.server(1, "stopped", [], [2]), s.server(7, "building", [VF1])]
         world = remembered(s.pinned(servers=servers))
         world.reboot()
-        self.assertEqual(("restore", B), next(iter(boot_steps(world))))
-        world.offers[B].consumers[:] = [s.server_id(8)]
-        self.assertNotIn(("restore", B), boot_steps(world))
+        self.assertEqual(("restore", VF1), next(iter(boot_steps(world))))
+        world.offers[VF1].consumers[:] = [s.server_id(8)]
+        self.assertNotIn(("restore", VF1), boot_steps(world))
 
     def test_definitions_start_where_they_can_and_go_where_they_cannot(self):
         mdevs = [s.mdev(n, vf, kind, defined=True, active=False) for n, vf, kind in (
-            (1, A, ONE), (2, B, TWO), (3, s.E, ONE), (4, C, TWO),
+            (1, VF0, TYPE_1G), (2, VF1, TYPE_2G), (3, s.VF4, TYPE_1G), (4, VF2, TYPE_2G),
         )]  # fmt: skip
         world = World(s.host(s.conf(s.USUAL), gpus=[s.gpu(s.MIXED[1:])], mdevs=mdevs))
         self.assertEqual(
-            [("pin", A), ("undefine", B), ("undefine", s.E), ("undefine", C)], run_boot(world)
+            [("pin", VF0), ("undefine", VF1), ("undefine", s.VF4), ("undefine", VF2)],
+            run_boot(world),
         )
 
     def test_no_pin_passes_max_instances(self):
         world = remembered(s.pinned())
         world.reboot()
-        world.config = read_config(s.conf(s.USUAL, caps={ONE: 1}))
-        self.assertEqual([("pin", A), ("pin", C), ("pin", D)], run_boot(world))
+        world.config = read_config(s.conf(s.USUAL, caps={TYPE_1G: 1}))
+        self.assertEqual([("pin", VF0), ("pin", VF2), ("pin", VF3)], run_boot(world))
 
     def test_beside_a_running_nova_and_without_placement_only_servers_are_served(self):
-        world = remembered(s.pinned(servers=[s.server(1, "stopped", [B], [2])]))
+        world = remembered(s.pinned(servers=[s.server(1, "stopped", [VF1], [2])]))
         world.reboot()
         world.started_at, world.started_with = NOW, world.config
-        self.assertEqual([("restore", B)], run_boot(world))
+        self.assertEqual([("restore", VF1)], run_boot(world))
 
     def test_without_placement_a_lost_mdev_is_still_called_an_outage(self):
-        world = remembered(s.pinned(servers=[s.server(1, "stopped", [B], [2])]))
+        world = remembered(s.pinned(servers=[s.server(1, "stopped", [VF1], [2])]))
         world.reboot(slices=False)
         self.assertIn("outage", self.finding(offline(world), "mdev-missing").message)
         self.assertIn(GPU, boot_cards.awaited(offline(world), slices=True))
@@ -180,7 +183,7 @@ class StaleRecord(RuleTest):
         return replace(remembered(s.host(s.MAP_ONCE, {}, [s.gpu(layout)])).last_seen, mdevs=())
 
     def test_servers_get_their_slices_and_the_record_what_is_left(self):
-        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], THREE)])
+        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], TYPE_3G)])
         for layout, expected in (
             (["7g.40gb@0"], ["3g.20gb"]),
             (s.SEVEN, ["1g.5gb"] * 4 + ["3g.20gb"]),
@@ -189,16 +192,18 @@ class StaleRecord(RuleTest):
             self.assertEqual(expected, sorted(name.partition("@")[0] for name in slices(world)))
 
     def test_with_no_record_at_all_a_definition_tells(self):
-        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], THREE, defined=True)])
+        document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], TYPE_3G, defined=True)])
         for look in (online, offline):
             self.boot(document, LastSeen(), look)
 
     def test_mig_is_not_turned_on_under_a_time_sliced_server_or_mapping(self):
         shared = "nvidia-471"
-        for servers in ([s.server(1, "stopped", [A], [1])], []):
-            mdevs = [s.mdev(1, A, shared)] if servers else []
+        for servers in ([s.server(1, "stopped", [VF0], [1])], []):
+            mdevs = [s.mdev(1, VF0, shared)] if servers else []
             card = s.gpu([], mig=False)
-            document = s.host({shared: [A]}, {"VGPU": [A]}, [card], mdevs=mdevs, servers=servers)
+            document = s.host(
+                {shared: [VF0]}, {"VGPU": [VF0]}, [card], mdevs=mdevs, servers=servers
+            )
             world = self.boot(document, self.record(s.MIXED))
             self.assertEqual((False, 1), (world.machine.cards[0].mig, len(placed(world))))
 
@@ -220,7 +225,7 @@ class StaleRecord(RuleTest):
             self.assertEqual(expected, slices(world))
 
     def test_a_record_that_was_never_written_matters_once_servers_count_on_it(self):
-        host = World(s.pinned(servers=[s.server(1, "running", [A], [1])])).observe()
+        host = World(s.pinned(servers=[s.server(1, "running", [VF0], [1])])).observe()
         self.assert_findings(assess(host))
         self.assert_findings(assess(replace(host, slicing=True)), ("record-stale", GPU))
 

@@ -14,7 +14,7 @@ from nova_mig.rules.plan import approval
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
-from tests.support.scenarios import C2, C, E
+from tests.support.scenarios import CLASS_2G, VF2, VF4
 from tests.support.site import WorldSite
 from tests.support.world import World, read_config
 from tests.unit.test_commands import DATA, SnapshotTest
@@ -35,15 +35,19 @@ class SavedPlans(SnapshotTest):
     def test_an_empty_plan_approves_nothing(self):
         world = World(s.pinned())
         saved = self.reviewed(world)
-        world.config = read_config(s.conf({s.ONE: [s.A, s.E], s.TWO: [C], s.THREE: [s.D]}))
+        world.config = read_config(
+            s.conf({s.TYPE_1G: [s.VF0, s.VF4], s.TYPE_2G: [VF2], s.TYPE_3G: [s.VF3]})
+        )
         taken, refused = self.apply(WorldSite(world), saved)
         self.assertEqual(([], list(world.assess().steps)), (taken, refused))
         self.assertNotEqual([], refused)
 
     def test_a_run_that_is_cut_short_finishes_with_the_same_plan(self):
-        leftover = [s.mdev(1, s.A, s.ONE, defined=True, active=False)]
-        three = [s.A, s.B, s.F]
-        crowded = s.host({s.ONE: three}, {s.C1: three}, [s.gpu(s.SEVEN[:1])], mdevs=leftover)
+        leftover = [s.mdev(1, s.VF0, s.TYPE_1G, defined=True, active=False)]
+        three = [s.VF0, s.VF1, s.VF5]
+        crowded = s.host(
+            {s.TYPE_1G: three}, {s.CLASS_1G: three}, [s.gpu(s.SEVEN[:1])], mdevs=leftover
+        )
         for document in (s.broken(), crowded):
             saved = self.reviewed(World(document))
             for cut in range(len(saved.steps) + 1):
@@ -69,16 +73,16 @@ class SavedPlans(SnapshotTest):
 
     def test_a_change_during_the_run_ends_it(self):
         saved, site = self.reviewed(self.world), WorldSite(self.world)
-        other = read_config(s.conf({s.ONE: [s.A], s.THREE: [s.D]}))
+        other = read_config(s.conf({s.TYPE_1G: [s.VF0], s.TYPE_3G: [s.VF3]}))
         site.when(lambda now: now[0] == "wait", lambda: setattr(self.world, "config", other))
         taken, refused = self.apply(site, saved)
         self.assertEqual({"fence"}, {step.action.value for step in taken})
         self.assertNotEqual([], refused)
 
     def test_a_trait_that_was_set_since_is_not_lost_unseen(self):
-        world = World(s.pinned(providers={**s.PUBLISHED, C2: [C, E]}))
+        world = World(s.pinned(providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]}))
         saved = self.reviewed(world)
-        world.offers[E].traits = ("CUSTOM_GOLD",)
+        world.offers[VF4].traits = ("CUSTOM_GOLD",)
         self.assertEqual([], self.apply(WorldSite(world), saved)[0])
 
     def test_no_step_is_taken_that_the_file_lacks_on_any_kind_of_card(self):

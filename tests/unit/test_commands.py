@@ -60,7 +60,7 @@ class Reports(SnapshotTest):
         keys = {"code", "severity", "host", "subject", "message", "fix", "automatic"}
         self.assertLessEqual(keys, set(report["findings"][0]))
         self.assertEqual(
-            {"class": s.C1, "advertised": 3, "real": 2, "used": 1}, report["capacity"][0]
+            {"class": s.CLASS_1G, "advertised": 3, "real": 2, "used": 1}, report["capacity"][0]
         )
         self.assertNotIn("steps", self.run_on("audit", "--format", "json").json)
 
@@ -76,9 +76,9 @@ class Reports(SnapshotTest):
 
     def test_status_marks_the_first_mismatch_of_a_row(self):
         rows = {line[:12]: line.split() for line in self.run_on("status").out.splitlines()}
-        self.assertEqual([s.D, s.THREE, s.C3, f"!{s.TWO}", "-", "free"], rows[s.D])
-        self.assertEqual("!orphan", rows[s.E][-1])
-        self.assertNotIn("!", "".join(rows[s.A]))
+        self.assertEqual([s.VF3, s.TYPE_3G, s.CLASS_3G, f"!{s.TYPE_2G}", "-", "free"], rows[s.VF3])
+        self.assertEqual("!orphan", rows[s.VF4][-1])
+        self.assertNotIn("!", "".join(rows[s.VF0]))
         self.assertNotIn(s.ALL[-1], rows)
 
     def test_every_page_fits_80_columns_without_colour(self):
@@ -126,7 +126,7 @@ class Reports(SnapshotTest):
             self.assertEqual((2, 1), (result.status, result.err.count("\n")), result)
 
     def test_a_release_can_be_named_for_a_snapshot(self):
-        self.save(World(s.host({s.ONE: [s.A]}, nova_release=None)).observe())
+        self.save(World(s.host({s.TYPE_1G: [s.VF0]}, nova_release=None)).observe())
         self.assertIn("release-unknown", self.run_on("audit").out)
         self.assertIn("provider-orphan", self.run_on("audit", "--nova-release", "29.1.0").out)
 
@@ -193,12 +193,13 @@ class StoredFormats(SnapshotTest):
             {"mdev-stale", "provider-orphan", "capacity-overstated"}, report.codes()
         )
         self.assertEqual(
-            {"class": s.C1, "advertised": 19, "real": 9, "used": 1}, report.json["capacity"][0]
+            {"class": s.CLASS_1G, "advertised": 19, "real": 9, "used": 1},
+            report.json["capacity"][0],
         )
 
     def test_start_record_version_1(self):
         path = Path(__file__).parents[1] / "data/start-record-1.json"
         record = stored.START_RECORD.load(path)
         self.assertEqual(json.loads(path.read_text())["process"], record.process)
-        self.assertEqual(s.ONE, record.config.groups[0].type)
+        self.assertEqual(s.TYPE_1G, record.config.groups[0].type)
         self.assertRaises(errors.BadInput, stored.START_RECORD.parse, path.read_text()[:-9], path)

@@ -3,7 +3,20 @@
 from nova_mig.host import snapshot
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
-from tests.support.scenarios import ALL, C1, C3, GPU2, ONE, THREE, TWO, A, B, C, D, E
+from tests.support.scenarios import (
+    ALL,
+    CLASS_1G,
+    CLASS_3G,
+    GPU2,
+    TYPE_1G,
+    TYPE_2G,
+    TYPE_3G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+    VF4,
+)
 from tests.support.world import World
 from tests.unit.test_files import FileTest
 
@@ -32,10 +45,10 @@ class Generate(ConfigTest):
         self.assertIn("leaves out", note)
 
     def test_a_vf_in_use_keeps_its_type_and_class(self):
-        mdevs, servers = [s.mdev(1, ALL[15], TWO)], [s.server(1, "stopped", [ALL[15]], [1])]
-        document = s.host({ONE: [A]}, {"CUSTOM_OLD": [ALL[15]]}, mdevs=mdevs, servers=servers)
+        mdevs, servers = [s.mdev(1, ALL[15], TYPE_2G)], [s.server(1, "stopped", [ALL[15]], [1])]
+        document = s.host({TYPE_1G: [VF0]}, {"CUSTOM_OLD": [ALL[15]]}, mdevs=mdevs, servers=servers)
         groups, notes = self.groups(document)
-        self.assertEqual(("CUSTOM_OLD", [ALL[15]]), groups[TWO])
+        self.assertEqual(("CUSTOM_OLD", [ALL[15]]), groups[TYPE_2G])
         self.assertIn("keeps the class CUSTOM_OLD", notes[0])
 
     def test_the_first_rule_wins_and_a_shared_class_is_pointed_out(self):
@@ -77,7 +90,7 @@ class Generate(ConfigTest):
     def test_flavors(self):
         plain = self.run_on(s.host(), "generate", "--flavors").out.splitlines()
         self.assertEqual(3, len(plain))
-        self.assertIn(f"--property resources:{C1}=1 mig-1g-5gb", plain[0])
+        self.assertIn(f"--property resources:{CLASS_1G}=1 mig-1g-5gb", plain[0])
         self.assertIn(
             "trait1:CUSTOM_NOVA", self.run_on(s.host(), "generate", "--require-verified").out
         )
@@ -90,21 +103,25 @@ class Check(ConfigTest):
         return self.run_on(document, "check", path, "--format=json", *flags, status=status)
 
     def test_which_vfs_and_providers_change(self):
-        report = self.check(s.host(), s.conf({ONE: [A, B, E], s.FOUR: [C]})).json
-        self.assertEqual([C, D, E], [change["vf"] for change in report["changes"]])
-        self.assertEqual({"created": [E], "deleted": [C], "orphaned": [D]}, report["providers"])
+        report = self.check(s.host(), s.conf({TYPE_1G: [VF0, VF1, VF4], s.TYPE_4G: [VF2]})).json
+        self.assertEqual([VF2, VF3, VF4], [change["vf"] for change in report["changes"]])
+        self.assertEqual(
+            {"created": [VF4], "deleted": [VF2], "orphaned": [VF3]}, report["providers"]
+        )
         forecast = {row.pop("class"): list(row.values()) for row in report["forecast"]}
-        self.assertEqual(([2, 3, 2], [1, 1, 0]), (forecast[C1], forecast[C3]))
+        self.assertEqual(([2, 3, 2], [1, 1, 0]), (forecast[CLASS_1G], forecast[CLASS_3G]))
 
     def test_a_rename_under_a_server_gets_the_safe_order(self):
-        document = s.pinned(servers=[s.server(1, "running", [A], [1])])
-        report = self.check(document, s.conf(s.USUAL).replace(C1, "CUSTOM_NEW"), status=3).json
+        document = s.pinned(servers=[s.server(1, "running", [VF0], [1])])
+        report = self.check(
+            document, s.conf(s.USUAL).replace(CLASS_1G, "CUSTOM_NEW"), status=3
+        ).json
         self.assertEqual([s.server_id(1)], report["findings"][0]["servers"])
-        self.assertIn(f"take {A} out", report["renames"][0][1])
-        self.check(document, s.conf({**s.USUAL, ONE: [B]}).replace(C1, "CUSTOM_NEW"))
+        self.assertIn(f"take {VF0} out", report["renames"][0][1])
+        self.check(document, s.conf({**s.USUAL, TYPE_1G: [VF1]}).replace(CLASS_1G, "CUSTOM_NEW"))
 
     def test_the_same_file_under_another_release(self):
-        document, text = s.host({THREE: [D]}, {C3: [D]}), s.conf({THREE: [D]})
+        document, text = s.host({TYPE_3G: [VF3]}, {CLASS_3G: [VF3]}), s.conf({TYPE_3G: [VF3]})
         self.assertEqual([], self.check(document, text).json["changes"])
         older = self.check(document, text, "--nova-release=25", status=3)
         self.assertEqual(
@@ -112,7 +129,7 @@ class Check(ConfigTest):
         )
 
     def test_what_stops_nova(self):
-        self.check(s.host(), s.conf({ONE: [A, A]}), status=3)
-        lost = s.host(servers=[s.server(1, "stopped", [A], [1])])
+        self.check(s.host(), s.conf({TYPE_1G: [VF0, VF0]}), status=3)
+        lost = s.host(servers=[s.server(1, "stopped", [VF0], [1])])
         self.assertEqual({"mdev-missing"}, self.check(lost, s.conf(s.USUAL), status=3).codes())
         self.run_on(s.host(), "check", "/nowhere.conf", status=2)

@@ -9,7 +9,7 @@ from nova_mig.rules.layouts import requests
 from nova_mig.systems.libvirt import domain_xml
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import GPU2, A
+from tests.support.scenarios import GPU2, VF0
 from tests.support.world import World
 
 MDEV = s.mdev_id(1)
@@ -25,16 +25,16 @@ class Xml(RuleTest):
     def test_an_mdev_in_qemus_arguments(self):
         for text in (
             f"vfio-pci,sysfsdev=/sys/bus/mdev/devices/{MDEV},display=off",
-            f"vfio-pci,sysfsdev=/sys/devices/pci0000:40/{A}/{MDEV.upper()}",
+            f"vfio-pci,sysfsdev=/sys/devices/pci0000:40/{VF0}/{MDEV.upper()}",
             f'{{"driver": "vfio-pci", "sysfsdev": "/sys/bus/mdev/devices/{MDEV}"}}',
         ):
             xml = with_argument(text)
             self.assertEqual(({MDEV}, set()), (domain_xml.mdevs(xml), domain_xml.devices(xml)))
 
     def test_a_device_in_qemus_arguments(self):
-        path = f"sysfsdev=/sys/bus/pci/devices/{A}"
-        for text in (f"host={A[5:]}", f"host={A},x=1", "host=42:0.4", path, f"{path}/"):
-            self.assertEqual({A}, domain_xml.devices(with_argument(f"vfio-pci,{text}")), text)
+        path = f"sysfsdev=/sys/bus/pci/devices/{VF0}"
+        for text in (f"host={VF0[5:]}", f"host={VF0},x=1", "host=42:0.4", path, f"{path}/"):
+            self.assertEqual({VF0}, domain_xml.devices(with_argument(f"vfio-pci,{text}")), text)
 
     def test_a_prefix_that_nothing_declares_hides_no_mdev(self):
         device = f"<hostdev type='mdev'><source><address uuid='{MDEV}'/></source></hostdev>"

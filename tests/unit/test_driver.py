@@ -13,7 +13,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Drain
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.last_seen import LastSeen, SeenCard
-from nova_mig.model.layout import Place
+from nova_mig.model.layout import SlicePosition
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import requests
 from nova_mig.rules.plan import boot_cards
@@ -21,7 +21,7 @@ from nova_mig.systems.nvidia import nvml
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest, label_steps
-from tests.support.scenarios import C1, C3, GPU, ONE, THREE, A, B, D
+from tests.support.scenarios import CLASS_1G, CLASS_3G, GPU, TYPE_1G, TYPE_3G, VF0, VF1, VF3
 from tests.support.world import World
 
 DOUBLE = "nvidia-1063"
@@ -48,14 +48,14 @@ def have_swapped(card):
 
 class SliceIds(RuleTest):
     def test_the_lab_shows_a_later_slice_with_that_id_as_taken(self):
-        world = World(s.host(gpus=[s.gpu(["1g.5gb@0"])], mdevs=[s.mdev(1, A, ONE)]))
+        world = World(s.host(gpus=[s.gpu(["1g.5gb@0"])], mdevs=[s.mdev(1, VF0, TYPE_1G)]))
         (card,) = world.machine.cards
         card.destroy_compute(card.instances[0])
         card.destroy_instance(card.instances[0])
         card.add_instance(card.product.profiles[4], 4).fill()
-        self.assertRaises(OSError, world.machine.create, D, THREE, s.mdev_id(2))
+        self.assertRaises(OSError, world.machine.create, VF3, TYPE_3G, s.mdev_id(2))
         world.machine.remove(card.vgpus[0])
-        self.assertTrue(world.machine.create(D, THREE, s.mdev_id(2)).can_start)
+        self.assertTrue(world.machine.create(VF3, TYPE_3G, s.mdev_id(2)).can_start)
 
     def test_after_any_reslice_by_hand_every_slice_gets_a_pin_that_works(self):
         for seed in range(depth.size(quick=30, usual=150, slow=2500)):
@@ -69,13 +69,13 @@ class SliceIds(RuleTest):
                     self.assertCountEqual(card.instances, [v.instance for v in card.vgpus], seed)
 
     def test_it_is_tried_once_where_something_else_holds_the_slice(self):
-        servers = [s.server(1, "stopped", [B], [2])]
-        mdevs = [s.mdev(1, A, ONE), s.mdev(2, B, ONE, holds=4)]
+        servers = [s.server(1, "stopped", [VF1], [2])]
+        mdevs = [s.mdev(1, VF0, TYPE_1G), s.mdev(2, VF1, TYPE_1G, holds=4)]
         card = s.gpu([*s.SEVEN[:3], "3g.20gb@4"])
         world = World(
             s.host(
-                {ONE: [A, B], THREE: [D]},
-                {C1: [A, B], C3: [D]},
+                {TYPE_1G: [VF0, VF1], TYPE_3G: [VF3]},
+                {CLASS_1G: [VF0, VF1], CLASS_3G: [VF3]},
                 [card],
                 mdevs=mdevs,
                 servers=servers,
@@ -85,19 +85,19 @@ class SliceIds(RuleTest):
         self.assertIn(s.mdev_id(2), world.machine.vgpus)
 
     def test_without_mdevs_the_driver_names_the_slice(self):
-        world = World(s.without_mdevs({A: ONE}, {ONE: [A]}, [A], s.gpu(s.MIXED)))
-        world.machine.vgpus[A].instance_id = world.machine.cards[0].instances[3].id
+        world = World(s.without_mdevs({VF0: TYPE_1G}, {TYPE_1G: [VF0]}, [VF0], s.gpu(s.MIXED)))
+        world.machine.vgpus[VF0].instance_id = world.machine.cards[0].instances[3].id
         world.apply()
-        self.assertTrue(world.machine.vgpus[A].can_start)
+        self.assertTrue(world.machine.vgpus[VF0].can_start)
 
 
 class Multiprocessors(RuleTest):
     def world(self, state):
         card = s.gpu(["1g.24gb@0", "1g.24gb@2"], card="h100-nvl", undersized=[0, 2])
-        mdevs = [s.mdev(1, A, DOUBLE, holds=0), s.mdev(2, B, DOUBLE)]
-        servers = [s.server(1, state, [A], [1])] if state else []
+        mdevs = [s.mdev(1, VF0, DOUBLE, holds=0), s.mdev(2, VF1, DOUBLE)]
+        servers = [s.server(1, state, [VF0], [1])] if state else []
         return World(
-            s.host({DOUBLE: [A, B]}, {"VGPU": [A, B]}, [card], mdevs=mdevs, servers=servers)
+            s.host({DOUBLE: [VF0, VF1]}, {"VGPU": [VF0, VF1]}, [card], mdevs=mdevs, servers=servers)
         )
 
     def test_no_slice_changes_that_a_server_has_or_may_have(self):
@@ -108,14 +108,16 @@ class Multiprocessors(RuleTest):
 
     def test_a_flavor_that_requires_the_verified_trait_still_boots(self):
         steps = label_steps(self.world("stopped").observe())
-        self.assertEqual([A, B], [step.vf for step in steps if VERIFIED in step.added.traits])
+        self.assertEqual([VF0, VF1], [step.vf for step in steps if VERIFIED in step.added.traits])
 
 
 class Others(RuleTest):
     def test_an_unlisted_mdev_is_announced_unless_it_goes(self):
         host = World(s.broken()).observe()
         result = assess(replace(host, unlisted=(s.mdev_id(1), s.mdev_id(2))))
-        self.assertEqual([A], [step.vf for step in result.steps if step.action.value == "announce"])
+        self.assertEqual(
+            [VF0], [step.vf for step in result.steps if step.action.value == "announce"]
+        )
 
     def test_libvirt_10_takes_nvidias_driver(self):
         host = World(s.without_mdevs(card=s.gpu(s.SEVEN[:3], vf_driver="nvidia"))).observe()
@@ -140,7 +142,7 @@ class Others(RuleTest):
 
     def test_a_drain_from_under_r470_comes_back_under_the_later_name(self):
         result = World(s.host("", {}, [s.gpu([], card="a100-pcie-80gb")])).assess()
-        drain = Drain(PciAddress(GPU), (Place(0, "7g.79gb", 0, 8),))
+        drain = Drain(PciAddress(GPU), (SlicePosition(0, "7g.79gb", 0, 8),))
         asked = requests.to_undrain(result, result.view.cards[GPU], drain)
         self.assertEqual(["7g.80gb@0"], list(map(str, asked.goal)))
 

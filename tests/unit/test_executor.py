@@ -10,7 +10,7 @@ from nova_mig.model.step import Action
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import C1, GPU, ONE, A, B
+from tests.support.scenarios import CLASS_1G, GPU, TYPE_1G, VF0, VF1
 from tests.support.site import WorldSite
 from tests.support.world import World, read_config
 from tests.unit.test_properties import busy_vfs, holdings
@@ -18,8 +18,13 @@ from tests.unit.test_properties import busy_vfs, holdings
 
 def surplus():
     """B is to lose its mdev to the cap."""
-    mdevs = [s.mdev(1, A, ONE), s.mdev(2, B, ONE)]
-    return s.host(s.conf({ONE: [A, B]}, {ONE: 1}), {C1: [A, B]}, [s.gpu(s.SEVEN[:2])], mdevs=mdevs)
+    mdevs = [s.mdev(1, VF0, TYPE_1G), s.mdev(2, VF1, TYPE_1G)]
+    return s.host(
+        s.conf({TYPE_1G: [VF0, VF1]}, {TYPE_1G: 1}),
+        {CLASS_1G: [VF0, VF1]},
+        [s.gpu(s.SEVEN[:2])],
+        mdevs=mdevs,
+    )
 
 
 def land(world, vf):
@@ -43,32 +48,32 @@ def run(world, moment, action):
 class LookAgain(RuleTest):
     def test_a_claim_during_the_wait_keeps_its_mdev(self):
         world = World(surplus())
-        run(world, "wait", lambda: land(world, B))
-        self.assertEqual({s.mdev_id(2): B}, placed(world))
+        run(world, "wait", lambda: land(world, VF1))
+        self.assertEqual({s.mdev_id(2): VF1}, placed(world))
 
     def test_a_domain_that_appears_keeps_its_mdev(self):
         world = World(surplus())
         guest = Domain(s.server_id(9), "guest", False, False, (s.mdev_id(2),), ())
         run(world, "wait", lambda: world.domains.append(guest))
-        self.assertEqual({s.mdev_id(2): B}, placed(world))
+        self.assertEqual({s.mdev_id(2): VF1}, placed(world))
 
     def test_a_fence_that_nova_undoes_is_set_again_first(self):
         world = World(surplus())
-        taken = run(world, "wait", lambda: setattr(world.offers[B], "reserved", 0))
-        self.assertEqual((["fence", "fence", "remove"], 0), (taken, world.offers[B].free))
+        taken = run(world, "wait", lambda: setattr(world.offers[VF1], "reserved", 0))
+        self.assertEqual((["fence", "fence", "remove"], 0), (taken, world.offers[VF1].free))
 
     def test_a_claim_just_before_the_fence_is_not_fenced_and_gets_a_slice(self):
-        world = World(s.host({ONE: [A, B]}, {C1: [A, B]}, [s.gpu(s.SEVEN[:1])]))
-        run(world, "fence", lambda: land(world, B))
+        world = World(s.host({TYPE_1G: [VF0, VF1]}, {CLASS_1G: [VF0, VF1]}, [s.gpu(s.SEVEN[:1])]))
+        run(world, "fence", lambda: land(world, VF1))
         self.assertEqual(
-            ([B], 0, {}), (list(placed(world).values()), world.offers[B].reserved, world.free())
+            ([VF1], 0, {}), (list(placed(world).values()), world.offers[VF1].reserved, world.free())
         )
 
     def test_an_edit_of_nova_conf_during_the_wait(self):
         world = World(surplus())
-        config = read_config(s.conf({ONE: [A, B]}, {ONE: 2}))
+        config = read_config(s.conf({TYPE_1G: [VF0, VF1]}, {TYPE_1G: 2}))
         run(world, "wait", lambda: setattr(world, "config", config))
-        self.assertEqual((2, {C1: 2}), (len(placed(world)), world.free()))
+        self.assertEqual((2, {CLASS_1G: 2}), (len(placed(world)), world.free()))
 
     def test_claims_in_flight_get_their_time(self):
         site = WorldSite(World(surplus()), settle_time=1000)
@@ -126,7 +131,7 @@ class FullDisk(RuleTest):
         return replace(Intents(), drains=(Drain(GPU, places),))
 
     def test_a_servers_mdev_comes_back_and_the_host_is_repaired(self):
-        site = self.site(s.host(servers=[s.server(1, "stopped", [A], [1])]))
+        site = self.site(s.host(servers=[s.server(1, "stopped", [VF0], [1])]))
         outcome = site.run()
         self.assertEqual((Action.RESTORE, ()), (outcome.taken[0].action, outcome.after.errors))
 

@@ -100,7 +100,7 @@ class ParsedNovaConf(FileTest):
 
     def test_a_swallowed_password_stays_out_of_the_model(self):
         for tail in (f"\n password = {SECRET}", f",\n password: {SECRET}", f"\n pw = a,{SECRET}"):
-            path = self.write("nova.conf", s.conf({s.ONE: [s.A]}, classes={}).rstrip() + tail)
+            path = self.write("nova.conf", s.conf({s.TYPE_1G: [s.VF0]}, classes={}).rstrip() + tail)
             self.assertNotIn(SECRET, repr(nova_conf.read([("--config-file", path)], {})))
 
     def test_nor_is_one_passed_on_in_another_value(self):
@@ -133,11 +133,15 @@ class OurOptions(FileTest):
         self.assertEqual((0.5, ("0000:4a:00.0",)), (loaded.settle_time, loaded.exclude_addresses))
 
     def test_no_item_of_a_list_is_lost(self):
-        for text in (f"{s.A}\nexclude_addresses = {s.B}", f"{s.A} ; {s.B}", f"{s.A},{s.B} ; why"):
+        for text in (
+            f"{s.VF0}\nexclude_addresses = {s.VF1}",
+            f"{s.VF0} ; {s.VF1}",
+            f"{s.VF0},{s.VF1} ; why",
+        ):
             loaded = options.load([self.write("a.conf", f"[DEFAULT]\nexclude_addresses = {text}")])
-            self.assertEqual((s.A, s.B), loaded.exclude_addresses, text)
-        twice = s.vf_types({s.ONE: [s.A]}) + s.vf_types({s.ONE: [s.B]})
-        self.assertEqual([s.A, s.B], list(options.load([self.write("a.conf", twice)]).vf_types))
+            self.assertEqual((s.VF0, s.VF1), loaded.exclude_addresses, text)
+        twice = s.vf_types({s.TYPE_1G: [s.VF0]}) + s.vf_types({s.TYPE_1G: [s.VF1]})
+        self.assertEqual([s.VF0, s.VF1], list(options.load([self.write("a.conf", twice)]).vf_types))
 
     def test_a_variable_beats_the_file_and_is_checked_too(self):
         path = self.write("a.conf", "[DEFAULT]\nmode = repair")
@@ -153,7 +157,7 @@ class OurOptions(FileTest):
         for name, number in (("main", 1), ("d/b.conf", 3), ("d/a.conf", 2), ("d/c.conf.old", 4)):
             self.write(name, f"[DEFAULT]\ninterval = {number}\nexclude_addresses = {s.vf(number)}")
         loaded = options.load([str(self.folder / "main")], [str(self.folder / "d")])
-        self.assertEqual((3, (s.B, s.C, s.D)), (loaded.interval, loaded.exclude_addresses))
+        self.assertEqual((3, (s.VF1, s.VF2, s.VF3)), (loaded.interval, loaded.exclude_addresses))
         self.assertRaises(BadInput, options.load, [], [str(self.folder / "main")])
 
     def test_a_yaml_value_that_does_not_suit_its_tag(self):
@@ -165,12 +169,14 @@ class OurOptions(FileTest):
         text += " VFS = 4A:00.4 ,\n    0000:4a:00.5\n"
         loaded = options.load([self.write("nova-mig.conf", text)])
         self.assertEqual((False, 5), (loaded.repairs, loaded.interval))
-        self.assertEqual(dict.fromkeys(["0000:4a:00.4", "0000:4a:00.5"], s.ONE), loaded.vf_types)
+        self.assertEqual(
+            dict.fromkeys(["0000:4a:00.4", "0000:4a:00.5"], s.TYPE_1G), loaded.vf_types
+        )
 
     def test_mistakes_in_groups(self):
         many = ",".join(f"{bus:02x}:00.4" for bus in range(65))
         for text, words in (
-            (f"[type_nvidia-1]\nvfs = {s.A}\n[type_nvidia-2]\nvfs = {s.A}", "already listed"),
+            (f"[type_nvidia-1]\nvfs = {s.VF0}\n[type_nvidia-2]\nvfs = {s.VF0}", "already listed"),
             ("[type_nvidia_474]\nvfs =", "Did you mean [type_nvidia-474]?"),
             ("[type_nvidia-474]\ndevice_addresses =", "Did you mean vfs?"),
             ("[DEFAULT]\nvfs =", "Move it to a group like [type_nvidia-474]"),
@@ -184,7 +190,7 @@ class OurOptions(FileTest):
     def test_labels_for_a_type(self):
         aggregate = "A0000000-0000-4000-8000-000000000000"
         text = f"[TYPE_nvidia-474]\ntraits = CUSTOM_A, CUSTOM_B\naggregates = {aggregate}\n"
-        labels = options.load([self.write("nova-mig.conf", text)]).type_labels[s.ONE]
+        labels = options.load([self.write("nova-mig.conf", text)]).type_labels[s.TYPE_1G]
         self.assertEqual(f"CUSTOM_A, CUSTOM_B, {aggregate.lower()}", str(labels))
         for line in ("traits = gold", "traits = CUSTOM_NOVA_MIG_VERIFIED", "aggregates = rack1"):
             path = self.write("nova-mig.conf", f"[type_nvidia-474]\n{line}\n")

@@ -21,11 +21,11 @@ from nova_mig.systems.openstack.provider_names import retired_name
 from tests.support import layouts
 from tests.support import scenarios as s
 from tests.support.clouds import NOW, cloud_of, flavor, node, provider, seven
-from tests.support.scenarios import C1, C3, A, B, C
+from tests.support.scenarios import CLASS_1G, CLASS_3G, VF0, VF1, VF2
 from tests.support.world import World
 from tests.unit.test_files import FileTest
 
-ONE_G = flavor(**{f"resources__{C1}": 1})
+ONE_G = flavor(**{f"resources__{CLASS_1G}": 1})
 
 
 def codes(cloud, refresh=300):
@@ -42,7 +42,7 @@ class Audit(FileTest):
         self.assertEqual(["provider-fenced"], codes(cloud_of(node("a", *seven(), fenced))))
 
     def test_memory_counts_too_and_no_true_layout_is_blamed(self):
-        halves = [provider(A, C3), provider(B, C3), provider(C)]
+        halves = [provider(VF0, CLASS_3G), provider(VF1, CLASS_3G), provider(VF2)]
         label = ["CUSTOM_NOVA_MIG_CARD_NVIDIA_A100_PCIE_40GB", VERIFIED]
         for offered in (halves, seven(resource_class="CUSTOM_MIG_1G_10GB", traits=label)):
             self.assertEqual(["capacity-impossible"], codes(cloud_of(node("a", *offered))))
@@ -54,13 +54,13 @@ class Audit(FileTest):
                 self.assertIsNone(FleetCard(s.GPU, tuple(offered)).surplus, (card, layout))
 
     def test_the_fix_for_one_group_takes_its_traits_along(self):
-        wanted = flavor(**{f"resources__{C1}": 2, f"trait__{VERIFIED}": "required"})
+        wanted = flavor(**{f"resources__{CLASS_1G}": 2, f"trait__{VERIFIED}": "required"})
         cloud = cloud_of(node("a", *seven(traits=[VERIFIED])), flavors=(wanted,))
         ((_, found),) = survey.survey(cloud, {}, [], 300).findings
         self.assertRegex(found.fix, f"unset.* trait:{VERIFIED} .* set.*trait_gpu1:{VERIFIED}=req")
 
     def test_a_trait_beats_the_class_and_with_neither_it_says_so(self):
-        plain = [provider(vf, "VGPU") for vf in (A, B, C)]
+        plain = [provider(vf, "VGPU") for vf in (VF0, VF1, VF2)]
         self.assertEqual(["capacity-unjudged"], codes(cloud_of(node("a", *plain))))
         plain[0] = replace(plain[0], traits=(VERIFIED, "CUSTOM_NOVA_MIG_PROFILE_3G_20GB"))
         self.assertEqual(
@@ -70,11 +70,14 @@ class Audit(FileTest):
     def test_flavors(self):
         host = node("a", *seven())
         for expected, specs in (
-            ([], {f"resources__{C1}": 1}),
-            (["flavor-unsatisfiable"], {f"resources__{C1}": 2}),
-            (["flavor-several-slices"], {f"resources1__{C1}": 1, f"resources2__{C1}": 1}),
-            (["flavor-unoffered"], {f"resources__{C1}": 1, "trait__CUSTOM_X": "required"}),
-            (["class-unrequested", "flavor-unoffered"], {f"resources__{C3}": 1}),
+            ([], {f"resources__{CLASS_1G}": 1}),
+            (["flavor-unsatisfiable"], {f"resources__{CLASS_1G}": 2}),
+            (
+                ["flavor-several-slices"],
+                {f"resources1__{CLASS_1G}": 1, f"resources2__{CLASS_1G}": 1},
+            ),
+            (["flavor-unoffered"], {f"resources__{CLASS_1G}": 1, "trait__CUSTOM_X": "required"}),
+            (["class-unrequested", "flavor-unoffered"], {f"resources__{CLASS_3G}": 1}),
             (["class-unrequested", "flavor-unoffered"], {"resources__CUSTOM_NVIDIA_474": 1}),
         ):
             self.assertEqual(expected, codes(cloud_of(host, flavors=(flavor(**specs),))), specs)
@@ -82,9 +85,9 @@ class Audit(FileTest):
 
     def test_a_retired_provider_is_left_behind_only_after_its_wait(self):
         def retired(age, host="a"):
-            name = retired_name(host, PciAddress(A), NOW - age)
+            name = retired_name(host, PciAddress(VF0), NOW - age)
             return cloud_of(
-                node("a"), retired=(Retired("r", name, PciAddress(A), NOW - age, False, ()),)
+                node("a"), retired=(Retired("r", name, PciAddress(VF0), NOW - age, False, ()),)
             )
 
         self.assertEqual([], codes(retired(800)))
@@ -98,7 +101,7 @@ class Audit(FileTest):
         result = survey.survey(cloud_of(first), seen, [], 300)
         self.assertEqual([(16, 7)], [(c.advertised, c.real) for c in survey.add_up(result.cards)])
         self.assertIn("capacity-overstated", [found.code for _, found in result.findings])
-        both = survey.survey(cloud_of(first, node("b", provider(A, "VGPU"))), seen, [], 300)
+        both = survey.survey(cloud_of(first, node("b", provider(VF0, "VGPU"))), seen, [], 300)
         self.assertIsNone(survey.add_up(both.cards)[0].real)
 
     def test_a_name_is_no_formula_and_no_shell_word(self):
@@ -118,33 +121,39 @@ class Explain(FileTest):
     def test_it_stops_at_the_first_thing_that_fails(self):
         host = node("a", *seven())
         down = {"a": Hypervisor("a", "a", "a", up=False, enabled=True)}
-        gold = flavor(**{f"resources1__{C1}": 1, "trait1__CUSTOM_GOLD": "required"})
-        self.assertEqual(("class", 0), self.last(cloud_of(node("a", provider(A, C3)))))
-        self.assertEqual(("class", 0), self.last(cloud_of(host), flavor(**{f"resources__{C1}": 2})))
+        gold = flavor(**{f"resources1__{CLASS_1G}": 1, "trait1__CUSTOM_GOLD": "required"})
+        self.assertEqual(("class", 0), self.last(cloud_of(node("a", provider(VF0, CLASS_3G)))))
+        self.assertEqual(
+            ("class", 0), self.last(cloud_of(host), flavor(**{f"resources__{CLASS_1G}": 2}))
+        )
         self.assertEqual(("traits", 0), self.last(cloud_of(host), gold))
         self.assertEqual(("free slices", 0), self.last(cloud_of(node("a", *seven(used=1)))))
         self.assertEqual(("MEMORY_MB", 0), self.last(cloud_of(node("a", *seven(), ram=4000))))
         self.assertEqual(("services", 0), self.last(cloud_of(host, hypervisors=down)))
-        self.assertEqual((f"quota of {C1}", 0), self.last(cloud_of(host), limits={C1: (2, 2)}))
+        self.assertEqual(
+            (f"quota of {CLASS_1G}", 0), self.last(cloud_of(host), limits={CLASS_1G: (2, 2)})
+        )
 
     def test_a_flavor_larger_than_any_host_and_pinned_cores(self):
         cloud = cloud_of(node("a", *seven()))
         self.assertEqual("size", list(explain.stages(cloud, ONE_G, {}, set()))[-1].name)
         pinned = replace(cloud.nodes[0], inventories=(Inventory("PCPU", 64, 0, None),))
-        wanted = flavor(ram=0, **{f"resources__{C1}": 1, "hw__cpu_policy": "dedicated"})
+        wanted = flavor(ram=0, **{f"resources__{CLASS_1G}": 1, "hw__cpu_policy": "dedicated"})
         last = self.last(cloud_of(pinned), wanted, {"VCPU": (20, 20)})
         self.assertEqual(("quota of VCPU", 0), last)
 
     def test_how_many_more_fit(self):
         cloud = cloud_of(node("a", *seven(), ram=9000), node("b", *seven()))
-        pair = flavor(**{f"resources1__{C1}": 1, f"resources2__{C1}": 1})
+        pair = flavor(**{f"resources1__{CLASS_1G}": 1, f"resources2__{CLASS_1G}": 1})
         self.assertEqual((9, 5), (self.last(cloud)[1], self.last(cloud, pair)[1]))
-        self.assertEqual(3, self.last(cloud, limits={C1: (4, 1), "servers": (-1, 0)})[1])
+        self.assertEqual(3, self.last(cloud, limits={CLASS_1G: (4, 1), "servers": (-1, 0)})[1])
 
     def test_a_vfs_trait_counts_only_in_the_group_of_its_resource(self):
-        cloud = cloud_of(node("a", provider(A, traits=["CUSTOM_GOLD"])))
+        cloud = cloud_of(node("a", provider(VF0, traits=["CUSTOM_GOLD"])))
         for suffix, fits in (("", 1), ("1", 0)):
-            wanted = flavor(**{f"resources{suffix}__{C1}": 1, "trait__CUSTOM_GOLD": "required"})
+            wanted = flavor(
+                **{f"resources{suffix}__{CLASS_1G}": 1, "trait__CUSTOM_GOLD": "required"}
+            )
             self.assertEqual(fits, self.last(cloud, wanted)[1])
 
 
@@ -162,10 +171,12 @@ class WithoutMdevs(FileTest):
         return {finding.code: finding.fix for _, finding in found}
 
     def test_a_flavor_that_names_the_class_gets_no_device(self):
-        fixes = self.fixes(self.host(C1), flavors=(ONE_G,), aliases={"a": Alias("a", C1)})
+        fixes = self.fixes(
+            self.host(CLASS_1G), flavors=(ONE_G,), aliases={"a": Alias("a", CLASS_1G)}
+        )
         self.assertIn("pci_passthrough:alias=a:1", fixes.pop("flavor-no-device"))
         self.assertEqual({}, fixes)
-        mixed = (node("a", *seven()), self.host(C1))
+        mixed = (node("a", *seven()), self.host(CLASS_1G))
         self.assertIn("--class-rule", self.fixes(*mixed, flavors=(ONE_G,))["flavor-no-device"])
         self.assertNotIn("resources:", self.fixes(*mixed, flavors=())["class-unrequested"])
 
@@ -195,9 +206,9 @@ class WithoutMdevs(FileTest):
 
 class Quota(FileTest):
     def plan(self, cloud, now, shrink=False, percent=100):
-        limits = Limits({C1: 0}, {("p", C1): ("row", now)})
+        limits = Limits({CLASS_1G: 0}, {("p", CLASS_1G): ("row", now)})
         writes = quota.plan(
-            [Share("p", C1, percent, True)], {}, quota.supply(cloud), limits, shrink=shrink
+            [Share("p", CLASS_1G, percent, True)], {}, quota.supply(cloud), limits, shrink=shrink
         )
         return [(write.after, write.held) for write in writes]
 
@@ -214,26 +225,28 @@ class Quota(FileTest):
             (map(provider, s.ALL), True),
         ):
             have = quota.supply(cloud_of(node("a", *offered)))
-            writes = quota.plan([Share("p", C1, 100, True)], {}, have, Limits(), shrink=False)
+            writes = quota.plan([Share("p", CLASS_1G, 100, True)], {}, have, Limits(), shrink=False)
             self.assertEqual({held}, {write.held for write in writes})
 
     def test_false_capacity_grows_nothing(self):
         self.assertEqual([], self.plan(cloud_of(node("a", *map(provider, s.ALL))), 7))
 
     def test_a_share_rounds_down_exactly(self):
-        have = quota.Supply(Counter({C1: 1000}), Counter({C1: 1000}), Counter())
-        writes = quota.plan([Share("p", C1, 32.3, True)], {}, have, Limits(), shrink=False)
+        have = quota.Supply(Counter({CLASS_1G: 1000}), Counter({CLASS_1G: 1000}), Counter())
+        writes = quota.plan([Share("p", CLASS_1G, 32.3, True)], {}, have, Limits(), shrink=False)
         self.assertEqual(
             [(None, 0), ("p", 323)], [(write.project, write.after) for write in writes]
         )
 
     def test_the_file_as_people_save_it(self):
-        text = f"[Project a]\r\n{C1.lower()} = 12.5 % # half\r\n[registered]\r\nVGPU=-1\r\n"
+        text = f"[Project a]\r\n{CLASS_1G.lower()} = 12.5 % # half\r\n[registered]\r\nVGPU=-1\r\n"
         found = shares.load(self.write("q.conf", text.encode("utf-8-sig")))
-        self.assertEqual([Share("1", C1, 12.5, True)], shares.resolve(found, {"1": ("a", "a@d")}))
+        self.assertEqual(
+            [Share("1", CLASS_1G, 12.5, True)], shares.resolve(found, {"1": ("a", "a@d")})
+        )
         self.assertEqual({"VGPU": -1}, found.defaults)
         self.assertRaises(BadInput, shares.resolve, found, {"1": ("a",), "2": ("a",)})
-        for line in (f"{C1} = 101%", f"{C1} = half", "gpu = 1", f"{C1} = 1,5%"):
+        for line in (f"{CLASS_1G} = 101%", f"{CLASS_1G} = half", "gpu = 1", f"{CLASS_1G} = 1,5%"):
             error = self.assertRaises(
                 BadInput, shares.load, self.write("q.conf", f"[project a]\n{line}")
             )

@@ -5,12 +5,26 @@ from dataclasses import replace
 from nova_mig.rules.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import C1, GPU, ONE, THREE, TWO, A, B, C, D, E, mdev
+from tests.support.scenarios import (
+    CLASS_1G,
+    GPU,
+    TYPE_1G,
+    TYPE_2G,
+    TYPE_3G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+    VF4,
+    mdev,
+)
 from tests.support.world import World
 
 
-def small(mdevs=(), vfs=(A, B), slices=2, **more):
-    return s.host({ONE: vfs}, {C1: vfs}, [s.gpu(s.SEVEN[:slices])], mdevs=list(mdevs), **more)
+def small(mdevs=(), vfs=(VF0, VF1), slices=2, **more):
+    return s.host(
+        {TYPE_1G: vfs}, {CLASS_1G: vfs}, [s.gpu(s.SEVEN[:slices])], mdevs=list(mdevs), **more
+    )
 
 
 class Pins(RuleTest):
@@ -20,8 +34,8 @@ class Pins(RuleTest):
 
     def test_unpinned_slices_are_only_a_note_while_capacity_is_right(self):
         self.assert_findings(s.host())
-        self.assertEqual((A, B, C, D), self.finding(s.host(), "slice-unpinned").vfs)
-        self.assert_steps(s.host(), *(("pin", vf) for vf in (A, B, C, D)))
+        self.assertEqual((VF0, VF1, VF2, VF3), self.finding(s.host(), "slice-unpinned").vfs)
+        self.assert_steps(s.host(), *(("pin", vf) for vf in (VF0, VF1, VF2, VF3)))
 
     def test_a_pin_is_stored_as_that_nova_would(self):
         for release, defined in ((25, False), (29, False), (30, True), (None, False)):
@@ -44,72 +58,81 @@ class Pins(RuleTest):
         )
 
     def test_only_our_own_transient_mdev_gets_defined(self):
-        world = World(small([mdev(1, A, ONE)]))
+        world = World(small([mdev(1, VF0, TYPE_1G)]))
         world.apply()
         world.definitions.clear()
-        self.assertEqual(B, self.finding(world, "pin-undefined").subject)
-        self.assert_steps(world, ("define", B))
+        self.assertEqual(VF1, self.finding(world, "pin-undefined").subject)
+        self.assert_steps(world, ("define", VF1))
 
     def test_slices_go_to_mdevs_then_providers_then_the_rest(self):
         document = s.host(
-            {ONE: [A, B, C, D]}, {C1: [C]}, [s.gpu(s.SEVEN[:2])], mdevs=[mdev(1, D, ONE)]
+            {TYPE_1G: [VF0, VF1, VF2, VF3]},
+            {CLASS_1G: [VF2]},
+            [s.gpu(s.SEVEN[:2])],
+            mdevs=[mdev(1, VF3, TYPE_1G)],
         )
-        self.assert_steps(document, ("pin", C))
+        self.assert_steps(document, ("pin", VF2))
 
     def test_never_pins_past_max_instances_across_cards(self):
         cards = [s.gpu(s.SEVEN), s.gpu(s.SEVEN, s.GPU2)]
         far = s.vf(9, s.GPU2)
-        document = s.host(s.conf({ONE: []}, {ONE: 2}), {"VGPU": [far]}, cards)
-        self.assert_steps(document, ("pin", A), ("pin", far))
+        document = s.host(s.conf({TYPE_1G: []}, {TYPE_1G: 2}), {"VGPU": [far]}, cards)
+        self.assert_steps(document, ("pin", VF0), ("pin", far))
         self.assert_findings(document)
 
 
 class Leftovers(RuleTest):
     def test_an_mdev_of_the_former_type(self):
-        document = s.pinned(mdevs=[mdev(1, A, ONE), mdev(2, B, ONE), mdev(3, D, TWO, defined=True)])
-        self.assertEqual(D, self.finding(document, "mdev-stale").subject)
+        document = s.pinned(
+            mdevs=[
+                mdev(1, VF0, TYPE_1G),
+                mdev(2, VF1, TYPE_1G),
+                mdev(3, VF3, TYPE_2G, defined=True),
+            ]
+        )
+        self.assertEqual(VF3, self.finding(document, "mdev-stale").subject)
         self.assert_steps(
             document,
-            *(("fence", C), ("fence", D), ("undefine", D), ("remove", D)),
-            *(("pin", C), ("pin", D), ("lift", C), ("lift", D)),
+            *(("fence", VF2), ("fence", VF3), ("undefine", VF3), ("remove", VF3)),
+            *(("pin", VF2), ("pin", VF3), ("lift", VF2), ("lift", VF3)),
         )
 
     def test_an_mdev_on_an_unmapped_vf(self):
-        document = small([mdev(1, A, ONE), mdev(2, E, ONE)])
-        self.assert_findings(document, ("mdev-stale", E), ("inventory-stale", B))
+        document = small([mdev(1, VF0, TYPE_1G), mdev(2, VF4, TYPE_1G)])
+        self.assert_findings(document, ("mdev-stale", VF4), ("inventory-stale", VF1))
 
     def test_an_inactive_definition_leaves_a_total_that_nova_must_correct(self):
-        providers = [{"class": C1, "vfs": [A], "total": 2}]
-        stale = [mdev(1, A, ONE, defined=True, active=False)]
-        document = s.host({ONE: [A]}, providers, [s.gpu(s.SEVEN[:1])], mdevs=stale)
-        self.assert_findings(document, ("definition-stale", A), ("inventory-stale", A))
-        self.assert_steps(document, ("fence", A), ("undefine", A), ("pin", A))
+        providers = [{"class": CLASS_1G, "vfs": [VF0], "total": 2}]
+        stale = [mdev(1, VF0, TYPE_1G, defined=True, active=False)]
+        document = s.host({TYPE_1G: [VF0]}, providers, [s.gpu(s.SEVEN[:1])], mdevs=stale)
+        self.assert_findings(document, ("definition-stale", VF0), ("inventory-stale", VF0))
+        self.assert_steps(document, ("fence", VF0), ("undefine", VF0), ("pin", VF0))
 
     def test_more_mdevs_than_slices_renews_all_idle_ones(self):
-        mdevs = [mdev(1, A, ONE, backed=False), mdev(2, B, ONE), mdev(3, C, ONE)]
-        world = World(small(mdevs, (A, B, C)))
+        mdevs = [mdev(1, VF0, TYPE_1G, backed=False), mdev(2, VF1, TYPE_1G), mdev(3, VF2, TYPE_1G)]
+        world = World(small(mdevs, (VF0, VF1, VF2)))
         self.assertEqual(GPU, self.finding(world, "mdev-surplus").subject)
         world.apply()
         self.assertEqual([True, True], [v.can_start for v in world.machine.vgpus.values()])
 
     def test_a_slice_that_changed_under_an_mdev(self):
-        world = World(small([mdev(1, A, ONE, backed=False), mdev(2, B, ONE)]))
+        world = World(small([mdev(1, VF0, TYPE_1G, backed=False), mdev(2, VF1, TYPE_1G)]))
         self.assert_findings(world, ("mdev-surplus", GPU))
         world.apply()
         self.assertEqual([True, True], [v.can_start for v in world.machine.vgpus.values()])
 
     def test_a_stopped_servers_lost_slice_is_reported_and_not_chased_for_ever(self):
-        mdevs = [mdev(1, A, ONE, backed=False), mdev(2, B, ONE)]
-        world = World(small(mdevs, servers=[s.server(1, "stopped", [A], [1])]))
+        mdevs = [mdev(1, VF0, TYPE_1G, backed=False), mdev(2, VF1, TYPE_1G)]
+        world = World(small(mdevs, servers=[s.server(1, "stopped", [VF0], [1])]))
         self.assertEqual(1, world.apply())
         finding = self.finding(world, "mdev-surplus")
         self.assertEqual((False, (s.server_id(1),)), (finding.automatic, finding.servers))
 
     def test_more_mdevs_than_max_instances(self):
-        mdevs = [mdev(n, s.vf(n), ONE) for n in range(3)]
-        document = s.host(s.conf({ONE: []}, {ONE: 2}), {}, [s.gpu(s.SEVEN)], mdevs=mdevs)
-        self.assert_findings(document, ("mdev-surplus", ONE))
-        self.assert_steps(document, ("remove", C))
+        mdevs = [mdev(n, s.vf(n), TYPE_1G) for n in range(3)]
+        document = s.host(s.conf({TYPE_1G: []}, {TYPE_1G: 2}), {}, [s.gpu(s.SEVEN)], mdevs=mdevs)
+        self.assert_findings(document, ("mdev-surplus", TYPE_1G))
+        self.assert_steps(document, ("remove", VF2))
 
 
 class Ownership(RuleTest):
@@ -122,63 +145,70 @@ class Ownership(RuleTest):
         return {**document, "mdevs": [*document["mdevs"], *mdevs]}
 
     def test_another_tools_mdev_on_an_unmapped_card_stays(self):
-        document = self.beside(mdev(9, self.far, ONE, defined=True))
+        document = self.beside(mdev(9, self.far, TYPE_1G, defined=True))
         self.assert_findings(document)
         self.assert_steps(document)
 
     def test_an_mdev_under_an_orphan_goes_before_its_provider(self):
-        providers = {**s.PUBLISHED, C1: [A, B, self.far]}
-        document = self.beside(mdev(9, self.far, ONE), providers=providers)
+        providers = {**s.PUBLISHED, CLASS_1G: [VF0, VF1, self.far]}
+        document = self.beside(mdev(9, self.far, TYPE_1G), providers=providers)
         self.assert_steps(document, *((verb, self.far) for verb in ("fence", "remove", "retire")))
 
     def test_our_pin_on_a_card_that_left_the_mapping_goes(self):
-        earlier = World(s.host({ONE: [self.far]}, {}, [s.gpu(s.SEVEN, s.GPU2)]))
-        pin = {"uuid": earlier.assess().steps[0].target.uuid, "vf": self.far, "type": ONE}
+        earlier = World(s.host({TYPE_1G: [self.far]}, {}, [s.gpu(s.SEVEN, s.GPU2)]))
+        pin = {"uuid": earlier.assess().steps[0].target.uuid, "vf": self.far, "type": TYPE_1G}
         self.assert_steps(self.beside(pin), ("remove", self.far))
 
     def test_a_definition_whose_parent_is_gone_goes_only_if_it_is_nvidias(self):
         gone = "0000:c1:00.4"
         ours, theirs = (
             mdev(n, gone, kind, defined=True, active=False)
-            for n, kind in ((8, ONE), (9, "i915-GVTg_V5_4"))
+            for n, kind in ((8, TYPE_1G), (9, "i915-GVTg_V5_4"))
         )
         self.assert_steps(self.beside(ours), ("undefine", gone))
         self.assert_steps(self.beside(theirs))
 
     def test_it_stays_while_a_mapped_card_is_not_ready(self):
-        lost = mdev(8, "0000:c1:00.4", ONE, defined=True, active=False)
-        mapping = {**s.USUAL, THREE: [D, "0000:e1:00.4"]}
+        lost = mdev(8, "0000:c1:00.4", TYPE_1G, defined=True, active=False)
+        mapping = {**s.USUAL, TYPE_3G: [VF3, "0000:e1:00.4"]}
         self.assert_steps(self.beside(lost, mapping=mapping))
 
     def test_a_definition_that_shares_its_uuid_with_anothers_mdev_stays(self):
         document = self.beside(
-            mdev(9, self.far, ONE, defined=True), mdev(9, E, ONE, defined=True, active=False)
+            mdev(9, self.far, TYPE_1G, defined=True),
+            mdev(9, VF4, TYPE_1G, defined=True, active=False),
         )
         self.assert_steps(document)
         self.assertFalse(self.finding(document, "definition-stale").automatic)
 
     def test_a_healthy_definition_outlasts_its_spare_twin(self):
-        twins = [s.mdev(1, A, ONE, defined=True), s.mdev(1, s.E, ONE, defined=True, active=False)]
-        world = World(s.host({ONE: [A]}, {s.C1: [A]}, [s.gpu(s.SEVEN[:1])], mdevs=twins))
+        twins = [
+            s.mdev(1, VF0, TYPE_1G, defined=True),
+            s.mdev(1, s.VF4, TYPE_1G, defined=True, active=False),
+        ]
+        world = World(
+            s.host({TYPE_1G: [VF0]}, {s.CLASS_1G: [VF0]}, [s.gpu(s.SEVEN[:1])], mdevs=twins)
+        )
         world.apply()
-        self.assertEqual({(s.mdev_id(1), A): ONE}, world.definitions)
+        self.assertEqual({(s.mdev_id(1), VF0): TYPE_1G}, world.definitions)
 
     def test_excluded_addresses_are_left_alone(self):
         world = World(s.broken())
         world.excluded = (GPU,)
         self.assert_steps(world)
-        world.excluded = (D, E)
-        self.assertEqual(set(), {step.vf for step in world.assess().steps} & {D, E})
+        world.excluded = (VF3, VF4)
+        self.assertEqual(set(), {step.vf for step in world.assess().steps} & {VF3, VF4})
 
     def test_an_excluded_vfs_false_offer_is_reported(self):
         world = World(
             s.pinned(
-                mapping={**s.USUAL, ONE: [A, B, E]}, providers={**s.PUBLISHED, s.C1: [A, B, E]}
+                mapping={**s.USUAL, TYPE_1G: [VF0, VF1, VF4]},
+                providers={**s.PUBLISHED, s.CLASS_1G: [VF0, VF1, VF4]},
             )
         )
-        world.excluded = (E,)
+        world.excluded = (VF4,)
         found = self.finding(world, "capacity-overstated")
-        self.assertEqual(((E,), False), (found.vfs, found.automatic))
+        self.assertEqual(((VF4,), False), (found.vfs, found.automatic))
         self.assert_steps(world)
 
     def test_another_vendors_parent_is_left_alone(self):

@@ -14,7 +14,7 @@ from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.hosts import PLAIN, TYPES, ask, mapped_once
 from tests.support.rules import RuleTest
-from tests.support.scenarios import ALL, GPU, ONE, A, B
+from tests.support.scenarios import ALL, GPU, TYPE_1G, VF0, VF1
 from tests.support.world import World
 from tests.unit.test_solver import at, target
 
@@ -62,16 +62,18 @@ class Reslicing(RuleTest):
 
     def test_a_free_slice_goes_first_to_the_server_that_waits_for_it(self):
         building = [s.server(1, "building", [ALL[5]])]
-        world = World(s.host(s.MAP_ONCE, {s.C1: [ALL[5]]}, [s.gpu(s.SEVEN[:1])], servers=building))
+        world = World(
+            s.host(s.MAP_ONCE, {s.CLASS_1G: [ALL[5]]}, [s.gpu(s.SEVEN[:1])], servers=building)
+        )
         ask(world, target("1g.5gb:2"))
-        self.assert_steps(world, ("pin", ALL[5]), ("create", GPU), ("pin", A))
+        self.assert_steps(world, ("pin", ALL[5]), ("create", GPU), ("pin", VF0))
 
     def test_every_slice_that_a_stopped_server_may_hold_is_busy(self):
-        servers = [s.server(1, "stopped", [A], [4])]
+        servers = [s.server(1, "stopped", [VF0], [4])]
         refusal = ask(World(s.mapped_once(servers=servers)), target("1g.5gb", "3g.20gb"))
         self.assertIn(f"may be held by {s.server_id(1)}", refusal.reason)
         self.assertIn("The nearest that fits is: 3g.20gb 1g.5gb:2", refusal.reason)
-        running = World(s.mapped_once(servers=[s.server(1, "running", [A], [4])]))
+        running = World(s.mapped_once(servers=[s.server(1, "running", [VF0], [4])]))
         self.assertIsInstance(ask(running, target("1g.5gb", "3g.20gb")), Reslice)
 
     def test_a_claim_halfway_turns_it_back(self):
@@ -80,7 +82,7 @@ class Reslicing(RuleTest):
         for step in world.assess().steps[:5]:
             world.take(step)
         self.assertNotIn("2g.10gb", notation.spell(layout(world)))
-        world.offers[B].consumers.append(s.server_id(9))
+        world.offers[VF1].consumers.append(s.server_id(9))
         world.apply()
         self.assertEqual((at(*s.MIXED), Intents()), (layout(world), world.intents))
 
@@ -117,7 +119,7 @@ class Reslicing(RuleTest):
 class Draining(RuleTest):
     def test_it_holds_up_no_other_card(self):
         far, cards = s.vf(0, s.GPU2), [s.gpu(), s.gpu(s.SEVEN[:1], s.GPU2)]
-        world = World(s.host({ONE: [A, far]}, {s.C1: [A, far]}, cards))
+        world = World(s.host({TYPE_1G: [VF0, far]}, {s.CLASS_1G: [VF0, far]}, cards))
         world.intents = Intents(drains=(Drain(GPU, ()),))
         self.assertIn((Action.PIN, far), [(s.action, s.vf) for s in world.assess().steps])
 
@@ -136,7 +138,7 @@ class Draining(RuleTest):
         self.assertEqual(Intents(drains=(drain,)), progress.advance(world.assess(), [GPU]))
 
     def test_slices_go_as_they_come_free_and_all_come_back(self):
-        servers = [s.server(1, "running", [ALL[10]], [1]), s.server(2, "stopped", [A], [4])]
+        servers = [s.server(1, "running", [ALL[10]], [1]), s.server(2, "stopped", [VF0], [4])]
         world = World(s.mapped_once(servers=servers))
         for offer in world.offers.values():
             offer.traits = (VERIFIED,)
@@ -148,16 +150,20 @@ class Draining(RuleTest):
         self.assertEqual({()}, {offer.traits for offer in world.offers.values()})
         self.assertEqual(2, len(self.finding(world, "gpu-drained").servers))
         world.nova_update()
-        self.assert_steps(world, ("fence", B))
+        self.assert_steps(world, ("fence", VF1))
         self.assertIn(self.finding(world, "drained-but-offered"), world.assess().errors)
 
         world.domains.pop()
-        world.offers[A].consumers.clear()
+        world.offers[VF0].consumers.clear()
         world.apply()
         self.assertEqual("3g.20gb", notation.spell(layout(world)))
         result = world.assess()
         world.intents = Intents((requests.to_undrain(result, result.view.cards[GPU], drain),))
         world.apply()
         world.nova_update()
-        self.assertEqual((at(*s.MIXED), {s.C1: 2, s.C2: 1}), (layout(world), world.free()))
-        self.assertEqual(ONE, world.machine.vgpus[world.assess().view.vfs[A].active.uuid].type.id)
+        self.assertEqual(
+            (at(*s.MIXED), {s.CLASS_1G: 2, s.CLASS_2G: 1}), (layout(world), world.free())
+        )
+        self.assertEqual(
+            TYPE_1G, world.machine.vgpus[world.assess().view.vfs[VF0].active.uuid].type.id
+        )

@@ -19,7 +19,19 @@ from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import outcome, repair, safety
 from tests.support import depth, hosts
 from tests.support import scenarios as s
-from tests.support.scenarios import C1, C2, GPU, ONE, THREE, TWO, A, B, C, D, E
+from tests.support.scenarios import (
+    CLASS_1G,
+    CLASS_2G,
+    GPU,
+    TYPE_1G,
+    TYPE_2G,
+    TYPE_3G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+    VF4,
+)
 from tests.support.world import NOW, World, read_config
 from tests.unit.test_properties import boot_everything, busy_vfs, holdings, may_scatter
 
@@ -137,15 +149,15 @@ def destroy(result):
 
 
 def delete_too_soon(result):
-    return Step(Action.DELETE, Retired("r", "r", result.view.vfs[A].address, NOW, False, ()), "")
+    return Step(Action.DELETE, Retired("r", "r", result.view.vfs[VF0].address, NOW, False, ()), "")
 
 
 def retire(result):
-    return Step(Action.RETIRE, offer(result, A), "", needs_settle=True)
+    return Step(Action.RETIRE, offer(result, VF0), "", needs_settle=True)
 
 
 def excluding(world):
-    world.excluded = (A,)
+    world.excluded = (VF0,)
     return world.observe()
 
 
@@ -154,7 +166,7 @@ def without_libvirt(world):
 
 
 def in_doubt(world):
-    world.started_at, world.started_with = NOW, read_config(s.conf({ONE: [A]}))
+    world.started_at, world.started_with = NOW, read_config(s.conf({TYPE_1G: [VF0]}))
     return world.observe()
 
 
@@ -164,60 +176,77 @@ def being_emptied(world):
     return replace(result.host, intents=Intents((Reslice(GPU, (), now),)))
 
 
-UNREPORTED = {"mapping": "[pci]\n" + s.device_spec([A]), "providers": []}
+UNREPORTED = {"mapping": "[pci]\n" + s.device_spec([VF0]), "providers": []}
 ONE_SLICE = [s.gpu(s.SEVEN[:1])]
-STOPPED = [s.server(1, "stopped", [A], [1])]
-TWICE = [s.mdev(1, A, ONE, defined=True), s.mdev(1, E, ONE, defined=True, active=False)]
+STOPPED = [s.server(1, "stopped", [VF0], [1])]
+TWICE = [s.mdev(1, VF0, TYPE_1G, defined=True), s.mdev(1, VF4, TYPE_1G, defined=True, active=False)]
 # For each rule a host, how it is observed, and a plan that breaks that rule and no other.
 CASES = {
-    "_takes_nothing_busy": (s.pinned(servers=STOPPED), None, [fence(A)]),
+    "_takes_nothing_busy": (s.pinned(servers=STOPPED), None, [fence(VF0)]),
     "_fences_first": (
-        s.host({ONE: [A]}, {C1: [A]}, ONE_SLICE, mdevs=[s.mdev(1, A, ONE)]),
+        s.host({TYPE_1G: [VF0]}, {CLASS_1G: [VF0]}, ONE_SLICE, mdevs=[s.mdev(1, VF0, TYPE_1G)]),
         None,
-        [change(Action.REMOVE, A)],
+        [change(Action.REMOVE, VF0)],
     ),
-    "_writes_only_differences": (s.pinned(), None, [lambda r: Step(Action.LIFT, offer(r, A), "")]),
-    "_retires_with_care": (s.pinned(), None, [delete_too_soon]),
-    "_touches_only_ours": (s.host({ONE: [A]}, {C1: [A]}, []), excluding, [fence(A)]),
-    "_rests_on_what_was_seen": (s.pinned(), without_libvirt, [fence(A)]),
-    "_is_known": (s.pinned(), None, [lambda r: Step(Action.ANNOUNCE, offer(r, A), "")]),
-    "_rests_on_novas_mapping": (s.pinned(), in_doubt, [fence(A)]),
-    "_stays_under_the_cap": (
-        s.host(s.conf({ONE: [A, B]}, {ONE: 1}), {}),
+    "_writes_only_differences": (
+        s.pinned(),
         None,
-        [pin(A, ONE), pin(B, ONE)],
+        [lambda r: Step(Action.LIFT, offer(r, VF0), "")],
+    ),
+    "_retires_with_care": (s.pinned(), None, [delete_too_soon]),
+    "_touches_only_ours": (
+        s.host({TYPE_1G: [VF0]}, {CLASS_1G: [VF0]}, []),
+        excluding,
+        [fence(VF0)],
+    ),
+    "_rests_on_what_was_seen": (s.pinned(), without_libvirt, [fence(VF0)]),
+    "_is_known": (s.pinned(), None, [lambda r: Step(Action.ANNOUNCE, offer(r, VF0), "")]),
+    "_rests_on_novas_mapping": (s.pinned(), in_doubt, [fence(VF0)]),
+    "_stays_under_the_cap": (
+        s.host(s.conf({TYPE_1G: [VF0, VF1]}, {TYPE_1G: 1}), {}),
+        None,
+        [pin(VF0, TYPE_1G), pin(VF1, TYPE_1G)],
     ),
     "_can_be_taken_and_cut_short": (
-        s.host({ONE: [A]}, {}, mdevs=[s.mdev(1, E, ONE, defined=True)]),
+        s.host({TYPE_1G: [VF0]}, {}, mdevs=[s.mdev(1, VF4, TYPE_1G, defined=True)]),
         None,
-        [change(Action.REMOVE, E)],
+        [change(Action.REMOVE, VF4)],
     ),
-    "_was_asked_for": (s.host({ONE: [A]}, {}), None, [destroy]),
+    "_was_asked_for": (s.host({TYPE_1G: [VF0]}, {}), None, [destroy]),
     "_leaves_room_for_servers": (
-        s.host({ONE: [A, B]}, {C1: [A]}, ONE_SLICE, servers=[s.server(1, "building", [A])]),
+        s.host(
+            {TYPE_1G: [VF0, VF1]},
+            {CLASS_1G: [VF0]},
+            ONE_SLICE,
+            servers=[s.server(1, "building", [VF0])],
+        ),
         None,
-        [pin(B, ONE)],
+        [pin(VF1, TYPE_1G)],
     ),
-    "_leaves_no_false_offer": (s.pinned(providers={**s.PUBLISHED, C2: [C, E]}), None, []),
+    "_leaves_no_false_offer": (s.pinned(providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]}), None, []),
     "_keeps_an_offer_that_cannot_be_fenced": (
-        s.without_mdevs({A: ONE}, {ONE: [A]}, card=ONE_SLICE[0], **UNREPORTED),
+        s.without_mdevs({VF0: TYPE_1G}, {TYPE_1G: [VF0]}, card=ONE_SLICE[0], **UNREPORTED),
         being_emptied,
-        [change(Action.REMOVE, A), destroy],
+        [change(Action.REMOVE, VF0), destroy],
     ),
     "_leaves_nova_nothing_false_to_count": (
-        s.host({THREE: [D]}, {}, ONE_SLICE, mdevs=[s.mdev(1, D, THREE, backed=False)]),
+        s.host({TYPE_3G: [VF3]}, {}, ONE_SLICE, mdevs=[s.mdev(1, VF3, TYPE_3G, backed=False)]),
         None,
         [],
     ),
-    "_leaves_no_slice_to_be_counted_twice": (s.host({ONE: [A, B]}, {}, ONE_SLICE), None, []),
-    "_loses_no_place": (s.pinned(), None, [fence(A)]),
-    "_loses_no_definition": (
-        s.host({ONE: [A]}, {}, ONE_SLICE, mdevs=TWICE),
+    "_leaves_no_slice_to_be_counted_twice": (
+        s.host({TYPE_1G: [VF0, VF1]}, {}, ONE_SLICE),
         None,
-        [change(Action.UNDEFINE, E)],
+        [],
+    ),
+    "_loses_no_place": (s.pinned(), None, [fence(VF0)]),
+    "_loses_no_definition": (
+        s.host({TYPE_1G: [VF0]}, {}, ONE_SLICE, mdevs=TWICE),
+        None,
+        [change(Action.UNDEFINE, VF4)],
     ),
     "_brings_back_servers_vgpus": (
-        s.host({ONE: [A]}, {C1: [A]}, ONE_SLICE, servers=STOPPED),
+        s.host({TYPE_1G: [VF0]}, {CLASS_1G: [VF0]}, ONE_SLICE, servers=STOPPED),
         None,
         [],
     ),
@@ -243,8 +272,8 @@ class EachRule(testtools.TestCase):
         self.assertEqual(set(CASES), {rule.__name__ for rule in rules})
 
     def test_a_pin_that_takes_the_slice_behind_another_offer(self):
-        result = World(s.host({ONE: [A, B]}, {C1: [A]}, ONE_SLICE)).assess()
-        plan = Plan((pin(B, ONE)(result), fence(A)(result)))
+        result = World(s.host({TYPE_1G: [VF0, VF1]}, {CLASS_1G: [VF0]}, ONE_SLICE)).assess()
+        plan = Plan((pin(VF1, TYPE_1G)(result), fence(VF0)(result)))
         self.assertEqual([2], [found.rule for found in safety.verify(result, NO_GOALS, plan)])
 
 
@@ -253,8 +282,10 @@ class Enforced(testtools.TestCase):
         document = s.broken()
         document["servers"].append(s.server(2, "stopped", [s.vf(0, s.GPU2)], [3]))
         document["gpus"].append(s.gpu(s.SEVEN[:1], s.GPU2))
-        document["providers"].append({"class": C1, "vfs": [s.vf(0, s.GPU2)]})
-        document["nova_conf"] = s.conf({ONE: [A, B, s.vf(0, s.GPU2)], TWO: [C], THREE: [D]})
+        document["providers"].append({"class": CLASS_1G, "vfs": [s.vf(0, s.GPU2)]})
+        document["nova_conf"] = s.conf(
+            {TYPE_1G: [VF0, VF1, s.vf(0, s.GPU2)], TYPE_2G: [VF2], TYPE_3G: [VF3]}
+        )
         for goals in (NO_GOALS, Goals(boot=BootGoals())):
             world = World(document)
             with mock.patch.object(repair, "_fences", lambda *given: ()):

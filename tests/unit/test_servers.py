@@ -6,35 +6,52 @@ from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import policies
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import C1, C2, GPU, ONE, TWO, A, B, C, E, mdev, server
+from tests.support.scenarios import (
+    CLASS_1G,
+    CLASS_2G,
+    GPU,
+    TYPE_1G,
+    TYPE_2G,
+    VF0,
+    VF1,
+    VF2,
+    VF4,
+    mdev,
+    server,
+)
 from tests.support.world import World
 
 SERVER = (s.server_id(1),)
 
 
 def two_slices(mapping=None, providers=None, **more):
-    mapping, providers = mapping or {ONE: [A, B]}, providers or {C1: [A, B]}
+    mapping, providers = mapping or {TYPE_1G: [VF0, VF1]}, providers or {CLASS_1G: [VF0, VF1]}
     return s.host(mapping, providers, [s.gpu(s.SEVEN[:2])], **more)
 
 
 class Busy(RuleTest):
     def on_an_orphan(self, *servers):
         return two_slices(
-            {ONE: [A]}, {C1: [A, E]}, mdevs=[mdev(1, E, ONE), mdev(2, A, ONE)], servers=servers
+            {TYPE_1G: [VF0]},
+            {CLASS_1G: [VF0, VF4]},
+            mdevs=[mdev(1, VF4, TYPE_1G), mdev(2, VF0, TYPE_1G)],
+            servers=servers,
         )
 
     def test_an_idle_orphan_loses_everything(self):
-        self.assert_steps(self.on_an_orphan(), ("fence", E), ("remove", E), ("retire", E))
+        self.assert_steps(self.on_an_orphan(), ("fence", VF4), ("remove", VF4), ("retire", VF4))
 
     def test_an_allocation_alone_protects_it(self):
-        document = self.on_an_orphan(server(1, "building", [E]))
+        document = self.on_an_orphan(server(1, "building", [VF4]))
         self.assert_steps(document)
         self.assertEqual(SERVER, self.finding(document, "provider-orphan-in-use").servers)
 
     def test_a_stopped_domain_alone_protects_it(self):
         document = self.on_an_orphan(server(1, "stopped", [], [1]))
         self.assert_steps(document)
-        self.assertEqual(SERVER, self.assert_findings(document, ("mdev-unallocated", E))[0].servers)
+        self.assertEqual(
+            SERVER, self.assert_findings(document, ("mdev-unallocated", VF4))[0].servers
+        )
 
     def test_a_guest_that_only_the_driver_knows_protects_it(self):
         world = World(self.on_an_orphan())
@@ -43,42 +60,49 @@ class Busy(RuleTest):
 
     def test_a_server_being_built_gets_an_idle_mdevs_slice(self):
         document = two_slices(
-            {ONE: [A, B, C]},
-            {C1: [A, B, C]},
-            mdevs=[mdev(1, A, ONE), mdev(2, B, ONE)],
-            servers=[server(1, "building", [C])],
+            {TYPE_1G: [VF0, VF1, VF2]},
+            {CLASS_1G: [VF0, VF1, VF2]},
+            mdevs=[mdev(1, VF0, TYPE_1G), mdev(2, VF1, TYPE_1G)],
+            servers=[server(1, "building", [VF2])],
         )
-        self.assert_steps(document, ("fence", B), ("remove", B), ("pin", C))
+        self.assert_steps(document, ("fence", VF1), ("remove", VF1), ("pin", VF2))
 
     def test_more_servers_than_slices_are_named(self):
-        servers = [server(n, "building", [vf]) for n, vf in ((2, A), (3, B), (1, C))]
+        servers = [server(n, "building", [vf]) for n, vf in ((2, VF0), (3, VF1), (1, VF2))]
         finding = self.finding(
-            two_slices({ONE: [A, B, C]}, {C1: [A, B, C]}, servers=servers), "capacity-overstated"
+            two_slices({TYPE_1G: [VF0, VF1, VF2]}, {CLASS_1G: [VF0, VF1, VF2]}, servers=servers),
+            "capacity-overstated",
         )
         self.assertEqual((SERVER, False), (finding.servers, finding.automatic))
 
     def test_two_claims_on_one_vf(self):
-        document = s.pinned(servers=[server(1, "running", [A], [1]), server(2, "building", [A])])
+        document = s.pinned(
+            servers=[server(1, "running", [VF0], [1]), server(2, "building", [VF0])]
+        )
         self.assertIn(
             s.server_id(2), self.assert_findings(document, ("capacity-overstated", GPU))[0].servers
         )
 
     def test_a_fence_on_an_allocated_provider_is_lifted(self):
-        world = World(s.pinned(servers=[server(1, "running", [A], [1])]))
-        world.offers[A].reserved = 1
-        self.assert_findings(world, ("fence-stale", A))
-        self.assert_steps(world, ("lift", A))
+        world = World(s.pinned(servers=[server(1, "running", [VF0], [1])]))
+        world.offers[VF0].reserved = 1
+        self.assert_findings(world, ("fence-stale", VF0))
+        self.assert_steps(world, ("lift", VF0))
 
     def test_a_spare_definition_beside_a_servers_mdev_goes(self):
-        mdevs = [mdev(1, A, ONE), mdev(2, B, ONE), mdev(3, A, ONE, defined=True, active=False)]
+        mdevs = [
+            mdev(1, VF0, TYPE_1G),
+            mdev(2, VF1, TYPE_1G),
+            mdev(3, VF0, TYPE_1G, defined=True, active=False),
+        ]
         self.assert_steps(
-            two_slices(mdevs=mdevs, servers=[server(1, "running", [A], [1])]), ("undefine", A)
+            two_slices(mdevs=mdevs, servers=[server(1, "running", [VF0], [1])]), ("undefine", VF0)
         )
 
     def test_a_definition_that_a_build_may_take_is_started(self):
-        mdevs = [mdev(2, B, ONE), mdev(3, A, ONE, defined=True, active=False)]
+        mdevs = [mdev(2, VF1, TYPE_1G), mdev(3, VF0, TYPE_1G, defined=True, active=False)]
         steps = self.assert_steps(
-            two_slices(mdevs=mdevs, servers=[server(1, "building", [A])]), ("pin", A)
+            two_slices(mdevs=mdevs, servers=[server(1, "building", [VF0])]), ("pin", VF0)
         )
         self.assertEqual(s.mdev_id(3), steps[0].target.uuid)
 
@@ -86,42 +110,42 @@ class Busy(RuleTest):
 class Conflicts(RuleTest):
     def test_a_new_type_and_class_give_one_finding(self):
         held = {
-            "mdevs": [mdev(1, A, ONE), mdev(2, B, ONE)],
-            "servers": [server(1, "running", [A], [1])],
+            "mdevs": [mdev(1, VF0, TYPE_1G), mdev(2, VF1, TYPE_1G)],
+            "servers": [server(1, "running", [VF0], [1])],
         }
-        document = two_slices({ONE: [B], TWO: [A]}, **held)
-        self.assertEqual(SERVER, self.assert_findings(document, ("mdev-conflict", A))[0].servers)
+        document = two_slices({TYPE_1G: [VF1], TYPE_2G: [VF0]}, **held)
+        self.assertEqual(SERVER, self.assert_findings(document, ("mdev-conflict", VF0))[0].servers)
         self.assert_steps(document)
 
     def test_a_new_class(self):
         document = s.pinned(
-            providers={**s.PUBLISHED, C1: [B], "VGPU": [A]},
-            servers=[server(1, "running", [A], [1])],
+            providers={**s.PUBLISHED, CLASS_1G: [VF1], "VGPU": [VF0]},
+            servers=[server(1, "running", [VF0], [1])],
         )
-        self.assert_findings(document, ("class-conflict", A))
+        self.assert_findings(document, ("class-conflict", VF0))
         self.assert_steps(document)
 
     def test_a_running_server_without_its_gpu(self):
-        document = s.pinned(servers=[server(1, "running", [A, B], [1])])
+        document = s.pinned(servers=[server(1, "running", [VF0, VF1], [1])])
         self.assertEqual(
-            SERVER, self.assert_findings(document, ("server-without-gpu", B))[0].servers
+            SERVER, self.assert_findings(document, ("server-without-gpu", VF1))[0].servers
         )
 
     def test_a_server_that_is_still_arriving_is_no_fault(self):
-        world = World(s.pinned(servers=[server(1, "running", [A])]))
+        world = World(s.pinned(servers=[server(1, "running", [VF0])]))
         world.domains[0] = replace(world.domains[0], arriving=True)
         self.assert_findings(world)
 
     def test_a_migration_may_hold_a_servers_allocation(self):
         self.assert_findings(
-            s.pinned(servers=[server(1, "stopped", [], [1]), server(2, "building", [A])])
+            s.pinned(servers=[server(1, "stopped", [], [1]), server(2, "building", [VF0])])
         )
 
     def test_two_servers_on_each_others_mdevs(self):
         document = s.pinned(
-            servers=[server(1, "running", [A], [2]), server(2, "running", [B], [1])]
+            servers=[server(1, "running", [VF0], [2]), server(2, "running", [VF1], [1])]
         )
-        self.assert_findings(document, ("mdev-unallocated", A), ("mdev-unallocated", B))
+        self.assert_findings(document, ("mdev-unallocated", VF0), ("mdev-unallocated", VF1))
 
 
 class MissingMdevs(RuleTest):
@@ -136,83 +160,93 @@ class MissingMdevs(RuleTest):
 
     def test_restoring_comes_first(self):
         document = s.host(
-            providers={**s.PUBLISHED, C2: [C, E]}, servers=[server(1, "stopped", [B], [1])]
+            providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]},
+            servers=[server(1, "stopped", [VF1], [1])],
         )
         first = World(document).assess().steps[0]
-        self.assertEqual(("restore", B, False), (first.action.value, first.vf, first.needs_settle))
+        self.assertEqual(
+            ("restore", VF1, False), (first.action.value, first.vf, first.needs_settle)
+        )
         self.assertEqual(SERVER, self.finding(document, "mdev-missing").servers)
 
     def test_several_are_paired_in_sorted_order(self):
         self.assertEqual(
-            [(s.mdev_id(1), B, ONE), (s.mdev_id(2), C, TWO)],
-            self.restores(s.host(servers=[server(1, "stopped", [C, B], [2, 1])])),
+            [(s.mdev_id(1), VF1, TYPE_1G), (s.mdev_id(2), VF2, TYPE_2G)],
+            self.restores(s.host(servers=[server(1, "stopped", [VF2, VF1], [2, 1])])),
         )
 
     def test_a_definition_beats_the_order(self):
-        defined = [mdev(1, C, TWO, defined=True, active=False)]
+        defined = [mdev(1, VF2, TYPE_2G, defined=True, active=False)]
         self.assertEqual(
-            [(s.mdev_id(1), C, TWO), (s.mdev_id(2), B, ONE)],
-            self.restores(s.host(mdevs=defined, servers=[server(1, "stopped", [C, B], [2, 1])])),
+            [(s.mdev_id(1), VF2, TYPE_2G), (s.mdev_id(2), VF1, TYPE_1G)],
+            self.restores(
+                s.host(mdevs=defined, servers=[server(1, "stopped", [VF2, VF1], [2, 1])])
+            ),
         )
 
     def test_an_orphans_type_follows_from_its_class(self):
         document = s.host(
-            providers={**s.PUBLISHED, C2: [C, E]}, servers=[server(1, "stopped", [E], [1])]
+            providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]},
+            servers=[server(1, "stopped", [VF4], [1])],
         )
-        self.assertEqual([(s.mdev_id(1), E, TWO)], self.restores(document))
+        self.assertEqual([(s.mdev_id(1), VF4, TYPE_2G)], self.restores(document))
 
     def test_with_no_slice_it_says_so(self):
-        document = s.host(gpus=[s.gpu(s.SEVEN[:2])], servers=[server(1, "stopped", [C], [1])])
+        document = s.host(gpus=[s.gpu(s.SEVEN[:2])], servers=[server(1, "stopped", [VF2], [1])])
         self.assertEqual([], self.restores(document))
-        self.assertIn(f"Create a slice for {TWO}", self.finding(document, "mdev-missing").fix)
+        self.assertIn(f"Create a slice for {TYPE_2G}", self.finding(document, "mdev-missing").fix)
 
     def test_an_allocated_vf_is_not_emptied_for_it(self):
-        document = s.pinned(servers=[server(1, "stopped", [A], [9])])
+        document = s.pinned(servers=[server(1, "stopped", [VF0], [9])])
         self.assert_steps(document)
         self.assertFalse(self.finding(document, "mdev-missing").automatic)
 
     def test_no_pin_takes_the_vf_that_it_may_belong_on(self):
-        servers = [server(1, "stopped", [], [9]), server(2, "building", [A])]
-        self.assert_steps(two_slices(servers=servers), ("pin", B))
+        servers = [server(1, "stopped", [], [9]), server(2, "building", [VF0])]
+        self.assert_steps(two_slices(servers=servers), ("pin", VF1))
 
     def test_it_is_reported_even_when_nova_conf_is_unusable(self):
-        host = World(s.host({ONE: [A, A]}, servers=[server(1, "stopped", [A], [1])])).observe()
+        host = World(
+            s.host({TYPE_1G: [VF0, VF0]}, servers=[server(1, "stopped", [VF0], [1])])
+        ).observe()
         self.assertFalse(self.finding(assess(host), "mdev-missing").automatic)
         self.assert_steps(assess(host))
 
 
 class UnknownType(RuleTest):
     def lost_on_an_unmapped_vf(self, mapping):
-        servers = [server(1, "stopped", [E], [1])]
-        return World(s.host(s.conf(mapping, classes={}), {"VGPU": [A, C, E]}, servers=servers))
+        servers = [server(1, "stopped", [VF4], [1])]
+        return World(
+            s.host(s.conf(mapping, classes={}), {"VGPU": [VF0, VF2, VF4]}, servers=servers)
+        )
 
     def test_the_class_vgpu_gives_no_type_away(self):
-        world = self.lost_on_an_unmapped_vf({TWO: [C]})
+        world = self.lost_on_an_unmapped_vf({TYPE_2G: [VF2]})
         self.assertIn("outage of the whole host", self.finding(world, "mdev-missing").message)
         self.assertIn("virsh undefine", self.finding(world, "mdev-missing").fix)
 
     def test_no_slice_of_its_card_is_pinned_meanwhile(self):
-        world = self.lost_on_an_unmapped_vf({ONE: [A], TWO: [C]})
+        world = self.lost_on_an_unmapped_vf({TYPE_1G: [VF0], TYPE_2G: [VF2]})
         world.apply()
         self.assertEqual({}, world.machine.vgpus)
 
     def test_a_pin_for_a_server_takes_no_uuid_that_is_active_elsewhere(self):
-        twins = [mdev(1, A, ONE, defined=True, active=False), mdev(1, B, ONE)]
-        world = World(two_slices(mdevs=twins, servers=[server(1, "building", [A])]))
-        world.excluded = (B,)
-        (step,) = self.assert_steps(world, ("pin", A))
+        twins = [mdev(1, VF0, TYPE_1G, defined=True, active=False), mdev(1, VF1, TYPE_1G)]
+        world = World(two_slices(mdevs=twins, servers=[server(1, "building", [VF0])]))
+        world.excluded = (VF1,)
+        (step,) = self.assert_steps(world, ("pin", VF0))
         self.assertNotEqual(s.mdev_id(1), step.target.uuid)
 
 
 class SlippedClaims(RuleTest):
     def slipped(self, **more):
-        servers = [server(1, "building", [B])]
-        return World(s.host(mdevs=[mdev(1, A, ONE)], servers=servers, **more))
+        servers = [server(1, "building", [VF1])]
+        return World(s.host(mdevs=[mdev(1, VF0, TYPE_1G)], servers=servers, **more))
 
     def test_moving_a_slice_to_a_claim_waits_for_no_build(self):
         steps = self.slipped(gpus=[s.gpu(s.SEVEN[:1])]).assess().steps
         moves = [(step.action.value, step.vf) for step in steps if step.skips_waits]
-        self.assertEqual([("remove", A), ("pin", B)], moves)
+        self.assertEqual([("remove", VF0), ("pin", VF1)], moves)
         self.assertFalse(any(step.waits_for_builds for step in steps))
 
     def test_with_a_free_slice_nova_needs_no_help(self):
@@ -222,10 +256,10 @@ class SlippedClaims(RuleTest):
         far = s.vf(0, s.GPU2)
         world = World(
             s.host(
-                s.conf({ONE: [A, far]}, caps={ONE: 1}),
-                {C1: [A, far]},
+                s.conf({TYPE_1G: [VF0, far]}, caps={TYPE_1G: 1}),
+                {CLASS_1G: [VF0, far]},
                 [s.gpu(s.SEVEN[:1]), s.gpu(s.SEVEN[:1], s.GPU2)],
-                mdevs=[mdev(1, A, ONE)],
+                mdevs=[mdev(1, VF0, TYPE_1G)],
                 servers=[server(1, "building", [far])],
             )
         )

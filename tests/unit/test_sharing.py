@@ -13,7 +13,18 @@ from nova_mig.rules.plan import last_seen
 from tests.support import clouds
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest, label_steps
-from tests.support.scenarios import A40_2Q, A40_4Q, GPU, GPU2, RTX_8Q, RTX_12Q, T4_4Q, T4_8Q, A, B
+from tests.support.scenarios import (
+    A40_2Q,
+    A40_4Q,
+    GPU,
+    GPU2,
+    RTX_8Q,
+    RTX_12Q,
+    T4_4Q,
+    T4_8Q,
+    VF0,
+    VF1,
+)
 from tests.support.world import World
 
 VFS = [s.vf(number) for number in range(32)]
@@ -56,25 +67,25 @@ class TimeSliced(RuleTest):
             self.assertEqual({"VGPU": room}, repaired(document).free(), card)
 
     def test_an_idle_mdev_of_another_size_blocks_the_whole_card(self):
-        world = World(a40(providers={}, mdevs=[s.mdev(1, A, A40_4Q)]))
-        self.assert_findings(world, ("mdev-stale", A))
+        world = World(a40(providers={}, mdevs=[s.mdev(1, VF0, A40_4Q)]))
+        self.assert_findings(world, ("mdev-stale", VF0))
         self.assertEqual(1, world.apply())
         self.assertEqual(24, len(world.machine.vgpus))
 
     def test_a_servers_size_beats_that_of_more_vfs(self):
         world = repaired(
             a40(
-                {A40_2Q: VFS[2:], A40_4Q: [A, B]},
-                {"VGPU": [A]},
-                mdevs=[s.mdev(1, A, A40_4Q)],
-                servers=[s.server(1, "stopped", [A], [1])],
+                {A40_2Q: VFS[2:], A40_4Q: [VF0, VF1]},
+                {"VGPU": [VF0]},
+                mdevs=[s.mdev(1, VF0, A40_4Q)],
+                servers=[s.server(1, "stopped", [VF0], [1])],
             )
         )
         self.assertEqual({"VGPU": 1}, world.free())
         self.assert_findings(world, ("sizes-mixed", GPU))
 
     def test_mixed_size_mode_is_unchecked_and_untouched(self):
-        result = World(a40(card={"mixed_sizes": True}, mdevs=[s.mdev(1, A, A40_4Q)])).assess()
+        result = World(a40(card={"mixed_sizes": True}, mdevs=[s.mdev(1, VF0, A40_4Q)])).assess()
         self.assertEqual(((), [GPU]), (result.steps, [entry.subject for entry in result.unchecked]))
 
     def test_a_snapshot_without_sizes_is_unchecked(self):
@@ -88,7 +99,7 @@ class TimeSliced(RuleTest):
     def test_it_is_never_given_mig_mode(self):
         for vfs in (True, False):
             result = World(
-                s.host({"nvidia-468": [A]}, {}, [s.gpu([], mig=False, vfs=vfs)])
+                s.host({"nvidia-468": [VF0]}, {}, [s.gpu([], mig=False, vfs=vfs)])
             ).assess()
             self.assertIn("time-sliced", requests.obstacle(result, result.view.cards[GPU]).reason)
         (seen,) = last_seen.update(repaired(a40()).assess()).cards
@@ -98,7 +109,7 @@ class TimeSliced(RuleTest):
         step = label_steps(repaired(a40()).observe())[0]
         self.assertLessEqual({VERIFIED, "CUSTOM_NOVA_MIG_SHARE_1_OF_24"}, step.added.traits)
         for number, codes in ((24, []), (25, ["capacity-impossible"])):
-            vfs = [clouds.provider(vf, s.C1, traits=step.added.traits) for vf in VFS[:number]]
+            vfs = [clouds.provider(vf, s.CLASS_1G, traits=step.added.traits) for vf in VFS[:number]]
             found = survey.survey(clouds.cloud_of(clouds.node("h", *vfs)), {}, (), 300).findings
             self.assertEqual(codes, [finding.code for _, finding in found])
 
@@ -154,8 +165,8 @@ class WithoutVfs(RuleTest):
 
     def test_another_vendors_card_is_named_and_left_alone(self):
         cards = [s.gpu(s.SEVEN[:1]), s.gpu([], GPU2, "other-vendor")]
-        document = s.host({s.ONE: [A]}, {s.C1: [A], "VGPU": [GPU2]}, cards)
-        document["mdevs"] = [s.mdev(1, A, s.ONE), s.mdev(2, GPU2, "other-1", defined=True)]
+        document = s.host({s.TYPE_1G: [VF0]}, {s.CLASS_1G: [VF0], "VGPU": [GPU2]}, cards)
+        document["mdevs"] = [s.mdev(1, VF0, s.TYPE_1G), s.mdev(2, GPU2, "other-1", defined=True)]
         self.assertEqual(GPU2, self.finding(document, "mdev-not-managed").subject)
         self.assert_steps(document)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nova_mig.rules.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import C1, ONE, THREE, TWO, A, B, C, D, E
+from tests.support.scenarios import CLASS_1G, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF2, VF3, VF4
 from tests.support.world import NOW, World, read_config
 
 USUAL = s.conf(s.USUAL)
@@ -14,12 +14,12 @@ USUAL = s.conf(s.USUAL)
 class Doubts(RuleTest):
     def test_a_file_that_nova_rejects(self):
         for old, new, line in (
-            (C, A, 7),
-            (C, "0000" + C, 7),
-            (C, f"[{C}]", 7),
-            (C, C + " # the 2g slice", 7),
-            (C1, C1.lower(), 5),
-            (f"mdev_class = {C1}", "max_instances = 0", 5),
+            (VF2, VF0, 7),
+            (VF2, "0000" + VF2, 7),
+            (VF2, f"[{VF2}]", 7),
+            (VF2, VF2 + " # the 2g slice", 7),
+            (CLASS_1G, CLASS_1G.lower(), 5),
+            (f"mdev_class = {CLASS_1G}", "max_instances = 0", 5),
         ):
             document = s.host(USUAL.replace(old, new))
             self.assertTrue(
@@ -28,14 +28,14 @@ class Doubts(RuleTest):
             self.assert_steps(document)
 
     def test_no_type_enabled_needs_force(self):
-        world = World(s.pinned(mapping="[devices]\n", servers=[s.server(1, "running", [A], [1])]))
+        world = World(s.pinned(mapping="[devices]\n", servers=[s.server(1, "running", [VF0], [1])]))
         self.assert_findings(world, ("config-empty", "nova.conf"))
         self.assert_steps(world)
         world.apply(force=True)
-        self.assertEqual(([A], [s.mdev_id(1)]), (list(world.offers), list(world.machine.vgpus)))
+        self.assertEqual(([VF0], [s.mdev_id(1)]), (list(world.offers), list(world.machine.vgpus)))
 
     def test_force_overrides_nothing_else(self):
-        self.assert_steps(World(s.host({ONE: [A, A]})).assess(force=True))
+        self.assert_steps(World(s.host({TYPE_1G: [VF0, VF0]})).assess(force=True))
         world = World(s.pinned(mapping="[devices]\n"))
         world.started_at, world.started_with = NOW, read_config(USUAL)
         self.assert_steps(world.assess(force=True))
@@ -44,14 +44,14 @@ class Doubts(RuleTest):
         self.assert_findings(s.host("", {}))
 
     def test_an_unknown_release_matters_only_where_releases_differ(self):
-        lone = s.host({ONE: [A, B]}, nova_release=None)
+        lone = s.host({TYPE_1G: [VF0, VF1]}, nova_release=None)
         self.assertEqual(["release-unknown"], [f.code for f in World(lone).assess().findings])
         self.assert_steps(lone)
         self.assertNotEqual((), World(s.broken(nova_release=None)).assess().steps)
 
     def test_a_detected_release_beats_a_configured_one(self):
         host = World(
-            {**s.sixteen_for_seven(nova_release=25), "nova_conf": s.conf({ONE: [A]})}
+            {**s.sixteen_for_seven(nova_release=25), "nova_conf": s.conf({TYPE_1G: [VF0]})}
         ).observe()
         result = assess(replace(host, nova=replace(host.nova, configured_release=34)))
         self.finding(result, "release-mismatch")
@@ -77,8 +77,8 @@ class Restart(RuleTest):
 
     def test_an_allocated_providers_fence_is_lifted_all_the_same(self):
         world = self.running(s.broken(), USUAL)
-        world.offers[A].reserved = 1
-        self.assert_steps(world, ("lift", A))
+        world.offers[VF0].reserved = 1
+        self.assert_steps(world, ("lift", VF0))
 
     def test_without_a_record_placement_can_confirm_the_mapping(self):
         for document in (s.host(), s.sixteen_for_seven()):
@@ -86,16 +86,16 @@ class Restart(RuleTest):
 
     def test_without_a_record_any_difference_is_a_doubt(self):
         for mapping in (
-            {**s.USUAL, ONE: [A]},
-            {**s.USUAL, ONE: [A, B, E]},
-            {ONE: [A, B], TWO: [D], THREE: [C]},
+            {**s.USUAL, TYPE_1G: [VF0]},
+            {**s.USUAL, TYPE_1G: [VF0, VF1, VF4]},
+            {TYPE_1G: [VF0, VF1], TYPE_2G: [VF3], TYPE_3G: [VF2]},
         ):
             world = self.running(s.host(mapping), None)
             self.finding(world, "restart-pending")
             self.assert_steps(world)
 
     def test_the_class_vgpu_confirms_no_type_among_several_profiles(self):
-        self.finding(self.running(s.host({TWO: []}, {"VGPU": s.ALL}), None), "restart-pending")
+        self.finding(self.running(s.host({TYPE_2G: []}, {"VGPU": s.ALL}), None), "restart-pending")
 
 
 class Quirks(RuleTest):
@@ -105,28 +105,28 @@ class Quirks(RuleTest):
 
     def test_each_quirk_is_explained(self):
         for old, new, words in (
-            (B, "0000:42:0A.5", f"Write: device_addresses = {A},0000:42:0a.5"),
-            (B, s.GPU, "the card itself"),
-            (B, "0000:42:07.7", "no VF of its card"),
-            (f"[mdev_{TWO}]", "[mdev_nvidia_475]", f"Move it to [mdev_{TWO}]"),
-            (f"[mdev_{TWO}]", f"[ mdev_{TWO} ]", f"Move it to [mdev_{TWO}]"),
-            (f"[mdev_{TWO}]", f"[vgpu_{TWO}]", "does not read mdev_class"),
-            (f"device_addresses = {C}", f"Device_Addresses = {C}", "Write: device_addresses"),
-            (f"device_addresses = {C}", f"device_address = {C}", "Write: device_addresses"),
-            (f"device_addresses = {C}\n", "", "ignores its class"),
+            (VF1, "0000:42:0A.5", f"Write: device_addresses = {VF0},0000:42:0a.5"),
+            (VF1, s.GPU, "the card itself"),
+            (VF1, "0000:42:07.7", "no VF of its card"),
+            (f"[mdev_{TYPE_2G}]", "[mdev_nvidia_475]", f"Move it to [mdev_{TYPE_2G}]"),
+            (f"[mdev_{TYPE_2G}]", f"[ mdev_{TYPE_2G} ]", f"Move it to [mdev_{TYPE_2G}]"),
+            (f"[mdev_{TYPE_2G}]", f"[vgpu_{TYPE_2G}]", "does not read mdev_class"),
+            (f"device_addresses = {VF2}", f"Device_Addresses = {VF2}", "Write: device_addresses"),
+            (f"device_addresses = {VF2}", f"device_address = {VF2}", "Write: device_addresses"),
+            (f"device_addresses = {VF2}\n", "", "ignores its class"),
             ("[devices]", "[DEFAULT]", "Move it to [devices]"),
-            (f"{THREE}\n", f"{THREE} # all\n", "which no card has"),
-            (THREE, "nvidia-999", "has no MIG type nvidia-999"),
-            (THREE, "nvidia-468", "has no MIG type nvidia-468"),
+            (f"{TYPE_3G}\n", f"{TYPE_3G} # all\n", "which no card has"),
+            (TYPE_3G, "nvidia-999", "has no MIG type nvidia-999"),
+            (TYPE_3G, "nvidia-468", "has no MIG type nvidia-468"),
         ):
             self.assertIn(words, self.ignored(USUAL.replace(old, new)))
 
     def test_what_depends_on_the_release(self):
         for text, old, new in (
-            (s.conf({ONE: [A]}), "only enabled type", ""),
-            (s.conf({ONE: [A], TWO: []}), "drops every mapping", ""),
-            (s.conf({ONE: [], TWO: []}), "drops every mapping", f"never offers {TWO}"),
-            (s.conf(s.USUAL, {ONE: 2}), "no option max_instances", ""),
+            (s.conf({TYPE_1G: [VF0]}), "only enabled type", ""),
+            (s.conf({TYPE_1G: [VF0], TYPE_2G: []}), "drops every mapping", ""),
+            (s.conf({TYPE_1G: [], TYPE_2G: []}), "drops every mapping", f"never offers {TYPE_2G}"),
+            (s.conf(s.USUAL, {TYPE_1G: 2}), "no option max_instances", ""),
         ):
             self.assertIn(old, self.ignored(text, 28))
             self.assertIn(new, self.ignored(text, 29))
@@ -139,9 +139,11 @@ class Quirks(RuleTest):
         for text in (
             USUAL.replace("\n", "\r\n"),
             USUAL.replace(",", " ,\n   "),
-            USUAL.replace("[devices]", "[DEVICES]").replace(f"[mdev_{ONE}]", "[MDEV_NVIDIA-474]"),
+            USUAL.replace("[devices]", "[DEVICES]").replace(
+                f"[mdev_{TYPE_1G}]", "[MDEV_NVIDIA-474]"
+            ),
             USUAL.replace("enabled_mdev_types", "enabled_vgpu_types"),
-            USUAL + f"[mdev_nvidia-478]\ndevice_addresses = {A}\n",
+            USUAL + f"[mdev_nvidia-478]\ndevice_addresses = {VF0}\n",
             s.conf(s.USUAL, classes={}).replace("[mdev_", "[vgpu_"),
         ):
             self.assertEqual("", self.ignored(text))

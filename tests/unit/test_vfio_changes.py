@@ -17,7 +17,7 @@ from nova_mig.systems.formats import stored
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
-from tests.support.scenarios import C1, GPU, ONE, TWO, A, B, C
+from tests.support.scenarios import CLASS_1G, GPU, TYPE_1G, TYPE_2G, VF0, VF1, VF2
 from tests.support.site import WorldSite
 from tests.support.world import World
 from tests.unit.test_vfio import FULL, types
@@ -28,7 +28,7 @@ class Host(World):
 
     def __init__(self, release=34, **more):
         super().__init__(s.without_mdevs(FULL, nova_release=release, **more))
-        self.stands_for, self.numbers = {C1: ONE}, iter(range(100, 10**6))
+        self.stands_for, self.numbers = {CLASS_1G: TYPE_1G}, iter(range(100, 10**6))
         self.restart_nova()
 
     def ask(self, request, *arguments):
@@ -149,7 +149,7 @@ class Reslicing(RuleTest):
         host = Host()
         host.ask(requests.to_layout, host.target("2g.10gb:3"))
         host.apply()
-        self.assertEqual((dict.fromkeys([A, B, C], TWO), {}), (types(host), host.free()))
+        self.assertEqual((dict.fromkeys([VF0, VF1, VF2], TYPE_2G), {}), (types(host), host.free()))
         self.assert_findings(host, ("device-spec-stale", GPU))
         host.restart_nova()
         host.apply()
@@ -160,7 +160,7 @@ class Reslicing(RuleTest):
         self.assert_findings(host)
 
     def test_a_busy_card_names_its_servers_and_can_be_drained_toward_the_layout(self):
-        host = Host(servers=[s.guest(1, "running", A)])
+        host = Host(servers=[s.guest(1, "running", VF0)])
         target = host.target("3g.20gb:2")
         self.assertIn(s.server_id(1), host.ask(requests.to_layout, target).reason)
         host.ask(requests.to_layout_or_drain, target, None, "")
@@ -168,7 +168,7 @@ class Reslicing(RuleTest):
         self.assertEqual((FULL, {}), (types(host), host.free()))
         host.leave()
         host.apply()
-        self.assertEqual((dict.fromkeys([A, B], s.THREE), {}), (types(host), host.free()))
+        self.assertEqual((dict.fromkeys([VF0, VF1], s.TYPE_3G), {}), (types(host), host.free()))
         self.assertEqual((), host.intents.drains)
 
     def test_a_declared_layout_and_keep_free_say_what_does_work(self):
@@ -182,7 +182,9 @@ class Reslicing(RuleTest):
             self.assertEqual(Intents(), declarations.intend(host.assess(), goals))
 
     def test_a_card_that_nova_does_not_report_cannot_be_fenced(self):
-        host = World(s.without_mdevs(FULL, mapping="[pci]\n" + s.device_spec([A, B]), providers=[]))
+        host = World(
+            s.without_mdevs(FULL, mapping="[pci]\n" + s.device_spec([VF0, VF1]), providers=[])
+        )
         for request in (requests.to_drain, lambda *given: requests.to_layout(*given, {})):
             self.assertIn("cannot be fenced", Host.ask(host, request).reason)
 
@@ -192,13 +194,13 @@ class Reslicing(RuleTest):
         (drain,), (vgpus,) = loaded.drains, loaded.vgpus
         self.assertEqual(("new fans", "3g.20gb:2"), (drain.reason, notation.spell(drain.toward)))
         listed = tuple(FULL.items())
-        self.assertEqual(CardVgpus(GPU, ((A, TWO),), listed, ((C1, ONE),)), vgpus)
+        self.assertEqual(CardVgpus(GPU, ((VF0, TYPE_2G),), listed, ((CLASS_1G, TYPE_1G),)), vgpus)
 
 
 class Draining(RuleTest):
     def test_an_older_placement_gets_only_the_free_vfs_reserved(self):
         for release, reserved in ((31, [2, 3]), (32, [3, 3])):
-            host = Host(release, servers=[s.guest(1, "running", A)])
+            host = Host(release, servers=[s.guest(1, "running", VF0)])
             host.ask(requests.to_drain)
             for expected in reserved:
                 host.apply()
@@ -206,7 +208,7 @@ class Draining(RuleTest):
                 host.leave()
             host.ask(requests.to_undrain, host.intents.drain(GPU))
             host.apply()
-            self.assertEqual({C1: 3}, host.free())
+            self.assertEqual({CLASS_1G: 3}, host.free())
 
     def test_one_from_before_the_upgrade_holds(self):
         before = World(s.host(gpus=[s.gpu(s.SEVEN[:3])]))
@@ -218,4 +220,4 @@ class Draining(RuleTest):
         self.assertEqual({}, host.free())
         self.assertIsInstance(host.ask(requests.to_undrain, drain), Reslice)
         host.apply()
-        self.assertEqual({C1: 3}, host.free())
+        self.assertEqual({CLASS_1G: 3}, host.free())

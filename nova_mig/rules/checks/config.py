@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.nova import Mistake, NovaCompute, Source
-from nova_mig.rules.case import Case, count
+from nova_mig.rules.case import PlannedHost, count
 from nova_mig.rules.nova import mapping, trust
 from nova_mig.rules.nova.trust import Doubt
 
@@ -41,7 +41,7 @@ def corrected(
     return f"Write: {found[-1].key} = {kept}" if kept else None
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     nova = case.view.host.nova
     detected, configured = nova.detected_release, nova.configured_release
     if detected and configured and detected != configured:
@@ -57,7 +57,7 @@ def check(case: Case) -> Iterator[Finding]:
         yield from _DOUBTS[case.trust.doubt](case, place(nova, None, "enabled_mdev_types"))
 
 
-def _invalid(case: Case, where: str) -> Iterator[Finding]:
+def _invalid(case: PlannedHost, where: str) -> Iterator[Finding]:
     nova = case.view.host.nova
     mistakes = [
         *nova.config.mistakes,
@@ -92,7 +92,7 @@ def _rejected(nova: NovaCompute, found: mapping.Rejection) -> Mistake:
     )
 
 
-def _release(case: Case, where: str) -> Iterator[Finding]:
+def _release(case: PlannedHost, where: str) -> Iterator[Finding]:
     yield Finding(
         "release-unknown",
         Severity.ERROR,
@@ -104,7 +104,7 @@ def _release(case: Case, where: str) -> Iterator[Finding]:
     )
 
 
-def _empty(case: Case, where: str) -> Iterator[Finding]:
+def _empty(case: PlannedHost, where: str) -> Iterator[Finding]:
     if tree := case.view.host.tree:
         yield Finding(
             "config-empty",
@@ -117,7 +117,7 @@ def _empty(case: Case, where: str) -> Iterator[Finding]:
         )
 
 
-def _restart(case: Case, where: str) -> Iterator[Finding]:
+def _restart(case: PlannedHost, where: str) -> Iterator[Finding]:
     cause = (
         "The mapping has changed since nova-compute started."
         if case.view.host.nova.started_with
@@ -134,7 +134,7 @@ def _restart(case: Case, where: str) -> Iterator[Finding]:
     )
 
 
-def _returned(case: Case, where: str) -> Iterator[Finding]:
+def _returned(case: PlannedHost, where: str) -> Iterator[Finding]:
     for retired in trust.returned(case.view.host, case.view.mapping):
         yield Finding(
             "provider-returned",

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Slice
 from nova_mig.model.step import Action, SliceOn
-from nova_mig.rules.case import Case, count
+from nova_mig.rules.case import PlannedHost, count
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.pools import Pool
 from nova_mig.rules.layouts import notation
 
 
-def check_health(case: Case) -> Iterator[Finding]:
+def check_health(case: PlannedHost) -> Iterator[Finding]:
     for card in case.view.cards.values():
         vfs = [vf for vf in case.view.on(card) if vf.provider or vf.busy]
         servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
@@ -44,14 +44,14 @@ def check_health(case: Case) -> Iterator[Finding]:
             )
 
 
-def _one_outage(case: Case) -> str:
+def _one_outage(case: PlannedHost) -> str:
     asked = [gpu for gpu in case.view.host.gpus if gpu.hardware or gpu.fault]
     if len(asked) < 2 or any(gpu.hardware for gpu in asked):
         return ""
     return " No card answers, which is one outage: one sick card can hold up the whole driver."
 
 
-def check_slices(case: Case) -> Iterator[Finding]:
+def check_slices(case: PlannedHost) -> Iterator[Finding]:
     for key, pool in case.allotted.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
@@ -76,7 +76,7 @@ def check_slices(case: Case) -> Iterator[Finding]:
             )
 
 
-def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
+def _undersized(case: PlannedHost, pool: Pool, piece: Slice) -> Finding:
     target = SliceOn(pool.card.address, piece.place)
     automatic = any(step.target == target for step in case.steps)
     servers = busy_slices.of(case.view, case.allotted, pool.card).holders.get(piece.place, ())
@@ -95,7 +95,7 @@ def _undersized(case: Case, pool: Pool, piece: Slice) -> Finding:
     )
 
 
-def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
+def _crowded_out(case: PlannedHost, pool: Pool) -> Iterator[Finding]:
     vfs = [vf for vf in case.view.on(pool.card) if case.allotted.pool(vf, vf.type) is pool]
     taken = pool.slices or not (pool.card.hardware and pool.card.hardware.mig)
     if vfs and taken and not pool.seats and not any(vf.busy and vf.active for vf in vfs):
@@ -112,7 +112,7 @@ def _crowded_out(case: Case, pool: Pool) -> Iterator[Finding]:
         )
 
 
-def _to_reach(case: Case, pool: Pool, left: int) -> str:
+def _to_reach(case: PlannedHost, pool: Pool, left: int) -> str:
     card = pool.card
     assert card.hardware
     kinds = [k.id for k in card.hardware.types if k.profile_id == pool.slices[0].profile_id]
@@ -132,7 +132,7 @@ def _to_reach(case: Case, pool: Pool, left: int) -> str:
     )
 
 
-def _unreachable(case: Case, pool: Pool, left: int) -> Iterator[Finding]:
+def _unreachable(case: PlannedHost, pool: Pool, left: int) -> Iterator[Finding]:
     card = pool.card
     assert card.hardware
     capped = (case.view.vfs[address] for address in case.allotted.capped)

@@ -6,12 +6,12 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.intents import Drain
 from nova_mig.model.step import Action
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.layouts import declarations, notation
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     intents = case.view.host.intents
     for drain in intents.drains if intents else ():
         yield _drained(case, drain)
@@ -27,7 +27,7 @@ def check(case: Case) -> Iterator[Finding]:
         )
 
 
-def _drained(case: Case, drain: Drain) -> Finding:
+def _drained(case: PlannedHost, drain: Drain) -> Finding:
     vfs = [vf for vf in case.view.vfs.values() if vf.card.address == drain.card and vf.busy]
     servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
     state = f"These remain: {', '.join(servers)}." if servers else "No server remains on it."
@@ -46,7 +46,7 @@ def _drained(case: Case, drain: Drain) -> Finding:
     )
 
 
-def _still_offered(case: Case, address: PciAddress) -> Iterator[Finding]:
+def _still_offered(case: PlannedHost, address: PciAddress) -> Iterator[Finding]:
     card = case.view.cards.get(address)
     if card and not card.framework.provider_per_vf and not vfio.can_be_fenced(case.view, card):
         yield Finding(
@@ -76,7 +76,7 @@ def _still_offered(case: Case, address: PciAddress) -> Iterator[Finding]:
         )
 
 
-def check_declared(case: Case) -> Iterator[Finding]:
+def check_declared(case: PlannedHost) -> Iterator[Finding]:
     goals = case.goals.layouts
     for card, what in goals.refused.items():
         yield Finding(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.step import Action
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 
 _TAKES_VENDOR_DRIVERS = 10_000_000
 
@@ -27,7 +27,7 @@ def too_old_for(gpu: Gpu, version: int | None) -> Finding | None:
     )
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     view = case.view
     for card in view.cards.values():
         used = any((vf.passthrough or vf.type) and not vf.excluded for vf in view.on(card))

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.managers import SLICER
-from nova_mig.rules.case import Case, some
+from nova_mig.rules.case import PlannedHost, some
 from nova_mig.rules.join.cards import State
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     host, cards = case.view.host, case.view.cards.values()
     if any(card.state in (State.READY, State.NOT_READY) for card in cards):
         yield from others(host.managers, host.slicing)

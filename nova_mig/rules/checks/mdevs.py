@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
-from nova_mig.rules.case import Case, count
+from nova_mig.rules.case import PlannedHost, count
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     view = case.view
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
     for mdev in filter(view.is_ours, view.host.mdevs):
@@ -27,13 +27,13 @@ def check(case: Case) -> Iterator[Finding]:
     yield from _unfinished(case)
 
 
-def _is_idle(view: View, vf: VfState, mdev: Vgpu) -> bool:
+def _is_idle(view: JoinedHost, vf: VfState, mdev: Vgpu) -> bool:
     """A card without VFs can have one beside its servers' own."""
     opened = vf.card.hardware.open_mdevs if vf.card.hardware else ()
     return not vf.busy or (vf.is_card and mdev.uuid not in (*view.named, *opened))
 
 
-def _stale(case: Case, vf: VfState, mdev: Vgpu) -> Finding:
+def _stale(case: PlannedHost, vf: VfState, mdev: Vgpu) -> Finding:
     cause = (
         f"nova.conf maps it to {vf.type}, so Nova cannot offer it"
         if vf.type
@@ -54,7 +54,7 @@ def _stale(case: Case, vf: VfState, mdev: Vgpu) -> Finding:
     )
 
 
-def _stale_definition(case: Case, mdev: Vgpu) -> Finding:
+def _stale_definition(case: PlannedHost, mdev: Vgpu) -> Finding:
     started = case.plans(Action.PIN, mdev.vf) and any(
         step.action is Action.PIN and step.key == mdev.uuid for step in case.steps
     )
@@ -78,7 +78,9 @@ def _stale_definition(case: Case, mdev: Vgpu) -> Finding:
     )
 
 
-def _surplus(case: Case, subject: str, message: str, vfs: list[VfState], manual: str) -> Finding:
+def _surplus(
+    case: PlannedHost, subject: str, message: str, vfs: list[VfState], manual: str
+) -> Finding:
     automatic = any(case.plans(Action.REMOVE, vf.address) for vf in vfs)
     servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
     return Finding(
@@ -93,7 +95,7 @@ def _surplus(case: Case, subject: str, message: str, vfs: list[VfState], manual:
     )
 
 
-def _over_slices(case: Case) -> Iterator[Finding]:
+def _over_slices(case: PlannedHost) -> Iterator[Finding]:
     for pool in case.allotted.pools.values():
         if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is State.READY:
             spare = ", and one slice is still free" if pool.spare and not pool.size else ""
@@ -111,7 +113,7 @@ def _over_slices(case: Case) -> Iterator[Finding]:
             )
 
 
-def _over_caps(case: Case) -> Iterator[Finding]:
+def _over_caps(case: PlannedHost) -> Iterator[Finding]:
     for kind, cap in case.view.mapping.caps.items():
         vfs = [vf for vf in case.view.vfs.values() for m in vf.actives if m.type == vf.type == kind]
         if len(vfs) > cap:
@@ -125,7 +127,7 @@ def _over_caps(case: Case) -> Iterator[Finding]:
             )
 
 
-def _unfinished(case: Case) -> Iterator[Finding]:
+def _unfinished(case: PlannedHost) -> Iterator[Finding]:
     undefined = {step.key for step in case.steps if step.action is Action.UNDEFINE}
     for card in case.view.cards.values():
         vfs = tuple(vf.address for vf in case.view.on(card) if case.plans(Action.PIN, vf.address))

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 
 _MARGIN = 1.5
 _GIB = 1024
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     memory = case.view.host.memory
     if memory is None or not any(vf.type and not vf.excluded for vf in case.view.vfs.values()):
         return

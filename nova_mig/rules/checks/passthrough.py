@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.pci import DeviceSpec, Pci
-from nova_mig.rules.case import Case, count, some
+from nova_mig.rules.case import PlannedHost, count, some
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova import pci
@@ -12,7 +12,7 @@ from nova_mig.rules.nova import pci
 _GENERATE = "nova-mig config generate prints the lines."
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     nova = case.view.host.nova
     yield from _beside_placement(nova.config.pci or Pci())
     for card in case.view.cards.values():

@@ -7,13 +7,13 @@ from datetime import datetime, timezone
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Action
-from nova_mig.rules.case import Case, count
+from nova_mig.rules.case import PlannedHost, count
 from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.plan import overdue
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     yield from _overstated(case)
     for vf in case.view.vfs.values():
         if vf.provider and vf.allocated and case.plans(Action.LIFT, vf.address):
@@ -43,7 +43,7 @@ def _orphan(vf: VfState, provider: Provider) -> Finding:
     )
 
 
-def _busy_card(case: Case, vf: VfState, provider: Provider) -> Iterator[Finding]:
+def _busy_card(case: PlannedHost, vf: VfState, provider: Provider) -> Iterator[Finding]:
     real = case.allotted.totals.get(vf.address, 0)
     if provider.free and provider.capacity > real:
         yield Finding(
@@ -57,7 +57,7 @@ def _busy_card(case: Case, vf: VfState, provider: Provider) -> Iterator[Finding]
         )
 
 
-def _idle(case: Case, vf: VfState, provider: Provider) -> Iterator[Finding]:
+def _idle(case: PlannedHost, vf: VfState, provider: Provider) -> Iterator[Finding]:
     if provider.fenced and case.plans(Action.LIFT, vf.address):
         yield _stale_fence(vf, "there is a slice for it, which no server can have meanwhile")
     elif provider.fenced:
@@ -110,7 +110,7 @@ def _offer(vf: VfState) -> int:
     return sum(max(held.capacity, held.used) for held in inventories)
 
 
-def _overstated(case: Case) -> Iterator[Finding]:
+def _overstated(case: PlannedHost) -> Iterator[Finding]:
     allotted, groups = case.allotted, defaultdict(list)
     restoring = {lost.vf.address for lost in allotted.missing if lost.vf}
     capped = {case.view.vfs[address].type for address in allotted.capped}
@@ -159,7 +159,7 @@ def _overstatement(
     )
 
 
-def _pending(case: Case) -> Iterator[Finding]:
+def _pending(case: PlannedHost) -> Iterator[Finding]:
     for card in case.view.cards.values():
         vfs = tuple(vf.address for vf in case.view.on(card) if _awaits_nova(case, vf))
         if vfs:
@@ -175,7 +175,7 @@ def _pending(case: Case) -> Iterator[Finding]:
             )
 
 
-def _awaits_nova(case: Case, vf: VfState) -> bool:
+def _awaits_nova(case: PlannedHost, vf: VfState) -> bool:
     if not vf.framework.provider_per_vf:
         return False
     if vf.is_card and vf.provider and vf.provider.capacity:
@@ -186,7 +186,7 @@ def _awaits_nova(case: Case, vf: VfState) -> bool:
     return absent and not vf.drained and vf.address in case.allotted.granted and vf.can_hold > 0
 
 
-def check_retired(case: Case) -> Iterator[Finding]:
+def check_retired(case: PlannedHost) -> Iterator[Finding]:
     for retired in case.view.host.tree.retired if case.view.host.tree else ():
         yield _retired_in_use(retired) if retired.consumers else _retired(case, retired)
 
@@ -203,7 +203,7 @@ def _retired_in_use(retired: Retired) -> Finding:
     )
 
 
-def _retired(case: Case, retired: Retired) -> Finding:
+def _retired(case: PlannedHost, retired: Retired) -> Finding:
     due = retirement.deletable_at(case.view.host.nova, retired)
     if due is None:
         fix = "Restart nova-compute, whose cache never expires. Then run nova-mig apply."
@@ -223,7 +223,7 @@ def _retired(case: Case, retired: Retired) -> Finding:
     )
 
 
-def check_unpublished(case: Case) -> Iterator[Finding]:
+def check_unpublished(case: PlannedHost) -> Iterator[Finding]:
     late, running = case.goals.overdue, case.host.nova.started_at is not None
     for address in sorted(late.unpublished & overdue.unpublished(case, case.steps)):
         yield Finding(
@@ -240,7 +240,7 @@ def check_unpublished(case: Case) -> Iterator[Finding]:
         )
 
 
-def check_misnamed(case: Case) -> Iterator[Finding]:
+def check_misnamed(case: PlannedHost) -> Iterator[Finding]:
     tree = case.host.tree
     return map(misnamed, tree.misnamed if tree else ())
 

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.nova import DEFAULT_CLASS, NovaCompute, TypeGroup
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.checks import spelling
 from nova_mig.rules.checks.config import corrected, place
 from nova_mig.rules.checks.spelling import Quirk
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
 from nova_mig.rules.nova.trust import Doubt
 
 _TYPE = re.compile(r"[\w.-]+")
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     nova = case.view.host.nova
     old = (nova.release or GROUPS_FOR_ANY_TYPE) < GROUPS_FOR_ANY_TYPE
     quirks = [*spelling.misread(nova)]
@@ -82,7 +82,7 @@ def _later_release(nova: NovaCompute) -> Iterator[Quirk]:
             )
 
 
-def _types(view: View) -> Iterator[Quirk]:
+def _types(view: JoinedHost) -> Iterator[Quirk]:
     nova, default = view.host.nova, view.mapping.default_type
     where = place(nova, None, "enabled_mdev_types")
     for group in nova.config.groups:
@@ -101,7 +101,7 @@ def _types(view: View) -> Iterator[Quirk]:
         yield where, f"No card supports {default}, so Nova offers nothing.", fix
 
 
-def _addresses(view: View) -> Iterator[Quirk]:
+def _addresses(view: JoinedHost) -> Iterator[Quirk]:
     for text, (kind, _) in view.mapping.listed.items():
         where, address = place(view.host.nova, kind, "device_addresses"), PciAddress.parse(text)
         if text in view.host.nova.config.virtual_parents:
@@ -134,7 +134,7 @@ def _addresses(view: View) -> Iterator[Quirk]:
             yield where, message, f"Name a {sort} type that mdevctl types lists for this card."
 
 
-def _whole_cards(case: Case) -> Iterator[Quirk]:
+def _whole_cards(case: PlannedHost) -> Iterator[Quirk]:
     for vf in (case.view.vfs[address] for address in sorted(case.allotted.capped)):
         pool, kind = case.allotted.pool(vf, vf.type), vf.type or ""
         if (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.last_seen import SeenCard
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.layouts import notation
 from nova_mig.rules.plan import last_seen
 
@@ -15,7 +15,7 @@ def _spell(card: SeenCard | None) -> str:
     return notation.spell(card.slices) if card.mig else "MIG off"
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     host = case.host
     recorded = {card.address: card for card in host.last_seen.cards}
     # Until the first apply there is no record, which matters once servers count on our slices.

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules.case import Case, count
+from nova_mig.rules.case import PlannedHost, count
 from nova_mig.rules.join.missing import NO_MDEVS, MissingVgpu
 from nova_mig.rules.join.state import VfState
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     """The candidates come in order of precedence."""
     busy = [vf for vf in case.view.mdev_vfs.values() if vf.busy and not vf.excluded]
     mapped = busy if case.trust.mapping else []
@@ -30,7 +30,7 @@ def check(case: Case) -> Iterator[Finding]:
             yield finding
 
 
-def check_at_boot(case: Case) -> Iterator[Finding]:
+def check_at_boot(case: PlannedHost) -> Iterator[Finding]:
     """Without Placement an audit says nothing of servers, but a missing mdev needs no Placement."""
     if case.goals.boot and case.host.tree is None:
         yield from (missing_mdev(lost, False, True) for lost in case.allotted.missing)
@@ -45,7 +45,7 @@ def _finding(code: str, vf: VfState, message: str, fix: str) -> Finding:
     return Finding(code, severity, vf.address, message, fix, vfs=(vf.address,), servers=vf.servers)
 
 
-def _type_conflict(case: Case, vf: VfState) -> Finding | None:
+def _type_conflict(case: PlannedHost, vf: VfState) -> Finding | None:
     held = (mdev for mdev in vf.actives if mdev.uuid in case.view.named or not vf.is_card)
     other = next((mdev.type for mdev in held if mdev.type != vf.type), None)
     if not (vf.type and other):
@@ -76,7 +76,7 @@ def _class_conflict(vf: VfState) -> Finding | None:
     )
 
 
-def _missing(case: Case, lost: MissingVgpu) -> Finding:
+def _missing(case: PlannedHost, lost: MissingVgpu) -> Finding:
     mapped = case.trust.mapping is not None or lost.is_a_vf
     return missing_mdev(lost, mapped and lost in case.allotted.restored, mapped)
 
@@ -134,7 +134,7 @@ def missing_mdev(lost: MissingVgpu, restorable: bool, mapped: bool) -> Finding:
     )
 
 
-def _unallocated(case: Case, vf: VfState) -> Finding | None:
+def _unallocated(case: PlannedHost, vf: VfState) -> Finding | None:
     users = {d.uuid for d in vf.domains if vf.serves(d.mdevs)}
     consumers = set(vf.provider.consumers) if vf.provider else set()
     # A consumer with no domain here may be the migration that stands in for this server.
@@ -152,7 +152,7 @@ def _unallocated(case: Case, vf: VfState) -> Finding | None:
     )
 
 
-def _without_gpu(case: Case) -> Iterator[Finding]:
+def _without_gpu(case: PlannedHost) -> Iterator[Finding]:
     holdings = defaultdict(list)
     for vf in case.view.vfs.values():
         for consumer in vf.provider.consumers if vf.provider and not vf.excluded else ():

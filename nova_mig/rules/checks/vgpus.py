@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.step import Action
-from nova_mig.rules.case import Case, count, some
+from nova_mig.rules.case import PlannedHost, count, some
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import VfState
@@ -12,7 +12,7 @@ from nova_mig.rules.join.state import VfState
 _GENERATE = "nova-mig config generate"
 
 
-def check(case: Case) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     yield from _mapping(case)
     for card in case.view.vfio_cards:
         if card.state in (State.READY, State.UNMAPPED):
@@ -31,7 +31,7 @@ def _listed(vfs: list[VfState]) -> str:
     return some([vf.address for vf in vfs], 4)
 
 
-def _mapping(case: Case) -> Iterator[Finding]:
+def _mapping(case: PlannedHost) -> Iterator[Finding]:
     wrong: dict[tuple[str, str, str], list[VfState]] = {}
     for address, kind in case.host.wanted_types.items():
         vf = case.view.vfs[address]
@@ -56,7 +56,7 @@ def _mapping(case: Case) -> Iterator[Finding]:
         yield Finding("vfs-invalid", Severity.ERROR, card, message, fix)
 
 
-def _upgraded(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+def _upgraded(case: PlannedHost, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     mapping = case.view.mapping
     caught = card.hardware is not None and card.hardware.type(mapping.default_type) is not None
     if mapped := [vf for vf in vfs if vf.address in mapping.listed or caught]:
@@ -77,7 +77,7 @@ def _upgraded(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
         )
 
 
-def _wrong_type(case: Case, vf: VfState) -> Finding | None:
+def _wrong_type(case: PlannedHost, vf: VfState) -> Finding | None:
     if not (vf.active and vf.active.type != vf.type and case.view.is_ours(vf.active)):
         return None
     has = f"{vf.address} has a {vf.active.type} vGPU"
@@ -110,7 +110,7 @@ def _wrong_type(case: Case, vf: VfState) -> Finding | None:
     )
 
 
-def _while_fenced(case: Case, card: Card) -> str:
+def _while_fenced(case: PlannedHost, card: Card) -> str:
     provider = case.view.card_providers.get(card.address)
     if case.plans(Action.FENCE, card.address):
         return " nova-mig apply fences the card meanwhile."
@@ -118,7 +118,7 @@ def _while_fenced(case: Case, card: Card) -> str:
     return " The card is fenced meanwhile." if is_closed else ""
 
 
-def _stale_lines(case: Case, card: Card) -> Finding:
+def _stale_lines(case: PlannedHost, card: Card) -> Finding:
     view, provider = case.view, case.view.card_providers.get(card.address)
     if names := vfio.false_classes(view, card):
         cause = f"Flavors ask for its former type by {min(names)}, so it needs another class"
@@ -137,7 +137,7 @@ def _stale_lines(case: Case, card: Card) -> Finding:
     )
 
 
-def _empty(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+def _empty(case: PlannedHost, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     named = case.view.named
     empty = [vf for vf in vfs if vf.passthrough and not vf.active and vf.address not in named]
     filled = [vf for vf in empty if vf.address in case.allotted.granted]
@@ -159,7 +159,7 @@ def _empty(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
             )
 
 
-def _offers(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+def _offers(case: PlannedHost, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
     if hidden := [vf for vf in vfs if vf.address in case.allotted.granted and not vf.passthrough]:
         yield Finding(
             "vf-unoffered",
@@ -182,7 +182,7 @@ def _offers(case: Case, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
         )
 
 
-def _provider(case: Case, card: Card, offered: list[VfState]) -> Iterator[Finding]:
+def _provider(case: PlannedHost, card: Card, offered: list[VfState]) -> Iterator[Finding]:
     provider, pci = case.view.card_providers.get(card.address), case.view.host.nova.config.pci
     classes = {vf.resource_class for vf in offered}
     held = provider.inventories if provider else ()

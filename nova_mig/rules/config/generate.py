@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Hardware
+from nova_mig.model.gpu import NvmlInfo
 from nova_mig.model.layout import ClassRule
 from nova_mig.rules.case import count
 from nova_mig.rules.config import naming, pci_lines, vgpu_types
@@ -13,7 +13,7 @@ from nova_mig.rules.config.pci_lines import CardLines, Choices
 from nova_mig.rules.join import cards, pools
 from nova_mig.rules.join.capacity import class_in_use
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.layouts import solver
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
 
@@ -45,7 +45,7 @@ class Generated:
         return found
 
 
-def generate(view: View, choices: Choices, *, map_once: bool = False) -> Generated:
+def generate(view: JoinedHost, choices: Choices, *, map_once: bool = False) -> Generated:
     result = Generated()
     spare: list[VfState] = []
     for card in view.cards.values():
@@ -70,7 +70,7 @@ def generate(view: View, choices: Choices, *, map_once: bool = False) -> Generat
     return result
 
 
-def _is_ours(view: View, card: Card, choices: Choices) -> bool:
+def _is_ours(view: JoinedHost, card: Card, choices: Choices) -> bool:
     if not (card.gpu and card.gpu.vfs and card.hardware) or card.hardware.mixed_sizes:
         return False
     if card.hardware.mig:
@@ -85,7 +85,7 @@ def _put(result: Generated, rules: Sequence[ClassRule], card: Card, kind: str, v
     result.groups.setdefault(kind, Group(product.mdev_class(rules), str(product))).vfs.append(vf)
 
 
-def _needs(hardware: Hardware, map_once: bool) -> Iterator[tuple[int | None, str, int]]:
+def _needs(hardware: NvmlInfo, map_once: bool) -> Iterator[tuple[int | None, str, int]]:
     """In the order in which they get VFs: the slices that exist, the plain profiles, the rest."""
     if not hardware.mig:
         yield None, pools.TIME_SLICED, 1
@@ -98,7 +98,7 @@ def _needs(hardware: Hardware, map_once: bool) -> Iterator[tuple[int | None, str
 
 
 def _map_card(
-    view: View, card: Card, choices: Choices, map_once: bool, result: Generated
+    view: JoinedHost, card: Card, choices: Choices, map_once: bool, result: Generated
 ) -> list[VfState]:
     """Returns the VFs that are left."""
     assert card.hardware
@@ -139,7 +139,7 @@ def _map_card(
 
 
 def _pass_through(
-    view: View, card: Card, choices: Choices, map_once: bool, result: Generated
+    view: JoinedHost, card: Card, choices: Choices, map_once: bool, result: Generated
 ) -> None:
     assert card.hardware
     layout = frozenset(piece.place for piece in card.hardware.slices)
@@ -159,12 +159,12 @@ def _pass_through(
         result.notes.append(f"--map-once does nothing for {card.address}, which has no mdevs.")
 
 
-def _keep(view: View, result: Generated, kind: str, vf: str, resource_class: str) -> None:
+def _keep(view: JoinedHost, result: Generated, kind: str, vf: str, resource_class: str) -> None:
     group = Group(resource_class, "as it was", cap=view.mapping.caps.get(kind))
     result.groups.setdefault(kind, group).vfs.append(vf)
 
 
-def _carry_over(view: View, card: Card, result: Generated) -> None:
+def _carry_over(view: JoinedHost, card: Card, result: Generated) -> None:
     if card.framework.nova_sets_types:
         mapped = [vf for vf in view.on(card) if vf.type]
         for vf in mapped:
@@ -185,7 +185,7 @@ def _carry_over(view: View, card: Card, result: Generated) -> None:
         )
 
 
-def _carry_over_virtual(view: View, result: Generated) -> None:
+def _carry_over_virtual(view: JoinedHost, result: Generated) -> None:
     for address in view.host.nova.config.virtual_parents:
         if address in view.mapping.listed:
             kind, resource_class = view.mapping.listed[address]
@@ -193,7 +193,7 @@ def _carry_over_virtual(view: View, result: Generated) -> None:
 
 
 def _add_second_type(
-    view: View, spare: list[VfState], rules: Sequence[ClassRule], result: Generated
+    view: JoinedHost, spare: list[VfState], rules: Sequence[ClassRule], result: Generated
 ) -> None:
     why = f"Before release {GROUPS_FOR_ANY_TYPE}, Nova ignores the group of an only type"
     for vf in reversed(spare):
@@ -207,7 +207,7 @@ def _add_second_type(
     result.notes.append(f"{why}, and no VF is left for a second. It will offer VGPU on every VF.")
 
 
-def _keep_classes(view: View, result: Generated) -> None:
+def _keep_classes(view: JoinedHost, result: Generated) -> None:
     """A type has one class, and nova-compute does not start if a VF in use changes its own."""
     for kind, group in result.groups.items():
         vfs = [view.vfs[PciAddress(vf)] for vf in group.vfs if vf in view.vfs]

@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nova_mig.model.gpu import Hardware
+from nova_mig.model.gpu import NvmlInfo
 from nova_mig.model.layout import ClassRule
 from nova_mig.rules.layouts import notation
 
@@ -36,7 +36,7 @@ class Product:
         return template.replace("{profile}", notation.as_class(self.profile))
 
 
-def product(hardware: Hardware, type_id: str) -> Product:
+def product(hardware: NvmlInfo, type_id: str) -> Product:
     kind = hardware.type(type_id)
     if kind and hardware.is_shared(kind.profile_id):
         return Product(hardware.name, kind.short_name, shared=True)

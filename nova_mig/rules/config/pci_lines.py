@@ -12,7 +12,7 @@ from nova_mig.rules.case import count
 from nova_mig.rules.config import naming
 from nova_mig.rules.frameworks import vfio, vfio_layouts
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.layouts import notation
 from nova_mig.rules.nova import pci
 
@@ -45,7 +45,7 @@ class CardLines:
     notes: tuple[str, ...] = ()  # For the operator.
 
 
-def for_layout(view: View, card: Card, layout: Layout, choices: Choices) -> CardLines | None:
+def for_layout(view: JoinedHost, card: Card, layout: Layout, choices: Choices) -> CardLines | None:
     """Nova takes any VF of a card, so it gets those of one type, and none without a vGPU."""
     assert card.hardware
     if (kind := vfio_layouts.choose(view, card, layout, choices.types)) is None:
@@ -67,7 +67,7 @@ def for_layout(view: View, card: Card, layout: Layout, choices: Choices) -> Card
     return replace(lines, notes=(*notes, *lines.notes)) if offered else None
 
 
-def as_they_are(view: View, card: Card) -> CardLines | None:
+def as_they_are(view: JoinedHost, card: Card) -> CardLines | None:
     """From the file, since a VF that is missing now is not on offer."""
     specs = _specs(view, card)
     if not (specs and card.gpu):
@@ -76,13 +76,13 @@ def as_they_are(view: View, card: Card) -> CardLines | None:
     return _lines(view, card, "as it was", {vf: view.vfs[vf].type for vf in specs}, name)
 
 
-def are_in_the_file(view: View, lines: CardLines) -> bool:
+def are_in_the_file(view: JoinedHost, lines: CardLines) -> bool:
     offered = [vf for vf in view.on(view.cards[lines.card]) if vf.passthrough]
     now = {vf.address: vf.resource_class for vf in offered}
     return now == dict.fromkeys(lines.vf_types, lines.resource_class)
 
 
-def _specs(view: View, card: Card) -> dict[PciAddress, DeviceSpec]:
+def _specs(view: JoinedHost, card: Card) -> dict[PciAddress, DeviceSpec]:
     nova = view.host.nova
     found = {
         vf.address: pci.spec_for(nova.config, nova.release, card.gpu, vf.address)
@@ -91,14 +91,14 @@ def _specs(view: View, card: Card) -> dict[PciAddress, DeviceSpec]:
     return {address: spec for address, spec in found.items() if spec}
 
 
-def _present_class(view: View, card: Card, kind: VgpuType) -> str | None:
+def _present_class(view: JoinedHost, card: Card, kind: VgpuType) -> str | None:
     """The one that device_spec gives the card, if that stands for this type."""
     names = Counter(vf.resource_class for vf in view.on(card) if vf.passthrough)
     true = (name for name, _ in names.most_common() if name not in view.former_classes(card))
     return next(true, None) if view.card_type(card) in (None, kind.id) else None
 
 
-def _class(view: View, card: Card, kind: VgpuType, choices: Choices) -> tuple[str, list[str]]:
+def _class(view: JoinedHost, card: Card, kind: VgpuType, choices: Choices) -> tuple[str, list[str]]:
     """With what there is to say about that choice."""
     assert card.hardware
     product, provider = (
@@ -127,11 +127,11 @@ def _class(view: View, card: Card, kind: VgpuType, choices: Choices) -> tuple[st
     return name, notes
 
 
-def _mdev_classes(view: View) -> set[str]:
+def _mdev_classes(view: JoinedHost) -> set[str]:
     return {name for _, name in view.mapping.listed.values()}
 
 
-def _former_classes(view: View, card: Card, name: str) -> Iterator[str]:
+def _former_classes(view: JoinedHost, card: Card, name: str) -> Iterator[str]:
     mapped = (vf.address for vf in view.on(card) if view.mapping.type_of(vf.address))
     if former := sorted({view.mapping.class_of(address) for address in mapped} - {name}):
         yield (
@@ -150,7 +150,7 @@ def _left_out(card: Card, layout: Layout, kind: VgpuType) -> Iterator[str]:
 
 
 def _lines(
-    view: View, card: Card, meaning: str, vf_types: dict[PciAddress, str | None], name: str
+    view: JoinedHost, card: Card, meaning: str, vf_types: dict[PciAddress, str | None], name: str
 ) -> CardLines:
     assert card.gpu
     specs = list(_specs(view, card).values())

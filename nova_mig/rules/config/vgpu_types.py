@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from nova_mig.model.gpu import VgpuType
 from nova_mig.rules.join import cards
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 
-def named(view: View, text: str) -> str:
+def named(view: JoinedHost, text: str) -> str:
     """By its ID, its number or its name."""
     kinds = [kind for gpu in view.host.gpus if gpu.hardware for kind in gpu.hardware.types]
     for kind in kinds:
@@ -20,7 +20,7 @@ def named(view: View, text: str) -> str:
     raise LookupError(f"no card has the type {text[:60]}; they have {known or 'none'}")
 
 
-def in_use(view: View, vf: VfState) -> str | None:
+def in_use(view: JoinedHost, vf: VfState) -> str | None:
     """The type that a VF must keep, since a server has it or it is excluded."""
     if not (vf.busy or vf.excluded) or (vf.vfio and not (vf.domains or vf.excluded)):
         return None
@@ -32,7 +32,7 @@ def in_use(view: View, vf: VfState) -> str | None:
 
 
 def choose(
-    view: View, card: Card, profile_id: int | None, asked: Sequence[str] = ()
+    view: JoinedHost, card: Card, profile_id: int | None, asked: Sequence[str] = ()
 ) -> VgpuType | None:
     """One that is asked for or mapped already, or else the one for compute that fills a slice.
 

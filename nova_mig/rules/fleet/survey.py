@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Capacity, Finding, Severity
-from nova_mig.model.gpu import Hardware
+from nova_mig.model.gpu import NvmlInfo
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Retired
 from nova_mig.rules.assessment import Assessment
@@ -22,7 +22,7 @@ _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 class CardRow:
     host: str
     card: FleetCard
-    hardware: Hardware | None  # From a snapshot.
+    hardware: NvmlInfo | None  # From a snapshot.
     capacity: tuple[Capacity, ...]
 
 

@@ -6,16 +6,16 @@ from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.rules.frameworks import mdev, vfio
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 
 
 class OfferRules(Protocol):
     """Each framework is a module with these functions."""
 
     def why_fence(
-        self, view: View, allotted: Allotment, offer: Offer, losing: set[object]
+        self, view: JoinedHost, allotted: Allotment, offer: Offer, losing: set[object]
     ) -> str | None: ...
-    def why_lift(self, view: View, allotted: Allotment, offer: Offer) -> str | None: ...
+    def why_lift(self, view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None: ...
     def true_total(self, allotted: Allotment, offer: Offer) -> int: ...
 
 

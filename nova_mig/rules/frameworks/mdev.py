@@ -3,10 +3,12 @@
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 
 
-def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
+def why_fence(
+    view: JoinedHost, allotted: Allotment, offer: Offer, losing: set[object]
+) -> str | None:
     """Takes the VFs that are about to lose an mdev."""
     (vf,) = offer.vfs
     if vf.card.state is State.NOT_READY:
@@ -28,7 +30,7 @@ def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]
     return "its VF is about to lose an mdev" if vf.address in losing else None
 
 
-def why_lift(view: View, allotted: Allotment, offer: Offer) -> str | None:
+def why_lift(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
     """For a provider that no server holds."""
     (vf,) = offer.vfs
     if vf.address not in allotted.granted or not vf.right_class or vf.busy or vf.drained:

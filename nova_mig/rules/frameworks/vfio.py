@@ -14,7 +14,7 @@ from nova_mig.model.step import WHOLE_TOTAL, Action, Step
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.offers import Offer
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 
 def as_mdevs(host: Host) -> Host:
@@ -60,7 +60,7 @@ def is_fill(step: Step) -> bool:
     return vgpu and step.action in (Action.PIN, Action.RESTORE)
 
 
-def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
+def fills(view: JoinedHost, planned: Sequence[Step]) -> Iterator[Step]:
     """Giving an empty VF its type rests on our own files alone, and takes nothing from anyone."""
     intents = view.host.intents
     waiting = {view.host.card_of(s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
@@ -71,36 +71,36 @@ def fills(view: View, planned: Sequence[Step]) -> Iterator[Step]:
             yield replace(step, host_only=True, needs_settle=False)
 
 
-def is_kept(view: View, card: Card) -> bool:
+def is_kept(view: JoinedHost, card: Card) -> bool:
     """Whether it is we who give the card's VFs their types, and so answer for its offer."""
     emptied = card.state is State.UNMAPPED and card.address in view.host.recorded_vgpus
     return card.state is State.READY or emptied
 
 
-def free_vfs(view: View, card: Card) -> list[VfState]:
+def free_vfs(view: JoinedHost, card: Card) -> list[VfState]:
     """Those that Nova can hand out."""
     return [vf for vf in view.on(card) if vf.passthrough and not vf.domains]
 
 
-def classes(view: View, card: Card) -> set[str]:
+def classes(view: JoinedHost, card: Card) -> set[str]:
     """Those under which device_spec or Placement offers the card."""
     provider = view.card_providers.get(card.address)
     listed = {vf.resource_class for vf in view.on(card) if vf.passthrough}
     return listed.union(provider.classes if provider else ())
 
 
-def false_classes(view: View, card: Card) -> set[str]:
+def false_classes(view: JoinedHost, card: Card) -> set[str]:
     return classes(view, card) & view.former_classes(card)
 
 
-def awaits_lines(view: View, card: Card) -> bool:
+def awaits_lines(view: JoinedHost, card: Card) -> bool:
     """Whether device_spec is still that of a layout which nova-mig has replaced."""
     recorded = card.address in view.host.recorded_vgpus
     untyped = any(vf.type is None for vf in free_vfs(view, card))
     return bool(false_classes(view, card)) or (recorded and untyped)
 
 
-def can_be_fenced(view: View, card: Card) -> bool:
+def can_be_fenced(view: JoinedHost, card: Card) -> bool:
     """Also if Nova offers none of it, or has yet to make its provider."""
     vfs, config = view.on(card), view.host.nova.config.pci
     reported = card.address in view.card_providers or bool(config and config.reported)
@@ -108,14 +108,14 @@ def can_be_fenced(view: View, card: Card) -> bool:
     return not offered or (reported and not any(vf.excluded for vf in vfs))
 
 
-def servers(view: View, card: Card) -> tuple[str, ...]:
+def servers(view: JoinedHost, card: Card) -> tuple[str, ...]:
     """Those that have a VF of the card, or an allocation on it."""
     provider = view.card_providers.get(card.address)
     named = {domain.uuid for vf in view.on(card) for domain in vf.domains}
     return tuple(sorted(named.union(provider.consumers if provider else ())))
 
 
-def _will_have(view: View, allotted: Allotment, vf: VfState, kind: str | None) -> bool:
+def _will_have(view: JoinedHost, allotted: Allotment, vf: VfState, kind: str | None) -> bool:
     """Whether the VF has a working vGPU of that type once the plan is done."""
     if vf.active and not view.may_take(vf.active):
         pool = allotted.pool(vf, kind)
@@ -124,7 +124,7 @@ def _will_have(view: View, allotted: Allotment, vf: VfState, kind: str | None) -
     return vf.type == kind and vf.address in allotted.granted and bool(filled)
 
 
-def _why_closed(view: View, allotted: Allotment, offer: Offer) -> str | None:
+def _why_closed(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
     """Why the card must offer nothing, even once the plan is done."""
     card = offer.card
     if offer.left_over:
@@ -146,7 +146,9 @@ def _why_closed(view: View, allotted: Allotment, offer: Offer) -> str | None:
     return None
 
 
-def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]) -> str | None:
+def why_fence(
+    view: JoinedHost, allotted: Allotment, offer: Offer, losing: set[object]
+) -> str | None:
     """Takes the VFs that are about to lose their vGPU."""
     if reason := _why_closed(view, allotted, offer):
         return reason
@@ -158,7 +160,7 @@ def why_fence(view: View, allotted: Allotment, offer: Offer, losing: set[object]
     return None
 
 
-def why_lift(view: View, allotted: Allotment, offer: Offer) -> str | None:
+def why_lift(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
     if not is_kept(view, offer.card) or _why_closed(view, allotted, offer):
         return None
     # Or Nova has yet to read the lines, and would hand out other VFs than those.

@@ -10,7 +10,7 @@ from nova_mig.model.layout import Layout
 from nova_mig.rules.config import vgpu_types
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.layouts import solver
 
 
@@ -19,7 +19,9 @@ def _room(layout: Layout, kind: VgpuType) -> int:
     return slices * kind.per_slice
 
 
-def choose(view: View, card: Card, layout: Layout, asked: Sequence[str] = ()) -> VgpuType | None:
+def choose(
+    view: JoinedHost, card: Card, layout: Layout, asked: Sequence[str] = ()
+) -> VgpuType | None:
     """The card's one type: its servers', one that is asked for, its present, or the most."""
     assert card.hardware
     sizes = {place.profile_id: place.size for place in layout}
@@ -36,7 +38,7 @@ def choose(view: View, card: Card, layout: Layout, asked: Sequence[str] = ()) ->
 
 
 def vf_types(
-    view: View, card: Card, layout: Layout, kind: VgpuType | None
+    view: JoinedHost, card: Card, layout: Layout, kind: VgpuType | None
 ) -> dict[PciAddress, str]:
     """As many VFs as the layout can serve, and those that servers have."""
     vfs = [vf for vf in view.on(card) if vf.available is not None]
@@ -57,7 +59,7 @@ def vf_types(
     return {**found, **dict.fromkeys((vf.address for vf in free[:left]), kind.id)}
 
 
-def record(view: View, card: Card, layout: Layout, asked: Sequence[str] = ()) -> CardVgpus:
+def record(view: JoinedHost, card: Card, layout: Layout, asked: Sequence[str] = ()) -> CardVgpus:
     kind, present = choose(view, card, layout, asked), view.card_type(card)
     earlier = view.host.intents.vgpus_by_card.get(card.address) if view.host.intents else None
     known = dict(earlier.former_classes) if earlier else {}
@@ -70,12 +72,12 @@ def record(view: View, card: Card, layout: Layout, asked: Sequence[str] = ()) ->
     )
 
 
-def is_listed(view: View, card: Card) -> bool:
+def is_listed(view: JoinedHost, card: Card) -> bool:
     """Whether nova-mig.conf, or an earlier layout, says which vGPUs the card is to have."""
     return any(vf.type for vf in view.on(card))
 
 
-def breaks_the_offer(view: View, card: Card, layout: Layout, vgpus: CardVgpus | None) -> bool:
+def breaks_the_offer(view: JoinedHost, card: Card, layout: Layout, vgpus: CardVgpus | None) -> bool:
     """Whether Nova could then hand out a VF without the vGPU that the card's class stands for.
 
     With no vgpus, the VFs keep the types that they are to have now.
@@ -98,7 +100,7 @@ def breaks_the_offer(view: View, card: Card, layout: Layout, vgpus: CardVgpus | 
     return _room(layout, kind) < len(offered) or (gap and not is_safe)
 
 
-def adopting(view: View, cards: Sequence[Card]) -> Intents | None:
+def adopting(view: JoinedHost, cards: Sequence[Card]) -> Intents | None:
     """The intents, with a record of the vGPUs that something else has given these cards.
 
     A re-slice must be able to take them, and it and a drain must be able to bring them back.

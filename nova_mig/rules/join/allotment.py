@@ -11,7 +11,7 @@ from nova_mig.rules.join import missing, pools
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.missing import MissingVgpu
 from nova_mig.rules.join.pools import Pool, PoolKey
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Allotment:
         return True
 
 
-def share_out(view: View) -> Allotment:
+def share_out(view: JoinedHost) -> Allotment:
     lacking = missing.find(view)
     gathered = pools.gather(view, lacking)
     result = Allotment(
@@ -101,13 +101,13 @@ def share_out(view: View) -> Allotment:
     return result
 
 
-def _counted_for_good(view: View, vf: VfState) -> list[Vgpu]:
+def _counted_for_good(view: JoinedHost, vf: VfState) -> list[Vgpu]:
     """The mdevs that Nova counts for this VF, and that no plan removes."""
     present = vf.available is not None
     return [m for m in vf.mdevs if present and m.type == vf.type and not view.may_take(m)]
 
 
-def _serve_allocated(view: View, result: Allotment) -> None:
+def _serve_allocated(view: JoinedHost, result: Allotment) -> None:
     """A server is being built, or has lost its mdev. If its total fell to 0, builds would fail."""
     here = {domain.uuid for domain in view.domains}
     homeless = any(lost.vf is None for lost in result.missing)
@@ -130,7 +130,7 @@ def _serve_allocated(view: View, result: Allotment) -> None:
                 result.withheld.add(vf.address)
 
 
-def _serve_card(view: View, result: Allotment, vf: VfState) -> None:
+def _serve_card(view: JoinedHost, result: Allotment, vf: VfState) -> None:
     """Its own count is true, so it needs no pins. Under a cap, Nova offers all of it or none."""
     key = pools.key(vf.card, vf.type)
     if key is None or key not in result.pools or vf.type is None:
@@ -147,7 +147,7 @@ def _serve_card(view: View, result: Allotment, vf: VfState) -> None:
         result.granted.add(vf.address)
 
 
-def _precedence(view: View, vf: VfState) -> tuple[bool, ...]:
+def _precedence(view: JoinedHost, vf: VfState) -> tuple[bool, ...]:
     holds = vf.active is not None and vf.active.type == vf.type
     offered = vf.provider is not None and not vf.provider.fenced
     return (

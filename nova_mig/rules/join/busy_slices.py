@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Slice, Vf
+from nova_mig.model.gpu import Gpu, Slice, VgpuParent
 from nova_mig.model.host import Host
-from nova_mig.model.layout import Layout, Place, Profile
+from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.layouts import solver
 
 
@@ -17,7 +17,9 @@ from nova_mig.rules.layouts import solver
 class CardLayout:
     profiles: tuple[Profile, ...]
     now: Layout
-    holders: dict[Place, tuple[str, ...]]  # The servers that hold, or may hold, each busy slice.
+    holders: dict[
+        SlicePosition, tuple[str, ...]
+    ]  # The servers that hold, or may hold, each busy slice.
     in_use: Counter[int]  # By profile ID. Fewer than are busy, where the driver does not tell.
 
     @property
@@ -43,12 +45,12 @@ def _profiles_needed(card: Card, allotted: Allotment, vf: VfState) -> set[int | 
     return {found.profile_id if (found := card.hardware.type(kind)) else None for kind in kinds}
 
 
-def of(view: View, allotted: Allotment, card: Card) -> CardLayout:
+def of(view: JoinedHost, allotted: Allotment, card: Card) -> CardLayout:
     """Safety rule 1. The driver names the slice of a running guest only."""
     assert card.hardware
     slices = card.hardware.slices
     running = {uuid: piece for piece in slices for uuid in piece.guests}
-    holders: dict[Place, tuple[str, ...]] = {piece.place: () for piece in running.values()}
+    holders: dict[SlicePosition, tuple[str, ...]] = {piece.place: () for piece in running.values()}
     in_use = solver.counts(holders)
     claims: list[tuple[set[int | None], tuple[str, ...]]] = [
         ({None}, (lost.domain.uuid,)) for lost in allotted.missing if lost.vf is None
@@ -90,7 +92,7 @@ def _project(host: Host, gpu: Gpu, layout: Layout | None, types: set[str]) -> Gp
     kinds = sorted((k for k in hardware.types if every or k.id in types), key=lambda k: k.id)
     room = {kind.id: hardware.room_for(kind, held) for kind in kinds}
 
-    def shown(vf: Vf) -> Vf:
+    def shown(vf: VgpuParent) -> VgpuParent:
         empty = all(mdev.vf != vf.address for mdev in active)
         whole = vf.address == gpu.address
         return replace(

@@ -7,7 +7,7 @@ from nova_mig.model.finding import Capacity
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 _SEEN = (State.READY, State.NOT_READY, State.UNMAPPED)
 
@@ -36,7 +36,7 @@ def _real(state: HostState, cards: list[Card], vfs: list[VfState]) -> Counter[st
     return real
 
 
-def _inventories(view: View, vfs: list[VfState]) -> Iterator[tuple[Card, Inventory]]:
+def _inventories(view: JoinedHost, vfs: list[VfState]) -> Iterator[tuple[Card, Inventory]]:
     """Unless it reports them to Placement, Nova counts PCI devices by itself."""
     pci = view.host.nova.config.pci
     for card in {vf.card.address: vf.card for vf in vfs}.values():

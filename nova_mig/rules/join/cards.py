@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import MDEV, VFIO, Framework
-from nova_mig.model.gpu import Gpu, Hardware, VgpuType
+from nova_mig.model.gpu import Gpu, NvmlInfo, VgpuType
 from nova_mig.model.host import Host
 from nova_mig.model.nova import Mapping
 
@@ -34,7 +34,7 @@ class Card:
     framework: Framework = MDEV
 
     @property
-    def hardware(self) -> Hardware | None:
+    def hardware(self) -> NvmlInfo | None:
         return self.gpu.hardware if self.gpu else None
 
 
@@ -154,7 +154,7 @@ def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_par
     return Card(address, gpu, State.READY)
 
 
-def _beyond_us(gpu: Gpu, hardware: Hardware, kinds: list[VgpuType]) -> str | None:
+def _beyond_us(gpu: Gpu, hardware: NvmlInfo, kinds: list[VgpuType]) -> str | None:
     if hardware.mixed_sizes:
         return "it is in mixed-size mode, in which its capacity cannot be told"
     if hardware.mig and not gpu.sriov_vfs:

@@ -7,7 +7,7 @@ from nova_mig.model.host import Host
 from nova_mig.rules.join import allotment
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card
-from nova_mig.rules.join.state import NO_MAPPING, View
+from nova_mig.rules.join.state import NO_MAPPING, JoinedHost
 from nova_mig.rules.nova import trust
 from nova_mig.rules.nova.trust import Doubt, Trust
 
@@ -15,7 +15,7 @@ from nova_mig.rules.nova.trust import Doubt, Trust
 @dataclass(frozen=True)
 class HostState:
     trust: Trust
-    view: View
+    view: JoinedHost
     allotted: Allotment
 
     @property
@@ -48,5 +48,5 @@ class HostState:
 
 def join(host: Host, goals: Goals) -> HostState:
     weighed = trust.weigh(host, force=goals.force)
-    view = View(host, weighed.mapping or NO_MAPPING, goals.approved_vfs)
+    view = JoinedHost(host, weighed.mapping or NO_MAPPING, goals.approved_vfs)
     return HostState(weighed, view, allotment.share_out(view))

@@ -7,7 +7,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import DEFAULT_CLASS
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 NO_MDEVS = "the driver no longer has mdevs"
 
@@ -26,7 +26,7 @@ class MissingVgpu:
         return self.vf is not None and self.uuid == self.vf.address
 
 
-def find(view: View) -> list[MissingVgpu]:
+def find(view: JoinedHost) -> list[MissingVgpu]:
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
     found: dict[str, MissingVgpu] = {}
     promised: set[str] = set()
@@ -45,20 +45,20 @@ def find(view: View) -> list[MissingVgpu]:
     return list(found.values())
 
 
-def _has_no_mdevs(view: View) -> bool:
+def _has_no_mdevs(view: JoinedHost) -> bool:
     return {gpu.framework.nova_sets_types for gpu in view.host.gpus if gpu.vfs} == {False}
 
 
-def _definitions(view: View, uuid: str) -> list[Vgpu]:
+def _definitions(view: JoinedHost, uuid: str) -> list[Vgpu]:
     return view.twins(uuid)
 
 
-def _former_vf(view: View, uuid: str) -> VfState | None:
+def _former_vf(view: JoinedHost, uuid: str) -> VfState | None:
     seen = view.host.last_seen.mdev(uuid)
     return view.vfs.get(seen.vf) if seen else None
 
 
-def _unclaimed(view: View, uuid: str, vf: VfState) -> bool:
+def _unclaimed(view: JoinedHost, uuid: str, vf: VfState) -> bool:
     """Nobody has claimed the VF since the mdev was on it. A migration may have held it then."""
     if vf.is_card:
         return True
@@ -69,7 +69,9 @@ def _unclaimed(view: View, uuid: str, vf: VfState) -> bool:
     return bool(vf.provider.consumers) and set(known).issuperset(vf.provider.consumers)
 
 
-def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, VfState | None]]:
+def _pair(
+    view: JoinedHost, domain: Domain, uuids: list[str]
+) -> Iterator[tuple[str, VfState | None]]:
     held = [
         vf
         for vf in view.vfs.values()
@@ -103,7 +105,7 @@ def _pair(view: View, domain: Domain, uuids: list[str]) -> Iterator[tuple[str, V
         yield uuid, held.pop(0) if held else None
 
 
-def _type(view: View, uuid: str, vf: VfState) -> str | None:
+def _type(view: JoinedHost, uuid: str, vf: VfState) -> str | None:
     """The type that the server had, which nova.conf may no longer give this VF."""
     for mdev in vf.mdevs:
         if mdev.uuid == uuid:

@@ -14,7 +14,7 @@ from nova_mig.model.gpu import Slice, Vgpu, VgpuType
 from nova_mig.rules.join import pins
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.missing import MissingVgpu
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 
 PoolKey = tuple[PciAddress, int | None, int]  # The card, the profile and the size.
 TIME_SLICED = "time-sliced"
@@ -90,7 +90,7 @@ def key(card: Card, kind: str | None) -> PoolKey | None:
     return None
 
 
-def gather(view: View, missing: Sequence[MissingVgpu]) -> dict[PoolKey, Pool]:
+def gather(view: JoinedHost, missing: Sequence[MissingVgpu]) -> dict[PoolKey, Pool]:
     pools = {}
     for card in view.cards.values():
         if card.state in (State.READY, State.UNMAPPED) and card.hardware:
@@ -115,7 +115,7 @@ def gather(view: View, missing: Sequence[MissingVgpu]) -> dict[PoolKey, Pool]:
 
 
 def _of_profile(
-    view: View, card: Card, profile: int | None, name: str, missing: Sequence[MissingVgpu]
+    view: JoinedHost, card: Card, profile: int | None, name: str, missing: Sequence[MissingVgpu]
 ) -> Iterator[Pool]:
     assert card.hardware
     hardware, places = card.hardware, card.hardware.places_for(profile)
@@ -150,13 +150,13 @@ def _of_profile(
         yield replace(bare, seats=places - given.total())
 
 
-def _loses_some(view: View, pool: Pool) -> bool:
+def _loses_some(view: JoinedHost, pool: Pool) -> bool:
     stale = any(m.vf and m.type != view.vfs[m.vf].type for m in pool.idle)
     return stale or (bool(pool.idle) and pool.renew)
 
 
 def _demands(
-    view: View, card: Card, sizes: dict[str, int], missing: Sequence[MissingVgpu]
+    view: JoinedHost, card: Card, sizes: dict[str, int], missing: Sequence[MissingVgpu]
 ) -> Iterator[Counter[int]]:
     """vGPUs by size: those that must stay, then with servers' needs, pins and the mapping."""
     vfs = view.on(card)
@@ -186,7 +186,7 @@ def _demands(
         yield Counter(sizes[kind] for kind in wanted.elements())
 
 
-def _filled(view: View, pool: Pool, types: list[VgpuType]) -> Pool:
+def _filled(view: JoinedHost, pool: Pool, types: list[VgpuType]) -> Pool:
     kinds, vfs = {kind.id for kind in types}, view.on(pool.card)
     mdevs = tuple(mdev for vf in vfs for mdev in vf.actives if mdev.type in kinds)
     answers = [

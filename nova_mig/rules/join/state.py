@@ -110,7 +110,7 @@ class VfState:
         return self.provider is not None and self.provider.classes == (self.resource_class,)
 
 
-class View:
+class JoinedHost:
     def __init__(self, host: Host, mapping: Mapping, approved_vfs: Collection[str] = ()) -> None:
         self.approved_vfs = approved_vfs
         # Nova's max_instances counts mdevs, which a type under VFIO no longer has.

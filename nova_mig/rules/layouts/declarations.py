@@ -10,7 +10,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents, Reslice
-from nova_mig.model.layout import Declared, Layout, Place
+from nova_mig.model.layout import Declared, Layout, SlicePosition
 from nova_mig.rules.frameworks import vfio_layouts
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card, State
@@ -211,7 +211,7 @@ def _is_elastic(result: HostState, card: Card) -> bool:
 
 
 def _room(
-    result: HostState, card: Card, young: Collection[tuple[PciAddress, Place]], ours: bool
+    result: HostState, card: Card, young: Collection[tuple[PciAddress, SlicePosition]], ours: bool
 ) -> elastic.ElasticCard:
     view, allotted = result.view, result.allotted
     room, caps = busy_slices.of(view, allotted, card), view.mapping.caps

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.layout import Layout, Place, Profile
+from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.rules.layouts import solver
 
 KeepFree = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
@@ -25,19 +25,19 @@ class ElasticCard:
 @dataclass
 class _Draft:
     room: ElasticCard
-    slices: set[Place] = field(init=False)
-    kept: set[Place] = field(init=False)
+    slices: set[SlicePosition] = field(init=False)
+    kept: set[SlicePosition] = field(init=False)
 
     def __post_init__(self) -> None:
         self.slices, self.kept = set(self.room.slices), set(self.room.fixed)
 
     def free(self, name: str) -> int:
-        def number(layout: Layout | set[Place]) -> int:
+        def number(layout: Layout | set[SlicePosition]) -> int:
             return sum(place.profile == name for place in layout)
 
         return max(0, self.room.free[name] + number(self.slices) - number(self.room.slices))
 
-    def candidates(self, name: str, existing: bool) -> list[Place]:
+    def candidates(self, name: str, existing: bool) -> list[SlicePosition]:
         if existing:
             return [p for p in sorted(self.slices - self.kept) if p.profile == name]
         used, there = solver.mask(self.kept), sum(p.profile == name for p in self.slices)
@@ -49,7 +49,7 @@ class _Draft:
             if not place.mask & used and place not in self.slices
         ]
 
-    def cost(self, place: Place) -> tuple[object, ...]:
+    def cost(self, place: SlicePosition) -> tuple[object, ...]:
         """Small slices go where they spoil least, so that whole cards come free for large ones."""
         used = solver.mask(self.kept)
         before = solver.headroom(self.room.profiles, used)
@@ -57,7 +57,7 @@ class _Draft:
         lost = [was - left for was, left in zip(before, after, strict=True)]
         return lost, before, sum(bool(other.mask & place.mask) for other in self.slices)
 
-    def keep(self, place: Place) -> None:
+    def keep(self, place: SlicePosition) -> None:
         self.slices = {other for other in self.slices if not other.mask & place.mask} | {place}
         self.kept.add(place)
 

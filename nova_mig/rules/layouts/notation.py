@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.layout import Layout, Place, Profile
+from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.layouts import solver
@@ -45,7 +45,7 @@ def is_near(name: str, other: str) -> bool:
     return one[1] == two[1] and abs(int(one[2]) - int(two[2])) <= int(two[2]) / 10
 
 
-def as_now(place: Place, profiles: Sequence[Profile]) -> Place:
+def as_now(place: SlicePosition, profiles: Sequence[Profile]) -> SlicePosition:
     """A stored slice under its profile's present name. Drivers differ on the sizes in those."""
     units = place.profile.partition(".")[0]
     for profile in profiles:
@@ -73,12 +73,12 @@ def card(known: Iterable[Card], text: str) -> Card:
     raise LookupError(f"no card is at {text[:60]}; the host has {', '.join(listed) or 'none'}")
 
 
-def by_size(place: Place) -> tuple[int, list[int]]:
+def by_size(place: SlicePosition) -> tuple[int, list[int]]:
     """The largest first, and 4g before 3g."""
     return -place.size, [-ord(letter) for letter in place.profile]
 
 
-def spell(layout: Iterable[Place]) -> str:
+def spell(layout: Iterable[SlicePosition]) -> str:
     """As layout set takes it."""
     tally = Counter(place.profile for place in sorted(layout, key=by_size))
     return " ".join(name + (f":{n}" if n > 1 else "") for name, n in tally.items()) or "none"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.gpu import profile_of_type
 from nova_mig.model.intents import Drain, Reslice
-from nova_mig.model.layout import Declared, Layout, Place
+from nova_mig.model.layout import Declared, Layout, SlicePosition
 from nova_mig.rules.case import count
 from nova_mig.rules.frameworks import vfio, vfio_layouts
 from nova_mig.rules.join import busy_slices, cards
@@ -235,7 +235,7 @@ def with_vgpus(result: HostState, card: Card, asked: Reslice) -> Reslice:
     return replace(asked, vgpus=vgpus)
 
 
-def unmapped(result: HostState, card: Card, goal: Collection[Place]) -> Iterator[str]:
+def unmapped(result: HostState, card: Card, goal: Collection[SlicePosition]) -> Iterator[str]:
     """What nova.conf needs before it can offer each of these slices."""
     assert card.hardware
     vfs = result.view.on(card)

@@ -4,21 +4,21 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from nova_mig.model.layout import Layout, Place, Profile
+from nova_mig.model.layout import Layout, Profile, SlicePosition
 
 Counts = Mapping[int, int]  # By profile ID.
 NOTHING: Layout = frozenset()
 
 
-def counts(layout: Iterable[Place]) -> Counter[int]:
+def counts(layout: Iterable[SlicePosition]) -> Counter[int]:
     return Counter(place.profile_id for place in layout)
 
 
-def mask(layout: Iterable[Place]) -> int:
+def mask(layout: Iterable[SlicePosition]) -> int:
     return sum(place.mask for place in layout)
 
 
-def ordered(layout: Iterable[Place]) -> tuple[Place, ...]:
+def ordered(layout: Iterable[SlicePosition]) -> tuple[SlicePosition, ...]:
     return tuple(sorted(layout, key=lambda place: place.start))
 
 
@@ -27,7 +27,7 @@ def largest_first(profiles: Iterable[Profile]) -> list[Profile]:
 
 
 def _extend(
-    layout: Layout, used: int, needs: list[tuple[tuple[Place, ...], int]]
+    layout: Layout, used: int, needs: list[tuple[tuple[SlicePosition, ...], int]]
 ) -> Iterator[Layout]:
     if not needs:
         yield layout

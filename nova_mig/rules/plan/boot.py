@@ -10,7 +10,7 @@ from nova_mig.model.step import Action, Step
 from nova_mig.rules.join import pools
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.pools import PoolKey
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.plan import boot_cards, policies, repair
 
 
@@ -93,7 +93,7 @@ def _pins(state: HostState, free: Counter[PoolKey]) -> Iterator[Step]:
             yield Step(Action.PIN, mdev, "it was there before the boot", host_only=True)
 
 
-def _unstartable(view: View) -> Iterator[Step]:
+def _unstartable(view: JoinedHost) -> Iterator[Step]:
     """From Nova 30, one inactive definition that cannot start stops nova-compute."""
     for mdev in filter(view.cannot_start, view.host.mdevs):
         yield Step(Action.UNDEFINE, mdev, "it cannot start, and no domain names it", host_only=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Hardware, VgpuType
+from nova_mig.model.gpu import NvmlInfo, VgpuType
 from nova_mig.model.last_seen import SeenCard
 from nova_mig.model.layout import Layout
 from nova_mig.model.step import Action, SliceOn, Step
@@ -129,7 +129,7 @@ def steps(state: HostState, card: Card, record: SeenCard) -> Iterator[Step]:
             )
 
 
-def _layout(hardware: Hardware, record: SeenCard, servers: list[VgpuType]) -> Layout:
+def _layout(hardware: NvmlInfo, record: SeenCard, servers: list[VgpuType]) -> Layout:
     """The recorded one. If servers need other slices, those, and what still fits beside them."""
     recorded = frozenset(notation.as_now(place, hardware.profiles) for place in record.slices)
     needed: Counter[int] = Counter()

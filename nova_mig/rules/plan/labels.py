@@ -7,7 +7,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import NO_LABELS, OUR_PREFIX, VERIFIED, Labels
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.case import Case
+from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.state import VfState
 from nova_mig.rules.layouts import notation
@@ -20,7 +20,7 @@ def trait(kind: str, name: str) -> str:
     return f"{OUR_PREFIX}{kind}_{notation.as_class(name)}"[:_MAX_TRAIT]
 
 
-def plan(result: Case, findings: Iterable[Finding]) -> Iterator[Step]:
+def plan(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
     """Takes the other planners' findings: a VF with an error is not verified."""
     goals = result.goals.labels
     if goals is None or result.host.tree is None:
@@ -58,7 +58,7 @@ def _step(provider: Provider, added: Labels, dropped: Labels) -> Step | None:
     return Step(Action.LABEL, provider, reason, added=added, dropped=dropped) if reason else None
 
 
-def _ours(result: Case, vf: VfState) -> Labels:
+def _ours(result: PlannedHost, vf: VfState) -> Labels:
     """Verified means that a server sent there now would get the slice that nova.conf promises."""
     pool, hardware = result.allotted.pool(vf, vf.type), vf.card.hardware
     if not (pool and hardware and vf.card.state is State.READY and vf.right_class):

@@ -8,7 +8,7 @@ from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen, SeenCard, SeenMdev
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 
 
 def update(result: HostState) -> LastSeen:
@@ -49,7 +49,7 @@ def update(result: HostState) -> LastSeen:
     )
 
 
-def _time_sliced(view: View, card: Card) -> bool:
+def _time_sliced(view: JoinedHost, card: Card) -> bool:
     """Not a MIG card that a boot has taken out of that mode."""
     working = card.state is State.READY or any(vf.active for vf in view.on(card))
     return working and card.hardware is not None and not card.hardware.mig
@@ -60,7 +60,7 @@ def _is_part(card: Card, old: LastSeen) -> bool:
     return any(seen.address == card.address and now < set(seen.slices) for seen in old.cards)
 
 
-def _mdevs(view: View, card: Card) -> Iterator[SeenMdev]:
+def _mdevs(view: JoinedHost, card: Card) -> Iterator[SeenMdev]:
     for vf in view.on(card):
         for mdev in () if vf.excluded else vf.actives:
             consumers = vf.provider.consumers if vf.provider else ()

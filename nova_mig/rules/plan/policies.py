@@ -11,7 +11,7 @@ from nova_mig.model.plan import Held, Plan
 from nova_mig.model.step import WHOLE_TOTAL, Action, Step
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.nova.trust import Doubt
 
 Policy = Callable[[HostState, Plan], Plan]
@@ -22,7 +22,7 @@ def card_of(host: Host, step: Step) -> PciAddress | None:
     return host.card_of(step.vf) if step.vf else None
 
 
-def capped(view: View, step: Step, *actions: Action) -> str | None:
+def capped(view: JoinedHost, step: Step, *actions: Action) -> str | None:
     """The step's type, if it is one of these actions and the type has max_instances."""
     kind = step.target.type if isinstance(step.target, Vgpu) else None
     return kind if step.action in actions and kind in view.mapping.caps else None
@@ -38,14 +38,14 @@ def _move(plan: Plan, unwanted: Callable[[Step], bool], why: str) -> Plan:
     return replace(plan, steps=tuple(kept), held=tuple(held))
 
 
-def hold_pins(view: View, plan: Plan, kinds: Collection[str | None]) -> Plan:
+def hold_pins(view: JoinedHost, plan: Plan, kinds: Collection[str | None]) -> Plan:
     """Holds the pins of these capped types, and the lifts that count on them."""
     vfs = {step.vf for step in plan.steps if capped(view, step, Action.PIN) in kinds}
     actions = (Action.PIN, Action.LIFT)
     return _move(plan, lambda s: s.vf in vfs and s.action in actions, "max_instances is reached")
 
 
-def hold(view: View, plan: Plan, unwanted: Callable[[Step], bool], why: str) -> Plan:
+def hold(view: JoinedHost, plan: Plan, unwanted: Callable[[Step], bool], why: str) -> Plan:
     """With a removal go the pins that count on its room under a cap, whatever their card."""
     removals = (capped(view, s, Action.REMOVE, Action.UNDEFINE) for s in plan.steps if unwanted(s))
     return hold_pins(view, _move(plan, unwanted, why), set(removals) - {None})
@@ -58,7 +58,7 @@ def takes_nothing(step: Step) -> bool:
     return step.action is Action.DELETE or frees_a_server
 
 
-def needs_no_mapping(view: View, step: Step) -> bool:
+def needs_no_mapping(view: JoinedHost, step: Step) -> bool:
     address = card_of(view.host, step)
     card = view.cards.get(address) if address else None
     drained = card is not None and any(vf.drained for vf in view.on(card))

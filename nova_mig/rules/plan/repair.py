@@ -14,14 +14,14 @@ from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import busy_slices, pins
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import State
-from nova_mig.rules.join.state import VfState, View
+from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.nova.mapping import DEFINES_MDEVS, GROUPS_FOR_ANY_TYPE
 
 _MOVES = (Action.UNDEFINE, Action.REMOVE, Action.PIN, Action.RESTORE)
 
 
-def plan(view: View, allotted: Allotment) -> list[Step]:
+def plan(view: JoinedHost, allotted: Allotment) -> list[Step]:
     removals = list(_removals(view, allotted))
     losing: set[object] = {step.vf for step in removals}
     fences = list(_fences(view, allotted, losing))
@@ -53,7 +53,7 @@ def _servers_first(changes: list[Step], restores: list[Step]) -> list[Step]:
     ]
 
 
-def _is_urgent(view: View, step: Step, pressing: set[PciAddress | None]) -> bool:
+def _is_urgent(view: JoinedHost, step: Step, pressing: set[PciAddress | None]) -> bool:
     """A VF that gives up its slice can wait for its next pin."""
     if step.vf not in pressing or step.action not in _MOVES:
         return False
@@ -62,12 +62,12 @@ def _is_urgent(view: View, step: Step, pressing: set[PciAddress | None]) -> bool
     return step.action is not Action.PIN or vf.allocated or not vf.framework.nova_sets_types
 
 
-def _is_plain(view: View, fill: Step, losing: set[object]) -> bool:
+def _is_plain(view: JoinedHost, fill: Step, losing: set[object]) -> bool:
     assert fill.vf
     return losing.isdisjoint(vf.address for vf in view.on(view.vfs[fill.vf].card))
 
 
-def _pressing(view: View, allotted: Allotment) -> set[PciAddress | None]:
+def _pressing(view: JoinedHost, allotted: Allotment) -> set[PciAddress | None]:
     """The VFs between which a slice must move, because a claim has slipped through."""
     found: set[PciAddress | None] = set()
     granted = (view.vfs[address] for address in allotted.granted - allotted.withheld)
@@ -80,11 +80,11 @@ def _pressing(view: View, allotted: Allotment) -> set[PciAddress | None]:
     return found
 
 
-def _defines(view: View) -> bool:
+def _defines(view: JoinedHost) -> bool:
     return (view.host.nova.release or 0) >= DEFINES_MDEVS and view.host.can_define
 
 
-def as_nova_stores(view: View, vf: VfState, uuid: str, kind: str) -> Vgpu:
+def as_nova_stores(view: JoinedHost, vf: VfState, uuid: str, kind: str) -> Vgpu:
     if not vf.framework.nova_sets_types:
         return Vgpu.on_vf(vf.address, kind)
     for mdev in vf.mdevs:
@@ -94,7 +94,7 @@ def as_nova_stores(view: View, vf: VfState, uuid: str, kind: str) -> Vgpu:
     return Vgpu(uuid, vf.address, kind, True, defined, defined)
 
 
-def _starves(view: View, allotted: Allotment, vf: VfState, kind: str) -> bool:
+def _starves(view: JoinedHost, allotted: Allotment, vf: VfState, kind: str) -> bool:
     """Whether a new mdev here can cost another VF's provider its offer."""
     pool = allotted.pool(vf, kind)
     rivals = [other for other in view.on(vf.card) if allotted.pool(other, other.type) is pool]
@@ -105,7 +105,7 @@ def _starves(view: View, allotted: Allotment, vf: VfState, kind: str) -> bool:
 
 
 def _restores(
-    view: View, allotted: Allotment, removals: list[Step]
+    view: JoinedHost, allotted: Allotment, removals: list[Step]
 ) -> tuple[list[Step], list[Step]]:
     """Those that can be done at once, and those that must wait for a fence or a removal."""
     early: list[Step] = []
@@ -144,7 +144,7 @@ def _removal_reason(allotted: Allotment, vf: VfState | None, mdev: Vgpu) -> str 
     return "a VF that Nova offers needs its room"
 
 
-def _removals(view: View, allotted: Allotment) -> Iterator[Step]:
+def _removals(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     doomed = [
         (mdev, reason)
         for mdev in filter(view.may_take, view.host.mdevs)
@@ -153,7 +153,7 @@ def _removals(view: View, allotted: Allotment) -> Iterator[Step]:
     return removal_steps(view, doomed)
 
 
-def removal_steps(view: View, doomed: list[tuple[Vgpu, str]]) -> Iterator[Step]:
+def removal_steps(view: JoinedHost, doomed: list[tuple[Vgpu, str]]) -> Iterator[Step]:
     """Definitions go first. A kill then leaves an mdev, never a definition that stops Nova."""
     for mdev, reason in doomed:
         if mdev.defined:
@@ -170,7 +170,7 @@ def removal_steps(view: View, doomed: list[tuple[Vgpu, str]]) -> Iterator[Step]:
             yield Step(Action.REMOVE, gone, reason, needs_settle=True)
 
 
-def _fences(view: View, allotted: Allotment, losing: set[object]) -> Iterator[Step]:
+def _fences(view: JoinedHost, allotted: Allotment, losing: set[object]) -> Iterator[Step]:
     deletes = (view.host.nova.release or GROUPS_FOR_ANY_TYPE) >= GROUPS_FOR_ANY_TYPE
     for offer in view.offers:
         if not (offer.may_fence and offer.is_open):
@@ -190,7 +190,7 @@ def _with_losses(step: Step, provider: Provider) -> Step:
     return replace(step, lost_traits=traits, lost_aggregates=provider.aggregates or ())
 
 
-def _pins(view: View, allotted: Allotment) -> Iterator[Step]:
+def _pins(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     taken = view.named | {mdev.uuid for mdev in view.host.mdevs}
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
     skipped = allotted.withheld | {lost.vf.address for lost in allotted.restored if lost.vf}
@@ -214,7 +214,7 @@ def _pins(view: View, allotted: Allotment) -> Iterator[Step]:
         yield Step(Action.PIN, mdev, reason, needs_settle=_starves(view, allotted, vf, vf.type))
 
 
-def _announcements(view: View, removals: list[Step]) -> Iterator[Step]:
+def _announcements(view: JoinedHost, removals: list[Step]) -> Iterator[Step]:
     going = {step.key for step in removals}
     for mdev in view.host.mdevs:
         missed = mdev.active and mdev.uuid in view.host.unlisted and mdev.uuid not in going
@@ -222,7 +222,7 @@ def _announcements(view: View, removals: list[Step]) -> Iterator[Step]:
             yield Step(Action.ANNOUNCE, mdev, "libvirt does not list it")
 
 
-def _enlargements(view: View, allotted: Allotment) -> Iterator[Step]:
+def _enlargements(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     """The slice stays, with its pin and its offer. Only its compute instance is made anew."""
     for card in view.cards.values():
         slices = card.hardware.slices if card.hardware and card.state is State.READY else ()
@@ -232,14 +232,14 @@ def _enlargements(view: View, allotted: Allotment) -> Iterator[Step]:
                 yield Step(Action.CREATE, SliceOn(card.address, piece.place), reason)
 
 
-def _definition(view: View, mdev: Vgpu) -> Iterator[Step]:
+def _definition(view: JoinedHost, mdev: Vgpu) -> Iterator[Step]:
     """Finishes a pin that was cut short, or that an older Nova had no use for."""
     if _defines(view) and not mdev.autostart and pins.is_pin(view.host.name, mdev):
         stored = replace(mdev, defined=True, autostart=True)
         yield Step(Action.DEFINE, stored, "this Nova stores its own mdevs as definitions")
 
 
-def _lifts(view: View, allotted: Allotment, fencing: set[str]) -> Iterator[Step]:
+def _lifts(view: JoinedHost, allotted: Allotment, fencing: set[str]) -> Iterator[Step]:
     """Takes the providers that this plan fences first."""
     for offer in view.offers:
         provider, rules = offer.provider, frameworks.of(offer)
@@ -253,14 +253,14 @@ def _lifts(view: View, allotted: Allotment, fencing: set[str]) -> Iterator[Step]
             yield Step(Action.LIFT, provider, held, most=0)
 
 
-def _retirements(view: View) -> Iterator[Step]:
+def _retirements(view: JoinedHost) -> Iterator[Step]:
     for vf in view.vfs.values():
         if (provider := view.orphan(vf)) and vf.changeable:
             step = Step(Action.RETIRE, provider, "nova.conf does not map its VF", needs_settle=True)
             yield _with_losses(step, provider)
 
 
-def _deletions(view: View) -> Iterator[Step]:
+def _deletions(view: JoinedHost) -> Iterator[Step]:
     for retired in view.host.tree.retired if view.host.tree else ():
         due = retirement.deletable_at(view.host.nova, retired)
         if due is not None and due <= view.host.observed_at:

@@ -16,12 +16,12 @@ from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import View
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.layouts import solver
 from nova_mig.rules.plan import drift, policies, repair
 
 
-def goal(view: View, card: Card, room: CardLayout) -> Layout | None:
+def goal(view: JoinedHost, card: Card, room: CardLayout) -> Layout | None:
     """None if nothing is asked, or if a server has come to stand in the way."""
     intents = view.host.intents
     if intents and intents.drain(card.address):
@@ -64,7 +64,7 @@ def _can_wait(step: Step) -> bool:
     return step.action is not Action.RESTORE or step.needs_settle
 
 
-def _withdrawals(view: View) -> Iterator[Step]:
+def _withdrawals(view: JoinedHost) -> Iterator[Step]:
     for vf in view.vfs.values():
         if vf.drained and vf.provider and VERIFIED in vf.provider.traits and not vf.excluded:
             dropped = Labels(frozenset([VERIFIED]))
@@ -133,7 +133,7 @@ def _steps(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> li
     ]
 
 
-def _urgency(view: View, pin: Step, fenced: set[PciAddress | None]) -> int:
+def _urgency(view: JoinedHost, pin: Step, fenced: set[PciAddress | None]) -> int:
     """First the VFs that servers wait on, and then those on which a claim can land."""
     assert pin.vf
     vf = view.vfs[pin.vf]
@@ -169,7 +169,7 @@ def _restores_first(later: list[Step], up: list[Step], pins: list[Step]) -> list
     return [*creates, *restores, *others, *pins] if restores else [*pins, *up]
 
 
-def _unfenced(view: View, future: Host) -> Host:
+def _unfenced(view: JoinedHost, future: Host) -> Host:
     return replace(future, tree=view.host.tree)
 
 
@@ -198,10 +198,10 @@ def _profile(card: Card, step: Step) -> int | None:
     return kind.profile_id if kind else None
 
 
-def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[Step]:
+def _as_planned(view: JoinedHost, card: Card, future: Host, wanted: Layout) -> list[Step]:
     """The usual plan for this card, once it has the new layout."""
     resliced = busy_slices.project(future, {card.address: wanted}, view.mapping.types)
-    projected = View(resliced, view.mapping, view.approved_vfs)
+    projected = JoinedHost(resliced, view.mapping, view.approved_vfs)
     whole = Plan(tuple(repair.plan(projected, allotment.share_out(projected))))
 
     def is_elsewhere(step: Step) -> bool:
@@ -211,7 +211,7 @@ def _as_planned(view: View, card: Card, future: Host, wanted: Layout) -> list[St
 
 
 def _down(
-    view: View, allotted: Allotment, card: Card, going: Layout
+    view: JoinedHost, allotted: Allotment, card: Card, going: Layout
 ) -> tuple[list[Step], list[Step]]:
     """The driver does not say which slice an idle mdev has, so all of that profile go first."""
     fences: list[Step] = []

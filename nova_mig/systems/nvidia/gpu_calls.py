@@ -13,8 +13,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Hardware, Vgpu
-from nova_mig.model.layout import Place
+from nova_mig.model.gpu import Gpu, NvmlInfo, Vgpu
+from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
 from nova_mig.systems.nvidia.gpu_child import Request
 
@@ -25,7 +25,7 @@ def read(
     seconds: float,
     *,
     usage: bool = False,
-    earlier: Iterable[Hardware] = (),
+    earlier: Iterable[NvmlInfo] = (),
 ) -> list[Gpu]:
     """The cards with their hardware filled in, or else with their fault."""
     kinds, known = tuple(enabled_types), tuple(earlier)
@@ -48,11 +48,11 @@ def enable_vfs(gpu: Gpu, program: str, seconds: float) -> None:
     _change(Request((gpu,), seconds, sriov_manage=program))
 
 
-def add_slice(gpu: Gpu, piece: Place, seconds: float) -> None:
+def add_slice(gpu: Gpu, piece: SlicePosition, seconds: float) -> None:
     _change(Request((gpu,), seconds, add_slice=piece))
 
 
-def remove_slice(gpu: Gpu, piece: Place, seconds: float) -> None:
+def remove_slice(gpu: Gpu, piece: SlicePosition, seconds: float) -> None:
     _change(Request((gpu,), seconds, remove_slice=piece))
 
 

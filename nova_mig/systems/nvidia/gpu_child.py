@@ -11,8 +11,8 @@ import sys
 from dataclasses import dataclass
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.gpu import Gpu, Hardware, Usage, Vgpu
-from nova_mig.model.layout import Place
+from nova_mig.model.gpu import Gpu, NvmlInfo, Usage, Vgpu
+from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 from nova_mig.systems.nvidia import sysfs
@@ -26,11 +26,11 @@ class Request:
     create: Vgpu | None = None
     remove: Vgpu | None = None
     usage: bool = False
-    earlier: tuple[Hardware, ...] = ()  # Their profiles and types need not be described again.
+    earlier: tuple[NvmlInfo, ...] = ()  # Their profiles and types need not be described again.
     enable_mig: bool = False
     sriov_manage: str | None = None  # Enables VFs with this program.
-    add_slice: Place | None = None
-    remove_slice: Place | None = None
+    add_slice: SlicePosition | None = None
+    remove_slice: SlicePosition | None = None
 
 
 def _serve(request: Request, gpu: Gpu) -> Gpu:

@@ -9,7 +9,7 @@ import pynvml as nv
 from nova_mig.errors import NEEDS_RESET, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
-from nova_mig.model.layout import Place, Profile
+from nova_mig.model.layout import Profile, SlicePosition
 from nova_mig.systems.linux import deadline
 from nova_mig.systems.nvidia import nvml, sysfs
 
@@ -71,7 +71,7 @@ def _sriov_manage(program: str, flag: str, address: PciAddress) -> None:
         raise Unavailable(f"{program} exits with {done.returncode}: {said}")
 
 
-def _find(device: object, piece: Place) -> tuple[Profile, Any]:
+def _find(device: object, piece: SlicePosition) -> tuple[Profile, Any]:
     """Its profile, and its handle if it exists."""
     profile = next((p for p in nvml.read_profiles(device) if p.id == piece.profile_id), None)
     if profile is None:
@@ -81,7 +81,7 @@ def _find(device: object, piece: Place) -> tuple[Profile, Any]:
     return profile, starts.get(piece.start)
 
 
-def remove_slice(gpu: Gpu, piece: Place) -> None:
+def remove_slice(gpu: Gpu, piece: SlicePosition) -> None:
     """Safety rule 1, at the last moment: the driver itself lets an mdev lose its slice."""
     with nvml.opened(gpu.address) as device:
         names = sysfs.type_names(gpu.vfs[0].address) if gpu.vfs else {}
@@ -100,7 +100,7 @@ def remove_slice(gpu: Gpu, piece: Place) -> None:
             nv.nvmlGpuInstanceDestroy(handle)
 
 
-def add_slice(address: PciAddress, piece: Place) -> None:
+def add_slice(address: PciAddress, piece: SlicePosition) -> None:
     """Also finishes a slice whose compute instance is lacking, or is too small."""
     with nvml.opened(address) as device:
         profile, handle = _find(device, piece)

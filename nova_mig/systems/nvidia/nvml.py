@@ -13,7 +13,7 @@ import tenacity
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Hardware, Slice, VgpuType, profile_of_type
+from nova_mig.model.gpu import NvmlInfo, Slice, VgpuType, profile_of_type
 from nova_mig.model.layout import Profile
 
 TypeNames = Mapping[str, Callable[[], str]]  # The types in sysfs, each with how to get its name.
@@ -75,8 +75,8 @@ def _listed(call: Callable[..., Any], owner: object, key: int, kind: Any, room: 
 
 
 def read(
-    device: object, type_names: TypeNames, earlier: Sequence[Hardware] = (), *, vfio: bool = False
-) -> Hardware:
+    device: object, type_names: TypeNames, earlier: Sequence[NvmlInfo] = (), *, vfio: bool = False
+) -> NvmlInfo:
     """Most calls describe profiles and vGPU types, which an earlier read of the card can tell."""
     mode = _optional(nv.nvmlDeviceGetMigMode, device)
     mig = bool(mode) and mode[0] == nv.NVML_DEVICE_MIG_ENABLE
@@ -97,7 +97,7 @@ def read(
         *(piece.place for piece in slices),
         *(place for profile in profiles for place in profile.places),
     ]
-    card = Hardware(
+    card = NvmlInfo(
         name=nv.nvmlDeviceGetName(device),
         uuid=uuid,
         mig=mig,

@@ -10,7 +10,7 @@ from typing import Any
 
 import pynvml as nv
 
-from nova_mig.model.gpu import Slice, Usage, Vf
+from nova_mig.model.gpu import Slice, Usage, VgpuParent
 
 _SAMPLE_SECONDS = 0.11  # NVML wants more than 100 ms between two samples.
 
@@ -21,7 +21,7 @@ def read(device: object, slices: Iterable[Slice]) -> tuple[Usage, ...]:
     return _usages(device, uuids, busy)
 
 
-def read_without_mdevs(device: object, vfs: Sequence[Vf]) -> tuple[Usage, ...]:
+def read_without_mdevs(device: object, vfs: Sequence[VgpuParent]) -> tuple[Usage, ...]:
     """NVML names no VF there. A slice tells which one it is, unless it carries several."""
     carried = Counter(vf.slice_id for vf in vfs)
     alone = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.gpu import Gpu, Vf, Vgpu
+from nova_mig.model.gpu import Gpu, Vgpu, VgpuParent
 
 _DEVICES = Path("/sys/bus/pci/devices")
 _PARENTS = Path("/sys/class/mdev_bus")
@@ -79,7 +79,7 @@ def _gpu(device: Path, vfs: list[str], parents: set[str]) -> Gpu:
         driver=_link(device / "driver"),
         # Not sriov_numvfs: reading it takes the device's lock, which a stuck driver may hold.
         sriov_vfs=len(vfs) if takes_vfs else None,
-        vfs=tuple(Vf(PciAddress(name), ()) for name in (vfs if vfio else sorted(own))),
+        vfs=tuple(VgpuParent(PciAddress(name), ()) for name in (vfs if vfio else sorted(own))),
         hardware=None,
         fault=None,
         device_id=int(_text(device / "device"), 16),
@@ -143,13 +143,13 @@ def type_names(vf: PciAddress) -> dict[str, Callable[[], str]]:
     return {kind: functools.partial(_text, folder / kind / "name") for kind in _names(folder)}
 
 
-def read_vf(vf: PciAddress, enabled_types: Iterable[str]) -> Vf:
+def read_vf(vf: PciAddress, enabled_types: Iterable[str]) -> VgpuParent:
     available = []
     for kind in sorted(set(enabled_types)):
         if _TYPE.fullmatch(kind):  # It comes from nova.conf, and becomes part of a path.
             with contextlib.suppress(FileNotFoundError):
                 available.append((kind, int(_text(_types(vf) / kind / "available_instances"))))
-    return Vf(vf, tuple(available))
+    return VgpuParent(vf, tuple(available))
 
 
 def _store(path: Path, text: str) -> None:
@@ -172,11 +172,11 @@ def _vgpu_type(vf: PciAddress) -> str | None:
     return f"nvidia-{number}" if number else None
 
 
-def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> Vf:
+def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> VgpuParent:
     """Only in MIG mode is gpu_instance_id valid."""
     folder, slice_id = _current_type(vf).parent, None
     if not folder.exists():
-        return Vf(vf, ())
+        return VgpuParent(vf, ())
     rows = re.findall(r"^\s*(\d+)\s*:", _text(folder / "creatable_vgpu_types"), re.MULTILINE)
     creatable, kind = {f"nvidia-{number}" for number in rows}, _vgpu_type(vf)
     try:
@@ -185,7 +185,7 @@ def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> Vf:
         if error.errno not in (errno.ENXIO, errno.ENOENT):  # It is on no slice.
             raise
     available = ((name, int(name in creatable and not kind)) for name in sorted(supported))
-    return Vf(vf, tuple(available), kind, slice_id)
+    return VgpuParent(vf, tuple(available), kind, slice_id)
 
 
 def vgpus_on(card: PciAddress) -> list[Vgpu]:

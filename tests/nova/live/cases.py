@@ -11,18 +11,34 @@ import fixtures
 
 from tests.nova.live.bridge import RELEASE
 from tests.support import scenarios as s
-from tests.support.scenarios import C1, C2, C3, ONE, THREE, TWO, A, B, C, D, E
+from tests.support.scenarios import (
+    CLASS_1G,
+    CLASS_2G,
+    CLASS_3G,
+    TYPE_1G,
+    TYPE_2G,
+    TYPE_3G,
+    VF0,
+    VF1,
+    VF2,
+    VF3,
+    VF4,
+)
 
 VERIFIED = "CUSTOM_NOVA_MIG_VERIFIED"
-WIDE = {ONE: [A, B, *s.ALL[5:]], TWO: [C], THREE: [D]}  # 13 VFs for the two 1g slices.
+WIDE = {
+    TYPE_1G: [VF0, VF1, *s.ALL[5:]],
+    TYPE_2G: [VF2],
+    TYPE_3G: [VF3],
+}  # 13 VFs for the two 1g slices.
 
 
 class Live(Harness):
     def test_the_three_faults_go_while_servers_come_and_go(self):
         self.start_other_host()
-        self.start_nova({ONE: [A], TWO: [D], THREE: [E]})
-        first = self.boot(C1)
-        self.delete(self.boot(C2))  # Its mdev stays.
+        self.start_nova({TYPE_1G: [VF0], TYPE_2G: [VF3], TYPE_3G: [VF4]})
+        first = self.boot(CLASS_1G)
+        self.delete(self.boot(CLASS_2G))  # Its mdev stays.
         self.start_nova(WIDE, refresh=4)
         self.assertLessEqual(
             {"mdev-stale", "provider-orphan", "capacity-overstated"}, self.errors()
@@ -33,10 +49,10 @@ class Live(Harness):
         self.act(first, "SHUTOFF", **{"os-stop": None})
         self.assert_ordinary_build()
         self.act(first, "ACTIVE", **{"os-start": None})
-        self.until(lambda: len(self.mdevs()) == 4 and E not in self.providers())
+        self.until(lambda: len(self.mdevs()) == 4 and VF4 not in self.providers())
         self.update()
-        second = self.boot(C1)
-        self.act(first, "VERIFY_RESIZE", resize={"flavorRef": self.flavor(C3)})
+        second = self.boot(CLASS_1G)
+        self.act(first, "VERIFY_RESIZE", resize={"flavorRef": self.flavor(CLASS_3G)})
         self.confirm(first, s.HOST)
         self.act(second, "VERIFY_RESIZE", migrate={"host": OTHER})
         self.confirm(second, s.HOST)
@@ -44,64 +60,66 @@ class Live(Harness):
         self.confirm(second, OTHER)
         self.delete(plain)
         self.until(lambda: "Cleared provider-retired" in self.agent_log())
-        last = [self.boot(C1), self.boot(C2)]
+        last = [self.boot(CLASS_1G), self.boot(CLASS_2G)]
         for server in (first, second, *last):
             self.assert_has_its_gpu(server)
-        self.assertEqual([C1, C1, C2, C3], sorted(self.offers().values()))
+        self.assertEqual([CLASS_1G, CLASS_1G, CLASS_2G, CLASS_3G], sorted(self.offers().values()))
         self.assert_ordinary_build()
         self.assertEqual(set(), self.errors())
 
     def test_a_retired_provider_costs_no_build_where_a_deleted_one_does(self):
-        self.start_nova({**s.USUAL, TWO: [C, E]})
+        self.start_nova({**s.USUAL, TYPE_2G: [VF2, VF4]})
         self.start_nova(s.USUAL, refresh=5)
         self.nova_mig("apply")
-        self.assertNotIn(E, self.providers())
+        self.assertNotIn(VF4, self.providers())
         self.assert_ordinary_build()
         self.assertEqual("delete", self.nova_mig("apply", "--wait")["steps"][-1]["action"])
         self.assert_ordinary_build()
-        self.start_nova({ONE: [A, B], TWO: [C], THREE: [E]})  # Its name is free again.
+        self.start_nova(
+            {TYPE_1G: [VF0, VF1], TYPE_2G: [VF2], TYPE_3G: [VF4]}
+        )  # Its name is free again.
         self.nova_mig("apply")
         self.update()
-        self.assertEqual(E, self.vf_of(self.boot(C3)))
+        self.assertEqual(VF4, self.vf_of(self.boot(CLASS_3G)))
         if RELEASE > 25:
-            self.placement.delete(f"/resource_providers/{self.providers()[C]}")
+            self.placement.delete(f"/resource_providers/{self.providers()[VF2]}")
             self.assertEqual("ERROR", self.outcome(self.launch()))
 
     def test_pins_cut_the_offers_down_and_nova_makes_the_providers(self):
-        self.start_nova({ONE: [A], TWO: [D]})
-        self.delete(self.boot(C2))
+        self.start_nova({TYPE_1G: [VF0], TYPE_2G: [VF3]})
+        self.delete(self.boot(CLASS_2G))
         self.start_nova(WIDE)
-        self.assertEqual(13, list(self.offers().values()).count(C1))
+        self.assertEqual(13, list(self.offers().values()).count(CLASS_1G))
         before, building = set(self.providers()), self.launch()
         self.nova_mig("apply")
         self.assertEqual("ACTIVE", self.outcome(building))
-        self.assertLessEqual(set(self.providers()), before | {C})
+        self.assertLessEqual(set(self.providers()), before | {VF2})
         pins = self.mdevs()
         self.update()
-        self.assertEqual([C1, C1, C2, C3], sorted(self.offers().values()))
+        self.assertEqual([CLASS_1G, CLASS_1G, CLASS_2G, CLASS_3G], sorted(self.offers().values()))
         self.expire_cache()
         self.update()
         self.assertEqual([], self.nova_mig("apply")["steps"])
-        for resource_class in (C1, C1, C2, C3):
+        for resource_class in (CLASS_1G, CLASS_1G, CLASS_2G, CLASS_3G):
             self.boot(resource_class)
         self.assertEqual(pins, self.mdevs())
-        self.assertEqual("ERROR", self.outcome(self.launch(C1)))
+        self.assertEqual("ERROR", self.outcome(self.launch(CLASS_1G)))
         self.assert_ordinary_build()
 
     def test_vfs_that_look_idle_keep_their_slices(self):
         self.start_nova(s.USUAL)
         self.nova_mig("apply")
-        server, pins = self.boot(C2), self.mdevs()
-        self.act(server, "VERIFY_RESIZE", resize={"flavorRef": self.flavor(C3)})
+        server, pins = self.boot(CLASS_2G), self.mdevs()
+        self.act(server, "VERIFY_RESIZE", resize={"flavorRef": self.flavor(CLASS_3G)})
         # Only the migration holds the old VF, and no domain names its mdev.
-        self.start_nova({ONE: [A, B], THREE: [D]})
+        self.start_nova({TYPE_1G: [VF0, VF1], TYPE_3G: [VF3]})
         self.start_agent()
         self.until(lambda: "Found provider-orphan-in-use" in self.agent_log())
-        self.assertEqual((pins, C2), (self.mdevs(), self.offers()[C]))
+        self.assertEqual((pins, CLASS_2G), (self.mdevs(), self.offers()[VF2]))
         self.assert_ordinary_build()
         self.confirm(server, s.HOST)
-        self.until(lambda: C not in self.providers())
-        self.assertNotIn(C, self.mdevs())
+        self.until(lambda: VF2 not in self.providers())
+        self.assertNotIn(VF2, self.mdevs())
         self.assert_ordinary_build()
 
     def test_no_mdev_changes_while_a_server_spawns(self):
@@ -114,7 +132,7 @@ class Live(Harness):
             return spawn(*args, **kwargs)
 
         self.useFixture(fixtures.MockPatchObject(driver, "spawn", slow_spawn))
-        server = self.launch(C2)
+        server = self.launch(CLASS_2G)
         self.until(lambda: self.show(server)["OS-EXT-STS:task_state"] == "spawning")
         self.start_agent()
         self.until(lambda: f"{server} to arrive" in self.agent_log())
@@ -127,14 +145,14 @@ class Live(Harness):
     def test_a_fence_on_a_servers_provider_is_lifted_so_that_it_can_move(self):
         self.start_other_host()
         self.start_nova(s.USUAL)
-        server = self.boot(C1)
+        server = self.boot(CLASS_1G)
         vf = self.vf_of(server)
         url = f"/resource_providers/{self.providers()[vf]}/inventories"
         body = self.placement.get(url).body
-        body["inventories"][C1]["reserved"] = 1
+        body["inventories"][CLASS_1G]["reserved"] = 1
         self.assertEqual(200, self.placement.put(url, body, version="1.26").status)
         self.nova_mig("apply")
-        self.assertEqual(C1, self.offers()[vf])
+        self.assertEqual(CLASS_1G, self.offers()[vf])
         self.act(server, "VERIFY_RESIZE", migrate={"host": OTHER})
         self.confirm(server, s.HOST)
 
@@ -157,13 +175,13 @@ class Live(Harness):
     def test_a_flavor_can_require_the_verified_trait(self):
         self.start_nova(s.USUAL)
         self.placement.put(f"/traits/{VERIFIED}", None, version="1.6")
-        self.assertEqual("ERROR", self.outcome(self.launch(C3, VERIFIED)))
+        self.assertEqual("ERROR", self.outcome(self.launch(CLASS_3G, VERIFIED)))
         self.start_agent()
-        self.until(lambda: VERIFIED in self.part(D, "traits"))
+        self.until(lambda: VERIFIED in self.part(VF3, "traits"))
         self.update()
         self.expire_cache()
         self.update()
-        self.assertEqual(D, self.vf_of(self.boot(C3, VERIFIED)))
+        self.assertEqual(VF3, self.vf_of(self.boot(CLASS_3G, VERIFIED)))
         self.assertNotIn("must lose", self.agent_log())
         self.assertEqual(4, self.agent_log().count("] label the"))
 

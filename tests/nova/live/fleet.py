@@ -16,7 +16,7 @@ from keystoneauth1 import identity, session
 from keystonemiddleware import auth_token
 
 from tests.support import scenarios as s
-from tests.support.scenarios import C1, C2, C3
+from tests.support.scenarios import CLASS_1G, CLASS_2G, CLASS_3G
 
 CLOUDS = Path(os.environ["OS_CLIENT_CONFIG_FILE"])
 ADMIN = json.loads(CLOUDS.read_text())["clouds"]["lab"]["auth"]
@@ -75,7 +75,7 @@ class Fleet(Harness):
         self.start_nova(s.USUAL)
         self.serve_the_api()
         self.add_member()
-        first, moved, plain = self.boot(C2), self.boot(C1), self.boot(host=OTHER)
+        first, moved, plain = self.boot(CLASS_2G), self.boot(CLASS_1G), self.boot(host=OTHER)
         self.check_a_busy_cloud_is_healthy(moved)
         self.check_explain_and_quota(first)
         self.check_planted_faults(first, plain)
@@ -88,7 +88,7 @@ class Fleet(Harness):
         slow = lambda *args, **kwargs: go_on.wait() and spawn(*args, **kwargs)  # noqa: E731
         self.useFixture(fixtures.MockPatchObject(driver, "spawn", slow))
         self.act(moved, "VERIFY_RESIZE", migrate={"host": OTHER})
-        building = self.launch(C3)
+        building = self.launch(CLASS_3G)
         self.until(lambda: self.show(building)["OS-EXT-STS:task_state"] == "spawning")
         self.assertEqual({}, self.found(status=0))
         self.assertIn("/v2.1/os-migrations", self.asked)
@@ -100,7 +100,7 @@ class Fleet(Harness):
         self.assertIn("admin role", report["unchecked"][0]["reason"])
 
     def check_explain_and_quota(self, first):
-        used, free = (str(self.flavor(name)) for name in (C2, C3))
+        used, free = (str(self.flavor(name)) for name in (CLASS_2G, CLASS_3G))
         self.assertEqual(
             "free slices", self.admin("explain", used, status=3)["checks"][-1]["check"]
         )
@@ -111,13 +111,15 @@ class Fleet(Harness):
         self.assertEqual("size", self.admin("explain", free, status=3)["checks"][-1]["check"])
         self.placement.put(path, {**smaller, "max_unit": held["max_unit"]})
         shares = Path("/run/quota.conf")
-        shares.write_text(f"[registered]\n{C3} = 0\n")
+        shares.write_text(f"[registered]\n{CLASS_3G} = 0\n")
         self.admin("quota", "sync", f"--shares={shares}")
         last = self.admin("explain", free, status=3)["checks"][-1]
-        self.assertEqual(f"quota of {C3}", last["check"])
+        self.assertEqual(f"quota of {CLASS_3G}", last["check"])
         classes = {entry["class"]: entry for entry in self.admin("quota", "show")["classes"]}
-        self.assertEqual((0, None), (classes[C3]["registered"], classes[C2]["registered"]))
-        (owner,) = classes[C2]["projects"]
+        self.assertEqual(
+            (0, None), (classes[CLASS_3G]["registered"], classes[CLASS_2G]["registered"])
+        )
+        (owner,) = classes[CLASS_2G]["projects"]
         self.assertEqual((self.show(first)["tenant_id"], 1), (owner["id"], owner["used"]))
 
     def check_planted_faults(self, first, plain):
@@ -125,7 +127,7 @@ class Fleet(Harness):
         self.allocate(first, lambda held: held.pop(vfs[taken]))
         # On the same VF, so that the sum of its class is right again.
         leak = {
-            vfs[taken]: {"resources": {C2: 1}},
+            vfs[taken]: {"resources": {CLASS_2G: 1}},
             self.compute_rp_uuids[s.HOST]: {"resources": {"MEMORY_MB": 256}},
         }
         self.allocate(s.server_id(1), lambda held: held.update(leak))
@@ -133,15 +135,15 @@ class Fleet(Harness):
         self.assertEqual([s.server_id(1)], found["allocation-orphan"]["servers"])
         self.assertEqual([first], found["allocation-missing"]["servers"])
 
-        self.allocate(plain, lambda held: held.update({vfs[s.D]: {"resources": {C3: 1}}}))
-        url = f"/resource_providers/{vfs[s.D]}/inventories"
+        self.allocate(plain, lambda held: held.update({vfs[s.VF3]: {"resources": {CLASS_3G: 1}}}))
+        url = f"/resource_providers/{vfs[s.VF3]}/inventories"
         body = self.placement.get(url).body
-        body["inventories"][C3]["reserved"] = 1
+        body["inventories"][CLASS_3G]["reserved"] = 1
         self.placement.put(url, body, version="1.26")
         for specs in (
-            {f"resources:{C2}": "2"},
+            {f"resources:{CLASS_2G}": "2"},
             {"resources:CUSTOM_MIG_9G_9GB": "1"},
-            {f"resources1:{C2}": "1", f"resources2:{C3}": "1"},
+            {f"resources1:{CLASS_2G}": "1", f"resources2:{CLASS_3G}": "1"},
         ):
             self._create_flavor(extra_spec=specs)
         for path in ("/resource_classes/CUSTOM_MIG_OLD", "/traits/CUSTOM_MIG_OLD"):
@@ -163,5 +165,7 @@ class Fleet(Harness):
             command = found[code]["fix"].partition("Run: ")[2]
             subprocess.run(["sh", "-ec", command], env=environment, check=True)
         self.assertEqual(set(), set(mended) & set(self.found(status=3)))
-        refused = subprocess.run(["nova-mig", "clean", f"--class={C2}", "--yes"], env=environment)
+        refused = subprocess.run(
+            ["nova-mig", "clean", f"--class={CLASS_2G}", "--yes"], env=environment
+        )
         self.assertEqual(3, refused.returncode)

@@ -82,7 +82,7 @@ class Harness(base.ServersTestBase):
     def start_other_host(self):
         """Somewhere to migrate to, with Nova's own fake GPU."""
         mapping = {"nvidia-11": ["0000:81:00.0"], "nvidia-12": ["0000:81:01.0"]}
-        self._map(mapping, {"nvidia-11": s.C1, "nvidia-12": "CUSTOM_UNUSED"})
+        self._map(mapping, {"nvidia-11": s.CLASS_1G, "nvidia-12": "CUSTOM_UNUSED"})
         names = ["mdev_" + s.mdev_id(100 + number).replace("-", "_") for number in range(4)]
         mdevs = {n: fake.FakeMdevDevice(n, "nvidia-11", "pci_0000_81_00_0") for n in names}
         cards = fake.HostPCIDevicesInfo(num_pci=0, num_pfs=0, num_vfs=0, num_mdevcap=2)
