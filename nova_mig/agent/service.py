@@ -95,8 +95,7 @@ class Agent:
             self._disconnect()
         if self._observer is None or self._events is None:
             options = self._options
-            aggregates = any(labels.aggregates for labels in options.type_labels.values())
-            self._observer = Observer(options, self._quarantine.read, aggregates=aggregates)
+            self._observer = Observer(options, self._quarantine.read, aggregates=True)
             self._observer.opens_cards_without_vfs = False
             self._site = LiveHost(self._observer, "agent")
             uri = self._observer.libvirt_uri

@@ -25,7 +25,7 @@ from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count, some
 from nova_mig.rules.layouts import declarations
 from nova_mig.rules.nova import retirement
-from nova_mig.rules.plan import approval
+from nova_mig.rules.plan import approval, last_seen
 from nova_mig.systems.linux import systemd
 
 LOG = logging.getLogger(__name__)
@@ -87,9 +87,12 @@ class _Job:
 
 def _apply(args: argparse.Namespace) -> int:
     job = _Job(args)
-    site = LiveHost(Observer(job.options, aggregates=bool(job.saved)))
+    site = LiveHost(Observer(job.options, aggregates=True))
     if args.wait:
         _refuse_endless_wait(job.judge(site.look()))
+    if args.forget_labels:
+        with site.lock():
+            site.save_last_seen(last_seen.without_lost_labels(assess(site.look())))
     stop = stop_on_signals()
     outcome = Applier(site, stop, job.judge).run(job.intend)
     while args.wait and not outcome.failures and _sleep_until_due(outcome.after, stop):
@@ -112,7 +115,7 @@ def _apply(args: argparse.Namespace) -> int:
 
 def _boot(args: argparse.Namespace) -> int:
     options, stop = flags.options(args), stop_on_signals()
-    outcome = boot.restore(LiveHost(Observer(options), "boot"), stop)
+    outcome = boot.restore(LiveHost(Observer(options, aggregates=True), "boot"), stop)
     print_outcome(args, outcome)
     if report_unchecked(outcome.after.unchecked) or outcome.failures or stop.is_set():
         return 1

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 from dataclasses import replace
 
 from nova_mig.cmd import flags, host
@@ -10,6 +11,7 @@ from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf.items import class_rule
 from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.model.finding import Severity
+from nova_mig.model.nova import NovaCompute
 from nova_mig.report import document, generated, layouts, terminal
 from nova_mig.report import move as move_report
 from nova_mig.rules.assessment import Assessment, assess
@@ -18,7 +20,7 @@ from nova_mig.rules.config import generate, move, preview, vgpu_types
 from nova_mig.rules.config.pci_lines import Choices
 from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.plan import overdue
-from nova_mig.systems.nova import nova_conf, nova_files
+from nova_mig.systems.nova import nova_conf, nova_files, provider_config
 
 LOG = logging.getLogger(__name__)
 
@@ -103,11 +105,26 @@ def _move(args: argparse.Namespace) -> int:
     return 1 if report_unchecked(result.unchecked) else 3 if seen.servers or seen.obstacles else 0
 
 
+def _with_files(args: argparse.Namespace, nova: NovaCompute) -> NovaCompute:
+    """What is not named stays as the host has it."""
+    yamls = [path for path in args.files if path.endswith((".yaml", ".yml"))]
+    if confs := [path for path in args.files if path not in yamls]:
+        conf = nova_conf.read(nova_files.as_arguments(confs), {})
+        nova = replace(nova, files=conf.files, config=conf.config)
+        if nova.provider_files.folder not in ("", conf.provider_folder) and not yamls:
+            raise BadInput(
+                f"{confs[-1]}: it moves provider_config_location. Name the .yaml files that will "
+                f"be in {conf.provider_folder} too, or undo that."
+            )
+    for path in (path for path in yamls if not os.path.exists(path)):
+        raise BadInput(f"{path}: no such file. Check the path.")
+    return replace(nova, provider_files=provider_config.read(yamls)) if yamls else nova
+
+
 def _check(args: argparse.Namespace) -> int:
-    conf = nova_conf.read(nova_files.as_arguments(args.files), {})
-    seen = preview.preview(
-        host.observe(args, new_host=True), conf.files, conf.config, args.nova_release
-    )
+    # The flag names the next release. Only where none is detected is it the present one too.
+    now = host.observe(args, new_host=True)
+    seen = preview.preview(now, _with_files(args, now.nova), args.nova_release)
     result, release = seen.result, seen.result.host.nova.release
     errors = sum(found.severity is Severity.ERROR for found in seen.findings)
     nova = f"Nova {release}" if release else "Nova"

@@ -85,12 +85,11 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
             help=f"{what}, if nova-compute's configuration is not found; repeats",
         )
     parser.add_argument("--libvirt-uri", metavar="URI", help="in place of nova-compute's own")
-    parser.add_argument(
-        "--nova-release",
-        type=_release,
-        metavar="N",
-        help="Nova's major version, if it cannot be detected",
-    )
+    add_release(parser, "Nova's major version, if it cannot be detected or is to be previewed")
+
+
+def add_release(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--nova-release", type=_release, metavar="N", help=text)
 
 
 def own_options(args: argparse.Namespace) -> Options:

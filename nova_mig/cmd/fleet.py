@@ -19,7 +19,7 @@ from nova_mig.model.nova import DEFAULT_REFRESH
 from nova_mig.report import document, fleet, terminal
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
-from nova_mig.rules.fleet import explain, specs, survey
+from nova_mig.rules.fleet import explain, specs, survey, upgrade
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
@@ -76,11 +76,15 @@ def _clean_command(args: argparse.Namespace) -> str:
 
 
 def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
+    if args.nova_release and not args.snapshots:
+        raise BadInput("--nova-release judges the hosts' snapshots. Add --snapshots.")
     paths = snapshots.files_in(args.snapshots) if args.snapshots else None
     cloud = observer.trees(args.host, args.aggregate)
     cloud = cloud if args.placement_only else observer.complete(cloud)
     seen, unread = ({}, []) if paths is None else snapshots.load(paths, cloud, args.max_age)
     result = survey.survey(cloud, seen, unread, _refresh(args), _clean_command(args))
+    if args.nova_release:
+        result = upgrade.foretell(result, seen, args.nova_release)
     if args.format == "json":
         print(json.dumps(fleet.as_json(result)))
     elif args.format == "csv":
@@ -120,7 +124,9 @@ def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -
     quota = observer.attempt("quota", lambda: limits.of_project(args.project, api, observer)) or {}
     own = {name: n for name, n in specs.on_the_root(flavor).items() if name != "DISK_GB"}
     able = observer.attempt("the hosts' sizes", lambda: observer.placement.able_to_give(own))
-    stages = list(explain.stages(cloud, flavor, quota, able))
+    asked = specs.query(flavor, cloud.aliases)
+    candidates = observer.attempt("candidates", lambda: observer.placement.candidates(asked))
+    stages = list(explain.stages(cloud, flavor, quota, able, candidates))
     fits = stages[-1].fits
     unlimited = sorted(set(explain.limited(cloud, flavor)) - set(quota)) if quota else []
     if args.format == "json":

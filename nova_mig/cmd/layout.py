@@ -35,6 +35,12 @@ def _report(args: argparse.Namespace) -> int:
         )
     else:
         _print_cards(args, result, seen)
+    for card in (card for card in named if card.gpu and not card.hardware):
+        LOG.warning(
+            "nova-mig: %s is left out, since it was not read: %s.", card.address, card.reason
+        )
+    if not result.host.gpus:
+        LOG.warning("nova-mig: this host has no NVIDIA card.")
     new = all(result.is_new(card) for card in named)
     blind = [u for u in result.unchecked if not (new and u in result.host.unchecked)]
     return int(report_unchecked(blind))
@@ -53,6 +59,8 @@ def _print_cards(args: argparse.Namespace, result: Assessment, seen: list[Card])
                 layouts.options(out, card, room, found)
         elif args.format == "text":
             layouts.show(out, card, room, drained)
+        if args.verb == "options" and not room.profiles:
+            LOG.warning("nova-mig: %s lists no profile outside MIG mode.", card.address)
     if args.format == "json":
         print(json.dumps({**document.audit(result), "gpus": entries}, indent=2))
 

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--out", metavar="FILE", help="also save it, for apply --plan")
         if name == "apply":
             command.add_argument("--plan", metavar="FILE", help="take no step that this lacks")
+            _switch(command, "--forget-labels", "accept that deleted providers took their labels")
             _switch(command, "--wait", "stay until retired providers are deleted")
         if name == "audit":
             group = command.add_argument_group("a whole cloud")
@@ -136,7 +137,6 @@ def _module(args: argparse.Namespace) -> str:
         or args.config_file
         or args.config_dir
         or args.nova_arguments
-        or args.nova_release
         or args.libvirt_uri
     ):
         raise BadInput("--fleet takes no flag about one host's files. Did you mean --snapshots?")
@@ -189,7 +189,8 @@ def _add_config(commands: Any) -> None:
         text = "MODEL[/PROFILE]=CLASS, before those of class_rules; repeats"
         command.add_argument("--class-rule", action="append", default=[], metavar="RULE", help=text)
     check = _add(verbs, "check", "what a restart with these files would do", "config", offline=True)
-    check.add_argument("files", nargs="+", metavar="FILE", help="files or folders, in order")
+    text = "files or folders, in order, and any provider.yaml; without any, the host's own"
+    check.add_argument("files", nargs="*", metavar="FILE", help=text)
 
 
 class _Plain(logging.Formatter):

@@ -5,7 +5,7 @@ from typing import Any
 
 from cliff import command
 
-from nova_mig.cmd import fleet_flags
+from nova_mig.cmd import flags, fleet_flags
 
 API_NAME = "mig"
 API_VERSION_OPTION = "os_mig_api_version"
@@ -33,6 +33,8 @@ class _Command(command.Command):
         formats = fleet_flags.FORMATS.get(self.words, ("text", "json"))
         parser.add_argument("-f", "--format", choices=formats, default="text")
         fleet_flags.add(parser, self.words)
+        if self.words == "audit":
+            flags.add_release(parser, "with --snapshots: what each host would do under that Nova")
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:

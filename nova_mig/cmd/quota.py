@@ -89,6 +89,9 @@ def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
 
 def _print_classes(entries: list[document.Document]) -> None:
     out, rows = terminal.console(), []
+    if not entries:
+        paragraph(out, "No provider offers a GPU class, and no limit is registered for one.")
+        return
     for entry in entries:
         figures = (entry["capacity"], entry["used"], spell(entry["registered"]))
         rows.append([entry["class"], "(all; default)", *figures])
@@ -174,7 +177,7 @@ def _print_writes(
             )
         held = sum(write.held for write in writes)
         changed = count(len(writes) - held - len(errors), "limit")
-        more = f" {held} would shrink, which takes --shrink." if held else ""
+        more = f" {held} would shrink a quota, which takes --shrink." if held else ""
         paragraph(
             out, f"{changed} {'would change' if args.dry_run else 'changed'}.{more}", style="bold"
         )

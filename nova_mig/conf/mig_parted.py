@@ -1,5 +1,6 @@
 """Layouts in the format of NVIDIA's mig-parted."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -33,7 +34,7 @@ class _File(msgspec.Struct, rename="kebab"):
 
 def load(path: str, config: str | None) -> list[Declared]:
     try:
-        document = msgspec.convert(yaml_file.load(path), _File)
+        document = msgspec.convert(_unwrapped(yaml_file.load(path), path), _File)
         if document.version.strip().lower() != "v1":
             raise ValueError(f"its version is {document.version[:20]}, and only v1 is known")
         known = list(document.mig_configs)
@@ -48,18 +49,43 @@ def load(path: str, config: str | None) -> list[Declared]:
         raise BadInput(f"{path}: {error}. Correct the mig-parted file.") from None
 
 
+def _unwrapped(document: Any, path: str) -> Any:
+    """NVIDIA's GPU operator keeps the file as a text in a ConfigMap."""
+    if not (isinstance(document, dict) and document.get("kind") == "ConfigMap"):
+        return document
+    texts = msgspec.convert(document.get("data") or {}, dict[str, str])
+    names = [name for name, text in texts.items() if "mig-configs" in text]
+    if len(names) != 1:
+        raise ValueError(f"this ConfigMap holds {len(names)} files with mig-configs, and not one")
+    return yaml_file.parse(texts[names[0]], f"{path}, in {names[0][:60]}")
+
+
+def _device(item: str | int) -> tuple[int, int | None]:
+    """The device's ID, and its subsystem with that one's vendor. -1 matches no NVIDIA card."""
+    if isinstance(item, int):  # YAML itself reads an unquoted 0x20B510DE as a number.
+        item = hex(item)
+    if not (
+        match := re.fullmatch(
+            r"\s*((?:0x)?[0-9a-f]{1,8})(?::((?:0x)?[0-9a-f]{1,8}))?\s*", item, re.I
+        )
+    ):
+        raise ValueError(f"the device-filter {item[:40]!r} is not like 0x20B510DE:0x153310DE")
+    number = int(match[1], 16)
+    return number >> 16 if number & 0xFFFF == _VENDOR else -1, int(match[2], 16) if match[
+        2
+    ] else None
+
+
 def _declared(source: str, entry: _Entry) -> Declared:
     if isinstance(entry.devices, str) and entry.devices.strip().lower() != "all":
         raise ValueError(f"devices is {entry.devices[:20]!r}, not all or a list of indexes")
     wanted = notation.slices(f"{name}:{n}" for name, n in (entry.mig_devices or {}).items())
     listed = entry.device_filter if isinstance(entry.device_filter, list) else [entry.device_filter]
-    # YAML itself reads an unquoted 0x20B510DE as a number.
-    numbers = [item if isinstance(item, int) else int(item, 16) for item in listed if item]
     return Declared(
         source,
         wanted if entry.mig_enabled else None,
         indexes=() if isinstance(entry.devices, str) else tuple(entry.devices),
-        device_ids=tuple(n >> 16 if n & 0xFFFF == _VENDOR else -1 for n in numbers),
+        devices=tuple(_device(item) for item in listed if item),
     )
 
 

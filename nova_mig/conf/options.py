@@ -67,6 +67,11 @@ class Options:
     def slicing(self) -> bool:
         return bool(self.restore_hardware or self.layouts or self.mig_parted_file or self.keep_free)
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        groups = self.type_labels.values()
+        return tuple(sorted({name for each in groups for name in (*each.traits, *each.aggregates)}))
+
     def declared(self) -> tuple[Declared, ...]:
         """Read on demand, so that a bad mig-parted file cannot stop a boot or a repair."""
         if not self.mig_parted_file:

@@ -178,8 +178,8 @@ class FleetObserver:
         held: defaultdict[str, Counter[str]] = defaultdict(Counter)
         hypervisor = (cloud.hypervisors or {}).get(node.uuid)
         for provider in (p for card in cards.of(node) for p in card.providers if p.allocated):
-            for consumer in self.placement.consumers(provider.uuid):
-                held[consumer].update(provider.classes)
+            for consumer, amounts in self.placement.allocations(provider.uuid).items():
+                held[consumer].update(amounts)
                 if consumer in here:
                     continue
                 server = self.compute.server(consumer)

@@ -11,7 +11,7 @@ from nova_mig.host import nova_start
 from nova_mig.model.nova import GpuSettings, NovaCompute
 from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import OURS, Root
-from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf
+from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf, provider_config
 from nova_mig.systems.nova.authorities import Authorities
 from nova_mig.systems.nova.deployments import Deployment
 from nova_mig.systems.nova.nova_compute import Process
@@ -59,6 +59,7 @@ def find(options: Options) -> LocatedNova:
         started_at=None,
         started_with=None,
         clock_advanced_at=wall.advanced_at,
+        provider_files=provider_config.in_folder(upcoming.provider_folder, own.root),
     )
     notes = nova_start.Notes(wall, own.process)
     if own.process:

@@ -19,6 +19,7 @@ from nova_mig.model.intents import Intents
 from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
 from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.join import provider_files
 from nova_mig.rules.join.cards import DRIVER
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import meminfo, runtime, systemd
@@ -95,6 +96,7 @@ class Observer:
         by_card = {gpu.address for gpu in gpus if not gpu.framework.provider_per_vf}
         by_card.update(vf.first_on_bus for vf in self.options.vf_types)
         by_card.update(intents.vgpus_by_card if intents else ())
+        specs = found.nova.config.pci and found.nova.config.pci.specs
         with ThreadPoolExecutor(1) as pool:
             asking = pool.submit(self._cards, gpus, types, reuse)
             name = self._hostname(unchecked)
@@ -105,7 +107,7 @@ class Observer:
                 by_card,
                 unchecked,
             )
-            guests = self._guests(earlier, unchecked, with_qemu=bool(by_card))
+            guests = self._guests(earlier, unchecked, with_qemu=bool(by_card or specs))
         cards, active = asking.result(), sysfs.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
             cards = self._cards(gpus, types, [*reuse, *(gpu for gpu in cards if gpu.fault)])
@@ -131,9 +133,10 @@ class Observer:
             libvirt_version=guests.version,
             qemu_version=guests.qemu_version,
             placement_release=self.options.placement_release,
+            agents_labels=self.options.label_names,
             half_made=tuple(g.address for g in gpus if runtime.half_made(g.address).exists()),
         )
-        return vfio.as_mdevs(host)
+        return vfio.as_mdevs(provider_files.set_inventories_aside(host))
 
     def _intents(self, unchecked: list[Unchecked]) -> Intents | None:
         try:

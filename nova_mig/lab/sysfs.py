@@ -17,6 +17,7 @@ from nova_mig.lab.gpu import Card, Vgpu
 from nova_mig.model.address import PciAddress
 
 _CLASS = 0x030200  # 3D controller
+_SUBSYSTEM = 0x145F  # The same for every card.
 
 
 def _constant(value: object) -> Attribute:
@@ -61,6 +62,8 @@ class Sysfs:
         yield from self._device(home, "pci", uevent)
         yield f"{home}/vendor", _constant(f"{vendor:#06x}")
         yield f"{home}/device", _constant(f"{device:#06x}")
+        yield f"{home}/subsystem_vendor", _constant(f"{vendor:#06x}")
+        yield f"{home}/subsystem_device", _constant(f"{_SUBSYSTEM:#06x}")
         yield f"{home}/class", _constant(f"{_CLASS:#08x}")
         yield f"{home}/numa_node", _constant(0)
         header = struct.pack("<HHII", vendor, device, 0, _CLASS << 8)

@@ -83,6 +83,15 @@ class Cloud:
 
 
 @dataclass(frozen=True)
+class Candidates:
+    """Placement's own answer to what the scheduler would ask for a flavor."""
+
+    roots: frozenset[str]
+    complete: bool = True  # Or else further hosts may have one too.
+    refusal: str = ""  # Why it does not take the request at all.
+
+
+@dataclass(frozen=True)
 class Limits:
     """Nova's unified limits in one region, by resource class."""
 

@@ -165,6 +165,7 @@ class Gpu:
     device_id: int | None = None  # On PCI.
     vfio: bool = False  # The driver uses vendor-specific VFIO, and has no mdevs.
     vf_driver: str | None = None  # Under VFIO, the one that its VFs are bound to.
+    subsystem: int | None = None  # Its ID in the upper 16 bits, and its vendor's in the lower.
 
     @property
     def framework(self) -> Framework:

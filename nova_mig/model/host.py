@@ -59,8 +59,9 @@ class Host:
     unlisted: tuple[str, ...] = ()  # Active mdevs that libvirt, and so Nova, does not see.
     libvirt_version: int | None = None  # The daemon's, as 9000000 for 9.0.
     half_made: tuple[PciAddress, ...] = ()  # Cards whose slices a boot has not finished.
-    qemu_version: int | None = None  # As libvirt's. Read only where a card has no mdevs.
+    qemu_version: int | None = None  # As libvirt's. Read only where it passes devices through.
     placement_release: int | None = None  # From nova-mig.conf. Its API does not tell.
+    agents_labels: tuple[str, ...] = ()  # Traits and aggregates that nova-mig.conf gives a type.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:

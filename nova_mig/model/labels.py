@@ -11,9 +11,6 @@ class Labels:
     traits: frozenset[str] = frozenset()
     aggregates: frozenset[str] = frozenset()
 
-    def __bool__(self) -> bool:
-        return bool(self.traits or self.aggregates)
-
     def __or__(self, other: "Labels") -> "Labels":
         return Labels(self.traits | other.traits, self.aggregates | other.aggregates)
 
@@ -22,6 +19,12 @@ class Labels:
 
     def __and__(self, other: "Labels") -> "Labels":
         return self - (self - other)
+
+    def __le__(self, other: "Labels") -> bool:
+        return not self - other
+
+    def __len__(self) -> int:
+        return len(self.traits) + len(self.aggregates)
 
     def __str__(self) -> str:
         return ", ".join([*sorted(self.traits), *sorted(self.aggregates)])

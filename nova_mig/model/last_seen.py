@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.labels import Labels
 from nova_mig.model.layout import SlicePosition
 
 
@@ -26,9 +27,25 @@ class SeenMdev:
 
 
 @dataclass(frozen=True)
+class SeenLabels:
+    """Those that an operator has set by hand. Nova deletes them with their provider."""
+
+    vf: PciAddress
+    type: str
+    provider: str
+    traits: tuple[str, ...]
+    aggregates: tuple[str, ...]
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(frozenset(self.traits), frozenset(self.aggregates))
+
+
+@dataclass(frozen=True)
 class LastSeen:
     cards: tuple[SeenCard, ...] = ()
     mdevs: tuple[SeenMdev, ...] = ()
+    labels: tuple[SeenLabels, ...] = ()
 
     def mdev(self, uuid: str) -> SeenMdev | None:
         return next((mdev for mdev in self.mdevs if mdev.uuid == uuid), None)

@@ -60,7 +60,7 @@ class Declared:
     slices: tuple[tuple[str, int], ...] | None  # None leaves the card alone.
     names: tuple[str, ...] = ()  # Addresses, and patterns of models.
     indexes: tuple[int, ...] = ()
-    device_ids: tuple[int, ...] = ()
+    devices: tuple[tuple[int, int | None], ...] = ()  # PCI IDs, each with any subsystem.
 
 
 @dataclass(frozen=True)

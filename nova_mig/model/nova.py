@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.pci import Pci
+from nova_mig.model.provider_config import ProviderEntry
 
 DEFAULT_CLASS = "VGPU"
 DEFAULT_REFRESH = 300
@@ -65,6 +66,14 @@ class StartRecord:
 
 
 @dataclass(frozen=True)
+class ProviderFiles:
+    folder: str = ""  # As nova.conf names it. Empty in a snapshot that did not keep them.
+    entries: tuple[ProviderEntry, ...] = ()
+    mistakes: tuple[Mistake, ...] = ()
+    ignored: tuple[str, ...] = ()  # Files there whose name ends in .yml.
+
+
+@dataclass(frozen=True)
 class NovaCompute:
     files: tuple[str, ...]
     config: GpuSettings
@@ -74,6 +83,7 @@ class NovaCompute:
     started_with: GpuSettings | None  # None when that is not known.
     starting: bool = False  # It may be listing the mdevs, and would stop if one changed.
     clock_advanced_at: float | None = None  # Earlier times seem longer ago than they are.
+    provider_files: ProviderFiles = ProviderFiles()
 
     @property
     def release(self) -> int | None:

@@ -20,6 +20,8 @@ class DeviceSpec:
     old_name: bool  # It is written as passthrough_whitelist.
     where: str = field(compare=False)
     live_migratable: bool | None = field(default=None, compare=False)  # None without the tag.
+    one_time_use: bool | None = field(default=None, compare=False)
+    remote_managed: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         try:
@@ -41,6 +43,13 @@ class Alias:
 
 
 @dataclass(frozen=True)
+class AliasFault:
+    where: str
+    cause: str
+    fix: str
+
+
+@dataclass(frozen=True)
 class Pci:
     specs: tuple[DeviceSpec, ...] = ()
     reported: bool = False  # report_in_placement
@@ -48,3 +57,4 @@ class Pci:
     by_devname: tuple[str, ...] = field(default=(), compare=False)
     repeated_aliases: tuple[str, ...] = field(default=(), compare=False)
     aliases: tuple[Alias, ...] = field(default=(), compare=False)
+    alias_faults: tuple[AliasFault, ...] = field(default=(), compare=False)

@@ -30,6 +30,13 @@ class Provider:
     consumers: tuple[str, ...]  # Servers, or their migrations.
     traits: tuple[str, ...]
     aggregates: tuple[str, ...] | None  # None if not read.
+    amounts: tuple[tuple[str, int], ...] = ()  # Of the consumers that hold more than one.
+    added_classes: tuple[str, ...] = ()  # By provider.yaml. They are not among the inventories.
+
+    def held_by(self, consumer: str) -> int:
+        if self.consumers == (consumer,):
+            return max(1, self.used)
+        return dict(self.amounts).get(consumer, int(consumer in self.consumers))
 
     @property
     def allocated(self) -> bool:
@@ -83,3 +90,4 @@ class Tree:
     cards: tuple[Provider, ...] = ()  # Nova's PCI tracker has one for all the VFs of a card.
     consumers: tuple[str, ...] = ()  # The root's. Read only where Nova may claim a VF of ours.
     misnamed: tuple[Provider, ...] = ()  # Named as Nova's are, but after another host name.
+    has_pci: bool = False  # Nova has reported a PCI device of any kind.

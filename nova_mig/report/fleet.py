@@ -5,7 +5,7 @@ import io
 
 from rich.console import Console
 
-from nova_mig.report import document
+from nova_mig.report import document, layouts
 from nova_mig.report import text as report
 from nova_mig.report.document import Document
 from nova_mig.report.escape import printable
@@ -39,6 +39,21 @@ def capacity_rows(result: Survey, by: str) -> tuple[list[str], list[list[str]]]:
     return [*keys, "class", "advertised", "real", "used"], rows
 
 
+def upgrade_rows(result: Survey) -> tuple[list[str], list[list[str]]]:
+    """A row for each class whose offer changes, and one for a host on which none does."""
+    rows = []
+    for host, seen in result.previews.items():
+        starts = {True: "yes", False: "NO", None: "?"}[seen.starts]
+        changes = [
+            [c.resource_class, *map(report.figure, (c.before, c.after, c.repaired))]
+            for c in seen.capacity
+            if seen.starts is not False and c.before != c.after
+        ]
+        same = ["no change" if seen.starts else "", "", "", ""]
+        rows += [[host, starts, *cells] for cells in changes or [same]]
+    return ["host", "starts", "class", "now", "after", "after apply"], rows
+
+
 def page(out: Console, result: Survey, by: str) -> None:
     for host, found in result.findings:
         label = text(f"{found.severity.value} {found.code}", report.STYLES[found.severity])
@@ -52,6 +67,12 @@ def page(out: Console, result: Survey, by: str) -> None:
         cells = [list(map(text, row)) for row in rows]
         table(out, [name.upper() for name in header], cells, numbers=True, names=len(header) - 3)
         out.print()
+    if result.previews:
+        paragraph(out, f"Under Nova {result.release}:", style="bold")
+        header, rows = upgrade_rows(result)
+        cells = [list(map(text, row)) for row in rows]
+        table(out, [name.upper() for name in header], cells, numbers=True, names=3)
+        out.print()
     paragraph(out, verdict(result), style="bold")
 
 
@@ -60,8 +81,13 @@ def as_json(result: Survey) -> Document:
     for row in result.cards:
         entry = {"address": row.card.address, "capacity": document.capacity(row.capacity)}
         cards.setdefault(row.host, []).append(entry)
+    upgrade = [
+        {"host": host, "starts": seen.starts, "forecast": layouts.forecast_json(seen)}
+        for host, seen in result.previews.items()
+    ]
     return {
         "version": document.VERSION,
+        **({"release": result.release, "upgrade": upgrade} if result.release else {}),
         "findings": [document.finding(host, found) for host, found in result.findings],
         "capacity": document.capacity(add_up(result.cards)),
         "unchecked": document.unchecked(result.unchecked),

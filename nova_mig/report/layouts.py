@@ -55,9 +55,18 @@ def show(out: Console, card: Card, room: CardLayout, drain: Drain | None) -> Non
 def options(out: Console, card: Card, room: CardLayout, found: Sequence[Layout]) -> None:
     kept = f", around {notation.spell(room.busy)}" if room.busy else ""
     paragraph(out, f"GPU {card.address} can become{kept}:", style="bold")
+    if not found:
+        paragraph(out, "Nothing that Nova can offer fits. --all adds the other layouts.", "  ")
     for layout in found:
         paragraph(out, notation.spell(layout) + ("  (now)" if layout == room.now else ""), "  ")
     out.print()
+
+
+def forecast_json(seen: Preview) -> list[Document]:
+    return [
+        {"class": c.resource_class, "before": c.before, "after": c.after, "repaired": c.repaired}
+        for c in seen.capacity
+    ]
 
 
 def preview_json(seen: Preview) -> Document:
@@ -67,21 +76,14 @@ def preview_json(seen: Preview) -> Document:
     return {
         **document.audit(seen.result),
         "findings": [document.finding(seen.result.host.name, found) for found in seen.findings],
+        "starts": seen.starts,
         "release": seen.result.host.nova.release,
         "changes": [
             {"vf": c.vf, "before": side(c.before), "after": side(c.after), "servers": c.servers}
             for c in seen.changes
         ],
         "providers": {"created": seen.created, "deleted": seen.deleted, "orphaned": seen.orphaned},
-        "forecast": [
-            {
-                "class": c.resource_class,
-                "before": c.before,
-                "after": c.after,
-                "repaired": c.repaired,
-            }
-            for c in seen.capacity
-        ],
+        "forecast": forecast_json(seen),
         "renames": seen.renames,
     }
 

@@ -24,9 +24,11 @@ from nova_mig.rules.checks import (
     quirks,
     records,
     servers,
+    startup,
     unsafe,
     vgpus,
 )
+from nova_mig.rules.checks import labels as label_checks
 from nova_mig.rules.join import capacity, host_state
 from nova_mig.rules.join.cards import State
 from nova_mig.rules.join.host_state import HostState
@@ -42,6 +44,7 @@ _NEED_ONLY_FILES: tuple[Check, ...] = (
     memory.check,
     managers.check,
     passthrough.check,
+    startup.check,
     layouts.check_declared,
     records.check,
     servers.check_at_boot,
@@ -56,6 +59,8 @@ _NEED_ALL_SYSTEMS: tuple[Check, ...] = (
 )
 _NEED_A_MAPPING: tuple[Check, ...] = (
     gpus.check_slices,
+    label_checks.check,
+    label_checks.check_names,
     mdevs.check,
     providers.check,
     providers.check_unpublished,

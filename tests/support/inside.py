@@ -36,7 +36,7 @@ class State:
 
     @property
     def free(self):
-        children = (p for key, p in self.providers.items() if key.startswith(f"{s.HOST}_pci_"))
+        children = (p for key, p in self.providers.items() if key.startswith(f"{s.HOST}_"))
         return dict(sum(map(_free, children), Counter()))
 
 

@@ -82,7 +82,7 @@ class WorldSite:
         self.moment((step.action.value, step))
         offer = self.world.offers.get(step.vf)
         if step.action in (Action.FENCE, Action.LIFT, Action.RETIRE):
-            if offer is None or tuple(sorted(offer.consumers)) != step.target.consumers:
+            if offer is None or tuple(sorted(set(offer.consumers))) != step.target.consumers:
                 raise StalePlan("the provider has changed")
             if step.action is Action.RETIRE and offer.free:
                 raise StalePlan("Nova has lifted the fence")

@@ -1,6 +1,7 @@
 """A scenario in memory, on the lab's model of the driver, for tests of the pure rules."""
 
 import functools
+import itertools
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.layout import Profile
-from nova_mig.model.nova import NovaCompute
+from nova_mig.model.nova import NovaCompute, ProviderFiles
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action, SliceOn, WholeCard
 from nova_mig.rules.assessment import assess
@@ -78,6 +79,7 @@ class Offer:
     consumers: list = field(default_factory=list)
     traits: tuple = ()
     aggregates: tuple = ()
+    birth: str = ""  # A provider that Nova makes anew has another UUID.
 
     @property
     def free(self):
@@ -93,7 +95,11 @@ class World:
         self.last_seen, self.intents = LastSeen(), Intents()
         self.started_at = self.started_with = None
         self.half_made, self.goals, self.starting = set(), NO_GOALS, False
-        self.placement_up = True
+        self.placement_up, self.provider_files, self.uuids = (
+            True,
+            ProviderFiles(),
+            itertools.count(),
+        )
         self.definitions = {(str(m.uuid), m.vf): m.type for m in scenario.mdevs if m.defined}
         self.offers = {
             vf: Offer(
@@ -154,6 +160,7 @@ class World:
                 self.started_at,
                 self.started_with,
                 self.starting,
+                provider_files=self.provider_files,
             ),
             gpus=tuple(self._gpu(*pair) for pair in ours),
             other_parents=tuple(
@@ -180,8 +187,10 @@ class World:
         total = offer.total if is_read else None  # As the observer reads it.
         held = Inventory(offer.resource_class, capacity, len(offer.consumers), total)
         name = f"{self.scenario.host}_{vf.libvirt_name}"
-        consumers = tuple(sorted(offer.consumers))
-        return Provider(name, name, vf, (held,), consumers, offer.traits, offer.aggregates)
+        consumers = tuple(sorted(set(offer.consumers)))
+        amounts = tuple((c, n) for c, n in Counter(offer.consumers).items() if n > 1)
+        labels = offer.traits, offer.aggregates
+        return Provider(name + offer.birth, name, vf, (held,), consumers, *labels, amounts)
 
     def _gpu(self, card, spec):
         product, enabled = card.product, {group.type for group in self.config.groups}
@@ -313,8 +322,18 @@ class World:
         for vf, total in inventory.predict(self.observe(), self.mapping).items():
             old = self.offers.get(vf)
             if total:
-                self.offers[vf] = Offer(
-                    self.mapping.class_of(vf), total, 0, old.consumers if old else []
+                old = old or Offer("", 0, birth=str(next(self.uuids)))
+                name, entries = (
+                    f"{self.scenario.host}_{vf.libvirt_name}",
+                    self.provider_files.entries,
+                )
+                added = (trait for e in entries if e.identity == name for trait in e.traits)
+                self.offers[vf] = replace(
+                    old,
+                    resource_class=self.mapping.class_of(vf),
+                    total=total,
+                    reserved=0,
+                    traits=tuple(sorted({*old.traits, *added})),
                 )
             elif old and not old.consumers and self.scenario.nova_release >= 29:
                 del self.offers[vf]

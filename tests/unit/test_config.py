@@ -44,6 +44,32 @@ class Generate(ConfigTest):
         self.assertEqual(ALL, sorted(vf for _, vfs in groups.values() for vf in vfs))
         self.assertIn("leaves out", note)
 
+    def test_map_once_is_a_template_for_idle_cards_and_keeps_the_whole_card(self):
+        empty, _ = self.groups(s.host("", {}, [s.gpu([])]), "--map-once")
+        variants = s.gpu([f"1g.10gb@{start}" for start in (0, 2, 4, 6)])
+        for document in (s.pinned(), s.host("", {}, [variants])):
+            self.assertEqual(empty, self.groups(document, "--map-once")[0])
+        busy = s.host(
+            "",
+            {},
+            [variants],
+            servers=[s.server(1, "stopped", [], [1])],
+            mdevs=[s.mdev(1, VF0, TYPE_1G, backed=False)],
+        )
+        self.assertIn(s.TYPE_7G, self.groups(busy, "--map-once")[0])
+
+    def test_a_garbled_option_and_a_cards_own_address(self):
+        t4, a10 = ([s.gpu([], card=name)] for name in ("t4", "a10"))
+        for text, cards in (
+            ("[devices]\nmdev_enabled_types = nvidia-232", t4),
+            ("[libvirt]\ntypes_mdev_enabled = nvidia-232", t4),
+            (s.conf({"nvidia-596": [s.GPU]}), a10),
+        ):
+            report = self.run_on(s.host(text, {}, cards), "check", "--format=json", status=3)
+            self.assertEqual(
+                ["config-ignored"], [found["code"] for found in report.json["findings"]]
+            )
+
     def test_a_vf_in_use_keeps_its_type_and_class(self):
         mdevs, servers = [s.mdev(1, ALL[15], TYPE_2G)], [s.server(1, "stopped", [ALL[15]], [1])]
         document = s.host({TYPE_1G: [VF0]}, {"CUSTOM_OLD": [ALL[15]]}, mdevs=mdevs, servers=servers)

@@ -57,6 +57,9 @@ class Audit(FileTest):
         wanted = flavor(**{f"resources__{CLASS_1G}": 2, f"trait__{VERIFIED}": "required"})
         cloud = cloud_of(node("a", *seven(traits=[VERIFIED])), flavors=(wanted,))
         ((_, found),) = survey.survey(cloud, {}, [], 300).findings
+        self.assertRegex(found.fix, f"before 33.* set --property resources:{CLASS_1G}=1 --")
+        cloud = replace(cloud, nodes=(replace(cloud.nodes[0], traits=("OWNER_NOVA",)),))
+        ((_, found),) = survey.survey(cloud, {}, [], 300).findings
         self.assertRegex(found.fix, f"unset.* trait:{VERIFIED} .* set.*trait_gpu1:{VERIFIED}=req")
 
     def test_a_trait_beats_the_class_and_with_neither_it_says_so(self):
@@ -68,14 +71,12 @@ class Audit(FileTest):
         )
 
     def test_flavors(self):
-        host = node("a", *seven())
+        host, pair = node("a", *seven()), {f"resources{n}__{CLASS_1G}": 1 for n in (1, 2)}
         for expected, specs in (
             ([], {f"resources__{CLASS_1G}": 1}),
             (["flavor-unsatisfiable"], {f"resources__{CLASS_1G}": 2}),
-            (
-                ["flavor-several-slices"],
-                {f"resources1__{CLASS_1G}": 1, f"resources2__{CLASS_1G}": 1},
-            ),
+            (["flavor-unsatisfiable"], pair),
+            (["flavor-several-slices"], {**pair, "group_policy": "none"}),
             (["flavor-unoffered"], {f"resources__{CLASS_1G}": 1, "trait__CUSTOM_X": "required"}),
             (["class-unrequested", "flavor-unoffered"], {f"resources__{CLASS_3G}": 1}),
             (["class-unrequested", "flavor-unoffered"], {"resources__CUSTOM_NVIDIA_474": 1}),
@@ -222,6 +223,7 @@ class Quota(FileTest):
         for offered, held in (
             (seven(), False),
             (seven(capacity=0), True),
+            ([], True),
             (map(provider, s.ALL), True),
         ):
             have = quota.supply(cloud_of(node("a", *offered)))

@@ -240,6 +240,15 @@ CASES = {
         [],
     ),
     "_loses_no_place": (s.pinned(), None, [fence(VF0)]),
+    "_keeps_labelled_places": (
+        s.host(
+            {TYPE_1G: [VF0, VF1]},
+            [{"class": CLASS_1G, "vfs": [VF1], "reserved": 1, "traits": ["CUSTOM_GOLD"]}],
+            ONE_SLICE,
+        ),
+        None,
+        [pin(VF0, TYPE_1G)],
+    ),
     "_loses_no_definition": (
         s.host({TYPE_1G: [VF0]}, {}, ONE_SLICE, mdevs=TWICE),
         None,

@@ -232,10 +232,25 @@ class DeviceSpec(RuleTest):
         self.assertEqual(((), [GPU]), (result.steps, [u.subject for u in result.unchecked]))
 
     def test_what_placement_does_not_allow(self):
-        alias, good = 'alias = {"name": "a"}\n', REPORTED + s.device_spec([VF0, VF1, VF2])
+        ids = {"vendor_id": "10de", "product_id": "20f1", "device_type": "type-VF"}
+        alias, good = (
+            f"alias = {json.dumps({'name': 'a', **ids})}\n",
+            REPORTED + s.device_spec([VF0, VF1, VF2]),
+        )
         scheduler = "[filter_scheduler]\npci_in_placement = true\n"
         for more in ('device_spec = {"devname": "e"}', alias * 2 + scheduler):
             self.finding(host(FULL, mapping=good + more), "pci-invalid")
+        for tag in ({"one_time_use": "no"}, {"address": GPU}):
+            text = REPORTED + s.device_spec([VF0], **tag)
+            self.assertIn(
+                "from starting", self.finding(host(FULL, mapping=text), "pci-invalid").message
+            )
+        tagged = World(
+            host(FULL, mapping=REPORTED + s.device_spec([VF0], live_migratable="no"))
+        ).observe()
+        self.finding(assess(replace(tagged, libvirt_version=9_000_000)), "pci-invalid")
+        off = World(host(FULL, mapping="[pci]\n" + s.device_spec([VF0]))).observe()
+        self.finding(assess(replace(off, tree=replace(off.tree, has_pci=True))), "pci-invalid")
         for more in (alias * 2, alias + scheduler):
             self.assert_findings(host(FULL, mapping=good + more))
 

@@ -1,12 +1,15 @@
 """Declared layouts, mig-parted files and elastic slicing."""
 
+import json
 import random
 from collections import Counter
+from dataclasses import replace
 
 from nova_mig.conf import mig_parted, options
 from nova_mig.errors import BadInput
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.layout import Declared
+from nova_mig.rules.assessment import assess
 from nova_mig.rules.layouts import declarations, elastic, notation
 from tests.bench import elastic as replay
 from tests.support import scenarios as s
@@ -70,6 +73,21 @@ class DeclaredLayouts(FileTest):
         found, _ = wanted(two_cards(), mig_parted.load(path, "mixed"))
         self.assertEqual({GPU: "7g.40gb", GPU2: "2g.12gb:2"}, found)
         self.assertEqual(({}, []), wanted(two_cards(), mig_parted.load(path, "all-disabled")))
+
+    def test_subsystems_long_names_and_a_config_map(self):
+        world = two_cards()
+        seen = world.observe()
+        seen = replace(seen, gpus=tuple(replace(g, subsystem=0x145F10DE) for g in seen.gpus))
+        for subsystem, expected in (("0x145F10DE", ["3g.20gb:2"]), ("0x153310DE", [])):
+            entry = {"devices": "all", "mig-enabled": True, "mig-devices": {"3c.3g.20gb": 2}}
+            entry["device-filter"] = f"0x20F110DE:{subsystem}"
+            inner = json.dumps({"version": "v1", "mig-configs": {"a": [entry]}})
+            path = self.write(
+                "p.yaml", json.dumps({"kind": "ConfigMap", "data": {"c.yaml": inner}})
+            )
+            goals = LayoutGoals(mig_parted.load(path, None))
+            found = declarations.declared_layouts(assess(seen), goals)[0]
+            self.assertEqual(expected, list(map(notation.spell, found.values())))
 
     def test_what_layout_show_writes_declares_the_present(self):
         world = two_cards()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from typing import Any
 
 from nova_mig.errors import Error, StalePlan
 from nova_mig.model.host import Host
@@ -39,10 +40,16 @@ def _unclaimed(placement: Placement, uuid: str) -> Record:
     return record
 
 
-def _reserve(placement: Placement, record: Record, offered: dict[str, int]) -> None:
-    inventories = {
+def _own(record: Record, provider: Provider) -> dict[str, dict[str, Any]]:
+    return {k: v for k, v in record.inventories.items() if k not in provider.added_classes}
+
+
+def _reserve(
+    placement: Placement, record: Record, provider: Provider, offered: dict[str, int]
+) -> None:
+    inventories = record.inventories | {
         name: {**fields, "reserved": max(0, fields["total"] - offered.get(name, 0))}
-        for name, fields in record.inventories.items()
+        for name, fields in _own(record, provider).items()
     }
     if inventories != record.inventories:
         LOG.info("    before: %s", record)
@@ -54,18 +61,19 @@ def fence(placement: Placement, provider: Provider, *, spares_use: bool) -> None
     if record.consumers != provider.consumers:
         raise StalePlan("a server has just claimed the provider, or left it")
     used = {held.resource_class: held.used for held in provider.inventories}
-    _reserve(placement, record, used if spares_use else {})
+    _reserve(placement, record, provider, used if spares_use else {})
 
 
 def lift(placement: Placement, provider: Provider, most: int) -> None:
     record = placement.record(provider.uuid)
-    if record.consumers != provider.consumers or set(record.inventories) != set(provider.classes):
+    own = _own(record, provider)
+    if record.consumers != provider.consumers or set(own) != set(provider.classes):
         raise StalePlan("the provider has changed")
     if provider.allocated:
         offered = {held.resource_class: max(held.used, most) for held in provider.inventories}
-        _reserve(placement, record, offered)
-    elif all(fields["total"] <= most for fields in record.inventories.values()):
-        _reserve(placement, record, dict.fromkeys(record.inventories, most))
+        _reserve(placement, record, provider, offered)
+    elif all(fields["total"] <= most for fields in own.values()):
+        _reserve(placement, record, provider, dict.fromkeys(own, most))
     else:
         LOG.info("    it stays fenced until Nova has corrected its total")
 
@@ -83,7 +91,7 @@ def label(placement: Placement, provider: Provider, added: Labels, dropped: Labe
 def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
     """Safety rule 4. Detaching has no generation, so allocations are read on both sides of it."""
     before = _unclaimed(placement, provider.uuid)
-    if any(fields["reserved"] < fields["total"] for fields in before.inventories.values()):
+    if any(fields["reserved"] < fields["total"] for fields in _own(before, provider).values()):
         raise StalePlan("Nova has lifted the fence")
     LOG.info("    before: name %s; %s", provider.name, before)
     marker = retired_aggregate(tree.root_name)

@@ -97,6 +97,7 @@ def _undersized(case: PlannedHost, pool: Pool, piece: Slice) -> Finding:
 
 def _crowded_out(case: PlannedHost, pool: Pool) -> Iterator[Finding]:
     vfs = [vf for vf in case.view.on(pool.card) if case.allotted.pool(vf, vf.type) is pool]
+    vfs = [vf for vf in vfs if vf.available is not None]
     taken = pool.slices or not (pool.card.hardware and pool.card.hardware.mig)
     if vfs and taken and not pool.seats and not any(vf.busy and vf.active for vf in vfs):
         where = (f"each {pool.name} slice of " if pool.slices else "") + pool.card.address

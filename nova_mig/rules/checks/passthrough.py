@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.pci import DeviceSpec, Pci
+from nova_mig.model.pci import LIVE_MIGRATABLE, DeviceSpec
 from nova_mig.rules.case import PlannedHost, count, some
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import VfState
@@ -14,7 +14,6 @@ _GENERATE = "nova-mig config generate prints the lines."
 
 def check(case: PlannedHost) -> Iterator[Finding]:
     nova = case.view.host.nova
-    yield from _beside_placement(nova.config.pci or Pci())
     for card in case.view.cards.values():
         if card.gpu and card.state is not State.FOREIGN:
             vfs = case.view.on(card)
@@ -24,23 +23,9 @@ def check(case: PlannedHost) -> Iterator[Finding]:
             elif both := [vf for vf in offered if vf.type and vf.framework.nova_sets_types]:
                 yield _both_ways(card, both)
             if nova.config.pci and nova.config.pci.reported:
-                yield from _mixed(card, offered)
+                yield from _mixed(card, offered, nova.release)
             if not card.framework.nova_sets_types:
                 yield from _managed(card, offered, nova.release)
-
-
-def _beside_placement(config: Pci) -> Iterator[Finding]:
-    faults = [
-        (where, "names a device by devname, which report_in_placement", "Name it by its address.")
-        for where in (config.by_devname if config.reported else ())
-    ]
-    faults += [
-        (where, "repeats the name of an alias, which pci_in_placement", "Have each alias once.")
-        for where in config.repeated_aliases
-    ]
-    for where, cause, fix in faults:
-        message = f"This line {cause} does not allow. It can keep nova-compute from starting."
-        yield Finding("pci-invalid", Severity.ERROR, where, message, fix)
 
 
 def _where(vfs: list[VfState]) -> str:
@@ -73,11 +58,12 @@ def _both_ways(card: Card, vfs: list[VfState]) -> Finding:
     )
 
 
-def _mixed(card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+def _mixed(card: Card, vfs: list[VfState], release: int | None) -> Iterator[Finding]:
     assert card.gpu
     specs = [vf.passthrough for vf in vfs if vf.passthrough]
     classes = sorted({pci.class_of(spec, card.gpu) for spec in specs})
-    if len(classes) > 1 or len({spec.traits for spec in specs}) > 1:
+    tags = {LIVE_MIGRATABLE} if (release or pci.TAG_AS_TRAIT) < pci.TAG_AS_TRAIT else set()
+    if len(classes) > 1 or len({frozenset(spec.traits) - tags for spec in specs}) > 1:
         what = " and ".join(classes) if len(classes) > 1 else "different traits"
         yield Finding(
             "pci-classes-mixed",

@@ -1,13 +1,15 @@
 """Findings about servers and their VFs. A busy VF gets one, for the cause."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules.case import PlannedHost, count
+from nova_mig.rules.case import PlannedHost, count, some
 from nova_mig.rules.join.missing import NO_MDEVS, MissingVgpu
 from nova_mig.rules.join.state import VfState
+from nova_mig.rules.nova.mapping import SEVERAL_GROUPS
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
@@ -139,17 +141,35 @@ def _unallocated(case: PlannedHost, vf: VfState) -> Finding | None:
     consumers = set(vf.provider.consumers) if vf.provider else set()
     # A consumer with no domain here may be the migration that stands in for this server.
     stand_in = consumers - case.view.local_servers
-    in_use = users - consumers or (vf.opened and not users and not consumers)
+    in_use = (
+        users - consumers
+        or _with_too_many(vf, consumers)
+        or (vf.opened and not users and not consumers)
+    )
     if not (vf.provider or vf.reported_by_nova) or not in_use or stand_in:
         return None
-    return _finding(
+    who = tuple(sorted(in_use)) if isinstance(in_use, set) else ()
+    finding = _finding(
         "mdev-unallocated",
         vf,
-        f"{_who(vf)} uses the mdev on {vf.address}, but has no allocation on its provider. "
-        "Another server that is sent there fails to build.",
-        "Cold-migrate the server, which gives it a new allocation. If Nova no longer has it on "
-        "this host, remove its domain.",
+        f"{f'Server {some(who, 4)}' if who else _who(vf)} uses more mdevs on {vf.address} than it "
+        "is allocated there. Another server that is sent there fails to build.",
+        "Cold-migrate the server, which gives it the allocation and the vGPUs of its flavor. If "
+        "Nova no longer has it on this host, remove its domain.",
     )
+    return replace(finding, servers=who or vf.servers)
+
+
+def _attached(vf: VfState, mdevs: Collection[str]) -> int:
+    return sum(mdev.uuid in mdevs for mdev in vf.actives)
+
+
+def _with_too_many(vf: VfState, consumers: set[str]) -> set[str]:
+    domains = (domain for domain in vf.domains if domain.uuid in consumers and not domain.arriving)
+    provider = vf.provider
+    return {
+        d.uuid for d in domains if provider and _attached(vf, d.mdevs) > provider.held_by(d.uuid)
+    }
 
 
 def _without_gpu(case: PlannedHost) -> Iterator[Finding]:
@@ -158,20 +178,32 @@ def _without_gpu(case: PlannedHost) -> Iterator[Finding]:
         for consumer in vf.provider.consumers if vf.provider and not vf.excluded else ():
             holdings[consumer].append(vf)
     for domain in case.view.domains:
-        held = holdings[domain.uuid]
-        if domain.running and not domain.arriving and len(domain.live_mdevs) < len(held):
-            unused = [vf for vf in held if not vf.serves(domain.live_mdevs)]
+        vfs = holdings[domain.uuid]
+        due = {vf.address: vf.provider.held_by(domain.uuid) for vf in vfs if vf.provider}
+        if domain.running and not domain.arriving and len(domain.live_mdevs) < sum(due.values()):
+            unused = [vf for vf in vfs if _attached(vf, domain.live_mdevs) < due[vf.address]]
             yield Finding(
                 "server-without-gpu",
                 Severity.ERROR,
                 unused[0].address,
                 f"Server {domain.uuid} ({domain.name}) runs with "
-                f"{count(len(domain.live_mdevs), 'mdev')}, but is allocated {len(held)}. Its "
-                "owner lacks a GPU that nobody else can have.",
-                "Cold-migrate the server, or shelve and unshelve it.",
+                f"{count(len(domain.live_mdevs), 'mdev')}, but is allocated {sum(due.values())}. "
+                "Its owner lacks a GPU that nobody else can have.",
+                _to_attach(case.host.nova.release, len(vfs)),
                 vfs=tuple(vf.address for vf in unused),
                 servers=(domain.uuid,),
             )
+
+
+def _to_attach(release: int | None, providers: int) -> str:
+    move = "Cold-migrate the server, or shelve and unshelve it."
+    if providers == 1 or (release or 0) >= SEVERAL_GROUPS:
+        return move
+    return (
+        f"Nova before {SEVERAL_GROUPS} (2026.1) attaches only the vGPUs of a server's first "
+        "request group, wherever it runs. Resize it to a flavor with one group, or upgrade Nova "
+        "and then cold-migrate it."
+    )
 
 
 def _orphan(vf: VfState) -> Finding | None:

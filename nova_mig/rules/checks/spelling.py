@@ -54,11 +54,20 @@ def _loosely(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
+def _meant(source: Source) -> str | None:
+    """By its spelling. These sections have so few options that one telling word is enough."""
+    key, section = source.key.lower(), _loosely(source.section)
+    if close := difflib.get_close_matches(key, _DEVICES_KEYS + _GROUP_KEYS, 1, 0.8):
+        return str(close[0])
+    words = {"type": _DEVICES_KEYS[0]}
+    if section.startswith(("mdev", "vgpu")):
+        words = dict(zip(("addr", "class", "instances"), _GROUP_KEYS, strict=True))
+    return next((option for word, option in words.items() if word in key), None)
+
+
 def _misplaced(nova: NovaCompute, source: Source) -> Quirk | None:
     where, section = source.where, source.section.lower()
-    keys = _DEVICES_KEYS + _GROUP_KEYS
-    meant = next(iter(difflib.get_close_matches(source.key.lower(), keys, 1, 0.8)), None)
-    if meant is None:
+    if (meant := _meant(source)) is None:
         return None
     line = f"{meant} = {source.meant or '...'}"
     if source.swallowed:

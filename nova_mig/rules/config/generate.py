@@ -14,7 +14,7 @@ from nova_mig.rules.join import cards, pools
 from nova_mig.rules.join.capacity import class_in_use
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import JoinedHost, VfState
-from nova_mig.rules.layouts import solver
+from nova_mig.rules.layouts import notation, solver
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
 
 
@@ -85,14 +85,19 @@ def _put(result: Generated, rules: Sequence[ClassRule], card: Card, kind: str, v
     result.groups.setdefault(kind, Group(product.mdev_class(rules), str(product))).vfs.append(vf)
 
 
-def _needs(hardware: NvmlInfo, map_once: bool) -> Iterator[tuple[int | None, str, int]]:
-    """In the order in which they get VFs: the slices that exist, the plain profiles, the rest."""
+def _needs(
+    hardware: NvmlInfo, map_once: bool, template: bool
+) -> Iterator[tuple[int | None, str, int]]:
+    """In the order in which they get VFs. A template does not depend on the present slices."""
     if not hardware.mig:
         yield None, pools.TIME_SLICED, 1
+    plain = solver.plain(hardware.profiles)
     present = solver.counts(piece.place for piece in hardware.slices)
-    yield from ((p.id, p.name, present[p.id]) for p in hardware.profiles if present[p.id])
+    if map_once:  # The whole card first: it takes one VF, and nothing else can stand in for it.
+        yield from ((p.id, p.name, 1) for p in sorted(plain, key=lambda p: -p.compute_units)[:1])
+    if not template:
+        yield from ((p.id, p.name, present[p.id]) for p in hardware.profiles if present[p.id])
     if map_once:
-        plain = solver.plain(hardware.profiles)
         others = sorted(set(hardware.profiles) - set(plain), key=lambda p: (p.max_count, p.id))
         yield from ((p.id, p.name, p.max_count) for p in (*plain, *others))
 
@@ -103,6 +108,7 @@ def _map_card(
     """Returns the VFs that are left."""
     assert card.hardware
     hardware, vfs = card.hardware, [vf for vf in view.on(card) if vf.available is not None]
+    template = map_once and not any(vf.busy or vf.excluded or vf.labels for vf in vfs)
     have: Counter[int | None] = Counter()
     free, short = [], {}
     for vf in vfs:
@@ -112,7 +118,7 @@ def _map_card(
         elif not (vf.excluded or vf.busy):
             free.append(vf)
     wanted: list[str] = []
-    for key, name, slices in _needs(hardware, map_once):
+    for key, name, slices in _needs(hardware, map_once, template):
         chosen = vgpu_types.choose(view, card, key, choices.types)
         number = slices * (chosen.per_slice if chosen and not vfs[0].is_card else 1)
         given = min(max(0, number - have[key]), len(free) - len(wanted)) if chosen else 0
@@ -120,8 +126,12 @@ def _map_card(
         have[key] += given
         if have[key] < number and (chosen or not map_once):
             short[name] = f"{number - have[key]} of {number} {name}"
-    # A VF keeps its type where it can, and with that its mdev and its provider.
-    for vf in sorted(free, key=lambda vf: (vf.active is None, vf.provider is None)):
+    if template:
+        wanted.sort()
+        result.notes += _left_idle(card, have)
+    # Otherwise a VF keeps its type where it can, and with that its labels, mdev and provider.
+    keepers = sorted(free, key=lambda vf: (not vf.labels, vf.active is None, vf.provider is None))
+    for vf in () if template else keepers:
         if (kind := vf.active.type if vf.active else vf.type) and kind in wanted:
             wanted.remove(kind)
             free.remove(vf)
@@ -136,6 +146,15 @@ def _map_card(
     if hardware.mig and not (hardware.slices or map_once):
         result.notes.append(f"{card.address} has no slices. Make some, or use --map-once.")
     return free[len(wanted) :]
+
+
+def _left_idle(card: Card, mapped: Counter[int | None]) -> Iterator[str]:
+    places = [piece.place for piece in card.hardware.slices] if card.hardware else []
+    present = solver.counts(places)
+    if unmapped := [
+        place for place in places if present[place.profile_id] > mapped[place.profile_id]
+    ]:
+        yield f"{card.address} has {notation.spell(unmapped)}, which this cannot offer in full."
 
 
 def _pass_through(

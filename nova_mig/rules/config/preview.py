@@ -8,16 +8,26 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
-from nova_mig.model.nova import GpuSettings, Mapping, NovaCompute
+from nova_mig.model.nova import Mapping, NovaCompute
 from nova_mig.model.placement import Inventory, Provider
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.capacity import class_in_use
 from nova_mig.rules.join.state import NO_MAPPING
 from nova_mig.rules.nova import inventory, mapping, pci
+from nova_mig.rules.nova.mapping import DEFINES_MDEVS
+from nova_mig.rules.nova.trust import Doubt
 
 # nova-mig apply mends these, but it must do so before the restart.
-_STOP_NOVA = ("mdev-missing", "definition-stale", "mdev-surplus")
+_MEND_FIRST = ("mdev-missing", "definition-stale", "mdev-surplus")
+_STOP_NOVA = (
+    "class-conflict",
+    "config-invalid",
+    "mdev-missing",
+    "pci-classes-mixed",
+    "pci-invalid",
+    "provider-config-invalid",
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +63,17 @@ class Preview:
             found
             for found in self.result.findings
             if found.severity is not Severity.INFO
-            and (not found.automatic or found.code in _STOP_NOVA)
+            and (not found.automatic or found.code in _MEND_FIRST)
         )
+
+    @property
+    def starts(self) -> bool | None:
+        """Whether nova-compute would. None if something that could stop it was not seen."""
+        defines = (self.result.host.nova.release or DEFINES_MDEVS) >= DEFINES_MDEVS
+        fatal = (*_STOP_NOVA, *(["definition-stale"] if defines else []))
+        if any(found.code in fatal for found in self.result.errors):
+            return False
+        return None if self.result.unchecked or self.result.doubt is Doubt.RELEASE else True
 
 
 def _running_mapping(nova: NovaCompute) -> Mapping:
@@ -62,10 +81,10 @@ def _running_mapping(nova: NovaCompute) -> Mapping:
     return reading if isinstance(reading, Mapping) and not others else NO_MAPPING
 
 
-def preview(
-    host: Host, files: tuple[str, ...], config: GpuSettings, release: int | None
-) -> Preview:
-    nova = NovaCompute(files, config, release or host.nova.release, None, None, None)
+def preview(host: Host, files: NovaCompute, release: int | None) -> Preview:
+    """Takes the nova-compute whose files are to be used, which may be the host's own."""
+    nova = NovaCompute(files.files, files.config, release or host.nova.release, None, None, None)
+    nova, config = replace(nova, provider_files=files.provider_files), files.config
     # An observation has the driver's answers only for the types that were enabled then.
     layouts = {
         gpu.address: frozenset(piece.place for piece in gpu.hardware.slices)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nova_mig.model.cloud import Cloud, Flavor, Node
+from nova_mig.model.cloud import Candidates, Cloud, Flavor, Node
 from nova_mig.model.placement import Provider
 from nova_mig.rules.case import count, some
 from nova_mig.rules.fleet import cards, specs
@@ -54,11 +54,12 @@ def _has_traits(node: Node, provider: Provider, group: Group) -> bool:
     return group.required <= traits and not group.forbidden & traits
 
 
-def _sets(node: Node, needs: Sequence[_Need], plain: Group, *, traits: bool, free: bool) -> int:
+def _sets(node: Node, needs: Sequence[_Need], flavor: Flavor, *, traits: bool, free: bool) -> int:
     """How many servers the host's VFs can serve."""
+    plain, isolates = specs.groups(flavor)[0], specs.group_policy(flavor) == "isolate"
     own, gpus = set(node.traits), (*node.vfs, *node.pci)
-    alone = all(need.group.suffix for need in needs)
-    if traits and (plain.forbidden & own or (alone and not plain.required <= own)):
+    apart = all(need.group.suffix for need in needs)
+    if traits and (plain.forbidden & own or (apart and not plain.required <= own)):
         return 0
     left = {
         p.uuid: Counter(
@@ -69,12 +70,16 @@ def _sets(node: Node, needs: Sequence[_Need], plain: Group, *, traits: bool, fre
     suited = [[p for p in gpus if not traits or _has_traits(node, p, n.group)] for n in needs]
     number = 0
     while True:
+        taken: set[str] = set()
         # The choosiest first, so that it does not lose its VF to one that could take any.
         for need, providers in sorted(zip(needs, suited, strict=True), key=lambda x: len(x[1])):
-            able = (left[p.uuid] for p in providers if Counter(need.resources) <= left[p.uuid])
-            if (room := next(able, None)) is None:
+            alone = isolates and bool(need.group.suffix)
+            able = (p.uuid for p in providers if Counter(need.resources) <= left[p.uuid])
+            others = (uuid for uuid in able if not (alone and uuid in taken))
+            if (chosen := max(others, key=lambda uuid: left[uuid].total(), default=None)) is None:
                 return number
-            room.subtract(need.resources)
+            left[chosen].subtract(need.resources)
+            taken.update([chosen] if alone else [])
         number += 1
 
 
@@ -96,42 +101,55 @@ def stages(
     flavor: Flavor,
     quota: Mapping[str, tuple[int, int]],
     able: Container[str] | None = None,
+    candidates: Candidates | None = None,
 ) -> Iterator[Stage]:
     """Ends at the first that fails.
 
     quota has the limit and the use of each resource, and able the roots that would give one server
-    its CPU and RAM.
+    its CPU and RAM. Where Placement's candidates differ from our own count, they are right.
     """
-    for stage in _all_stages(cloud, flavor, quota, able):
+    for stage in _all_stages(cloud, flavor, quota, able, candidates):
         yield stage
         if not stage.fits:
             return
 
 
 def _all_stages(
-    cloud: Cloud, flavor: Flavor, quota: Mapping[str, tuple[int, int]], able: Container[str] | None
+    cloud: Cloud,
+    flavor: Flavor,
+    quota: Mapping[str, tuple[int, int]],
+    able: Container[str] | None,
+    candidates: Candidates | None,
 ) -> Iterator[Stage]:
-    known, plain = specs.vf_classes(cloud) | specs.pci_classes(cloud), specs.groups(flavor)[0]
+    known = specs.vf_classes(cloud) | specs.pci_classes(cloud)
+    sure = {node.name for node in cloud.nodes if candidates and node.uuid in candidates.roots}
     needs, slices = _needs(cloud, flavor), wanted(cloud, flavor)
-    fits = {node.name: _sets(node, needs, plain, traits=False, free=False) for node in cloud.nodes}
+    fits = {
+        node.name: _sets(node, needs, flavor, traits=False, free=False) or int(node.name in sure)
+        for node in cloud.nodes
+    }
     asked = " and ".join(f"{number} {name}" for name, number in slices.items())
-    if absent := sorted(set(slices) - known):
+    if (absent := sorted(set(slices) - known)) and not sure:
         there = ", ".join(sorted(known)) or "nothing"
         yield Stage("class", 0, f"No VF offers {', '.join(absent)}. They offer {there}.")
     hosts = count(sum(map(bool, fits.values())), "host")
     lone = "No host has VFs for that. A request group is served by one VF, which has one slice."
+    if specs.group_policy(flavor) == "isolate":
+        lone += " Under group_policy=isolate each group needs a provider of its own."
     yield Stage(
         "class", sum(fits.values()), f"{hosts} can give {asked}." if any(fits.values()) else lone
     )
 
     def narrow(name: str, new: Mapping[str, int], lack: str) -> Stage:
+        if name != "services":
+            new = {host: number or int(host in sure) for host, number in new.items()}
         lost = [host for host, number in fits.items() if number and not new[host]]
         fits.update(new)
         return Stage(name, sum(fits.values()), f"{lack}: {some(lost, 3)}." if lost else "")
 
     def sets(free: bool) -> dict[str, int]:
         return {
-            n.name: fits[n.name] and _sets(n, needs, plain, traits=True, free=free)
+            n.name: fits[n.name] and _sets(n, needs, flavor, traits=True, free=free)
             for n in cloud.nodes
         }
 
@@ -156,6 +174,10 @@ def _all_stages(
     sized = {n.name: (fits[n.name] if able is None or n.uuid in able else 0) for n in cloud.nodes}
     if sized != fits:
         yield narrow("size", sized, "More CPU or RAM than one server may have there")
+    if candidates and (candidates.complete or not sure):
+        judged = {host: number * (host in sure) for host, number in fits.items()}
+        refused = f"Placement refuses the request ({candidates.refusal.rstrip('.')})"
+        yield narrow("Placement", judged, refused if candidates.refusal else "No candidate")
     serving = {node.name: fits[node.name] * _in_service(cloud, node) for node in cloud.nodes}
     yield narrow("services", serving, "nova-compute is disabled, down or gone")
     most = sum(fits.values())

@@ -1,13 +1,16 @@
 """Findings about flavors, classes and traits. They need the whole cloud."""
 
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.rules.fleet import aliases, specs
+from nova_mig.rules.fleet.specs import Group
 from nova_mig.rules.layouts.notation import as_flavor
+from nova_mig.rules.nova.mapping import SEVERAL_GROUPS
 
 
 def offered_traits(cloud: Cloud) -> set[str]:
@@ -21,19 +24,30 @@ def offered_classes(cloud: Cloud) -> set[str]:
     return roots.union(specs.vf_classes(cloud), *(node.other_classes for node in cloud.nodes))
 
 
-def check(cloud: Cloud, clean: str) -> Iterator[Finding]:
+def _attach_several(cloud: Cloud, releases: Mapping[str, int | None]) -> bool:
+    """Whether every host with mdevs is known to attach those of more than one request group."""
+    return all(
+        "OWNER_NOVA" in node.traits or (releases.get(node.name) or 0) >= SEVERAL_GROUPS
+        for node in cloud.nodes
+        if node.vfs
+    )
+
+
+def check(cloud: Cloud, clean: str, releases: Mapping[str, int | None]) -> Iterator[Finding]:
+    """Takes each host's Nova, where a snapshot tells it."""
     if cloud.flavors is None or not cloud.whole:
         return
     known, classes, traits = specs.vf_classes(cloud), offered_classes(cloud), offered_traits(cloud)
     inventories = (i for node in cloud.nodes for p in node.vfs for i in p.inventories)
     roomy = {held.resource_class for held in inventories if held.capacity > 1} | (classes - known)
     of_vfs = {trait for node in cloud.nodes for p in node.vfs for trait in p.traits}
+    several = _attach_several(cloud, releases)
     for flavor in cloud.flavors:
         # Any custom class that nobody offers may have been a GPU's.
         lacking = (name for name in specs.asked(flavor) if name not in classes)
         if specs.slices(flavor, known) or any(name.startswith("CUSTOM_") for name in lacking):
             yield from _unoffered(flavor, classes, traits)
-            yield from _shape(flavor, known, roomy, of_vfs)
+            yield from _shape(flavor, known, roomy, of_vfs, several)
     in_use = [*cloud.flavors, *(server.flavor for server in cloud.servers or ())]
     asked = {name for flavor in cloud.flavors for name in specs.asked(flavor)}
     yield from aliases.check(cloud)
@@ -79,45 +93,85 @@ def _unoffered(flavor: Flavor, classes: set[str], traits: set[str]) -> Iterator[
         )
 
 
-def _shape(flavor: Flavor, known: set[str], roomy: set[str], of_vfs: set[str]) -> Iterator[Finding]:
+def _edit(flavor: Flavor, old: list[str], new: list[str]) -> str:
+    commands = (
+        f"openstack flavor {verb} {_properties(words)} -- {shlex.quote(flavor.id)}"
+        for verb, words in (("unset", old), ("set", new))
+        if words
+    )
+    return f"Run: {' && '.join(commands)}"
+
+
+def _to_one_slice(flavor: Flavor, wanted: Counter[str]) -> str:
+    """A group that loses its slice loses its traits too, or Placement refuses it."""
+    first, *others = (g for g in specs.groups(flavor) if wanted.keys() & g.resources.keys())
+    kept = next(name for name in first.resources if name in wanted)
+    old = [
+        f"resources{group.suffix}:{name}"
+        for group in (first, *others)
+        for name in group.resources
+        if name in wanted and (group, name) != (first, kept)
+    ]
+    old += [f"trait{g.suffix}:{t}" for g in others for t in sorted(g.required | g.forbidden)]
+    return (
+        f"Nova before {SEVERAL_GROUPS} (2026.1) attaches only the first request group's vGPU, and "
+        "a host may be that old. Until all are newer, ask for one slice. "
+        + _edit(flavor, old, [f"resources{first.suffix}:{kept}=1"])
+    )
+
+
+def _to_a_group_each(flavor: Flavor, group: Group, here: dict[str, int], of_vfs: set[str]) -> str:
+    units = [name for name, n in here.items() for _ in range(min(n, 16))]
+    # A trait of a VF counts only in the group of its resource.
+    asked = {
+        **dict.fromkeys(sorted(group.required), "required"),
+        **dict.fromkeys(sorted(group.forbidden), "forbidden"),
+    }
+    moved = {t: how for t, how in asked.items() if group.suffix or t in of_vfs}
+    old = [f"resources{group.suffix}:{n}" for n in here]
+    old += [f"trait{group.suffix}:{trait}" for trait in moved]
+    new = [f"resources_gpu{i}:{n}=1" for i, n in enumerate(units)]
+    new += [f"trait_gpu{i}:{t}={how}" for i in range(len(units)) for t, how in moved.items()]
+    return _edit(flavor, old, [*new, "group_policy=isolate"])
+
+
+def _shape(
+    flavor: Flavor, known: set[str], roomy: set[str], of_vfs: set[str], several: bool
+) -> Iterator[Finding]:
     wanted = specs.slices(flavor, known)
+    providers = 0
     for group in specs.groups(flavor):
         here = {name: n for name, n in group.resources.items() if name in wanted and n}
+        providers += len(here)
         too_many = any(n > 1 and name not in roomy for name, n in here.items())
         if too_many or (group.suffix and len(here) > 1):
-            units = [name for name, n in here.items() for _ in range(min(n, 16))]
-            # A trait of a VF counts only in the group of its resource.
-            asked = {
-                **dict.fromkeys(sorted(group.required), "required"),
-                **dict.fromkeys(sorted(group.forbidden), "forbidden"),
-            }
-            moved = {t: how for t, how in asked.items() if group.suffix or t in of_vfs}
-            old = [f"resources{group.suffix}:{n}" for n in here]
-            old += [f"trait{group.suffix}:{trait}" for trait in moved]
-            new = [f"resources_gpu{i}:{n}=1" for i, n in enumerate(units)]
-            new += [
-                f"trait_gpu{i}:{t}={how}" for i in range(len(units)) for t, how in moved.items()
-            ]
-            name = shlex.quote(flavor.id)
-            yield Finding(
-                "flavor-unsatisfiable",
-                Severity.ERROR,
-                flavor.name,
-                "It asks for several slices in one request group, which one VF would have to "
-                "give. No VF can, so it never boots.",
-                f"Run: openstack flavor unset {_properties(old)} -- {name} && openstack flavor set "
-                f"{_properties(new)} --property group_policy=isolate -- {name}",
-            )
+            cause = "several slices in one request group, which no VF can give"
+            fix = _to_a_group_each(flavor, group, here, of_vfs)
+            yield _unsatisfiable(flavor, cause, fix if several else _to_one_slice(flavor, wanted))
             return
-    if wanted.total() > 1:
+    if specs.group_policy(flavor) is None:
+        cause = "several request groups with no group_policy, which Placement refuses"
+        fix = _edit(flavor, [], ["group_policy=none"])
+        yield _unsatisfiable(
+            flavor, cause, fix if several or providers < 2 else _to_one_slice(flavor, wanted)
+        )
+    elif wanted.total() > 1:
+        whole = several or providers < 2
         yield Finding(
             "flavor-several-slices",
-            Severity.INFO,
+            Severity.INFO if whole else Severity.WARNING,
             flavor.name,
             f"It asks for {wanted.total()} slices. One process can use only one, so they do not "
             "add up to a larger GPU.",
-            "For one large job, offer a flavor with a larger profile.",
+            "For one large job, offer a flavor with a larger profile."
+            if whole
+            else _to_one_slice(flavor, wanted),
         )
+
+
+def _unsatisfiable(flavor: Flavor, cause: str, fix: str) -> Finding:
+    message = f"It asks for {cause}, so it never boots."
+    return Finding("flavor-unsatisfiable", Severity.ERROR, flavor.name, message, fix)
 
 
 def _leftovers(

@@ -44,8 +44,8 @@ def _compute_node(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Itera
             node.name,
             f"Nova lists no compute node for this tree, which still counts {free}. A host of the "
             "same name cannot register, and a cell that is down looks the same.",
-            f"If the host is gone for good, run: printf '%s\\n' {uuids} | xargs -n 1 openstack "
-            "resource provider delete",
+            f"If the host is gone for good and no server holds it, run: printf '%s\\n' {uuids} "
+            "| xargs -n 1 openstack resource provider delete",
         )
     elif not hypervisor.up:
         yield Finding(

@@ -19,7 +19,7 @@ class Supply:
     overstated: set[str] = field(default_factory=set)
 
     def is_doubtful(self, name: str) -> bool:
-        return name in self.overstated or (not self.sure[name] and self.possible[name] > 0)
+        return name in self.overstated or not self.sure[name]
 
 
 @dataclass(frozen=True)

@@ -118,3 +118,24 @@ def on_the_root(flavor: Flavor) -> dict[str, int]:
     if {"PCPU", "VCPU"} & set(named):
         zeroed |= {"PCPU", "VCPU"}
     return {**{n: k for n, k in usual.items() if k and n not in zeroed}, **named}
+
+
+def group_policy(flavor: Flavor) -> str | None:
+    """Nova supplies one only if the flavor itself has at most one group with a suffix."""
+    given = dict(flavor.specs).get("group_policy")
+    own = [group for group in groups(flavor)[1:] if any(group.resources.values())]
+    return given if given in ("none", "isolate") else "none" if len(own) < 2 else None
+
+
+def query(flavor: Flavor, known: Mapping[str, Alias] | None) -> dict[str, str]:
+    """What the scheduler asks Placement, less what an image or a network adds."""
+    numbered = {name for group in groups(flavor)[1:] for name in group.resources}
+    plain = {name: n for name, n in on_the_root(flavor).items() if name not in numbered}
+    found = {}
+    for group in (*groups(flavor), *alias_groups(flavor, known)):
+        amounts = group.resources if group.suffix else {**plain, **group.resources}
+        traits = [*sorted(group.required), *(f"!{name}" for name in sorted(group.forbidden))]
+        found[f"resources{group.suffix}"] = ",".join(f"{k}:{n}" for k, n in amounts.items() if n)
+        found[f"required{group.suffix}"] = ",".join(traits)
+    found["group_policy"] = group_policy(flavor) or ""
+    return {key: value for key, value in found.items() if value}

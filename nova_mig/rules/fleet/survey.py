@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Node
@@ -11,6 +11,7 @@ from nova_mig.model.gpu import NvmlInfo
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Retired
 from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.config.preview import Preview
 from nova_mig.rules.fleet import cards, flavors, hosts
 from nova_mig.rules.fleet.cards import FleetCard
 from nova_mig.rules.nova import retirement
@@ -32,6 +33,8 @@ class Survey:
     findings: tuple[tuple[str | None, Finding], ...]  # Each with its host.
     cards: tuple[CardRow, ...]
     unchecked: tuple[Unchecked, ...]
+    release: int | None = None  # That of the previews.
+    previews: Mapping[str, Preview] = field(default_factory=dict)  # By host.
 
     @property
     def errors(self) -> int:
@@ -82,7 +85,8 @@ def survey(
             unchecked += [Unchecked(f"{node.name} {u.subject}", u.reason) for u in seen.unchecked]
     findings += hosts.check_allocations(cloud)
     findings += _retired(cloud, snapshots, refresh, clean)
-    findings += [(None, found) for found in flavors.check(cloud, clean)]
+    releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
+    findings += [(None, found) for found in flavors.check(cloud, clean, releases)]
     order = list(Severity)
     findings.sort(key=lambda item: order.index(item[1].severity))
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))

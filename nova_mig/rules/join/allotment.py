@@ -1,4 +1,4 @@
-"""Shares out the slices: to busy VFs, then those with an mdev, then those with a provider."""
+"""Shares out the slices: to busy VFs, labelled ones, those with an mdev, and then the rest."""
 
 import math
 from collections import Counter
@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
+from nova_mig.model.labels import Labels
 from nova_mig.rules.join import missing, pools
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.missing import MissingVgpu
@@ -79,9 +80,11 @@ def share_out(view: JoinedHost) -> Allotment:
                 result.restored.append(lost)
     _serve_allocated(view, result)
     whole = (vf for vf in view.vfs.values() if vf.is_card and vf.reported_by_nova and vf.changeable)
-    for vf in sorted(whole, key=lambda vf: (not vf.busy, _precedence(view, vf))):
+    for vf in sorted(whole, key=lambda vf: (not vf.busy, not vf.labels, _precedence(view, vf))):
         _serve_card(view, result, vf)
-    for vf in sorted(filter(view.is_open, view.vfs.values()), key=partial(_precedence, view)):
+    waiting = sorted(filter(view.is_open, view.vfs.values()), key=partial(_precedence, view))
+    _serve_labelled(view, result, [vf for vf in waiting if vf.labels])
+    for vf in (vf for vf in waiting if not vf.labels):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
         offered = (
@@ -128,6 +131,33 @@ def _serve_allocated(view: JoinedHost, result: Allotment) -> None:
             )
             if awaited or vf.excluded or not vf.right_class:
                 result.withheld.add(vf.address)
+
+
+def _serve_labelled(view: JoinedHost, result: Allotment, vfs: list[VfState]) -> None:
+    """Each class with each set of labels takes one slice in turn, so that each keeps a share."""
+    queues: dict[tuple[str, Labels], list[VfState]] = {}
+    for vf in vfs:
+        queues.setdefault((vf.resource_class, vf.labels), []).append(vf)
+    busy = Counter((vf.resource_class, vf.labels) for vf in view.vfs.values() if vfs and vf.busy)
+    choices = {
+        key: len({pools.key(v.card, v.type) for v in queue}) for key, queue in queues.items()
+    }
+    given: Counter[tuple[str, Labels]] = Counter()
+
+    def turn(key: tuple[str, Labels]) -> tuple[object, ...]:
+        vf = queues[key][0]
+        # A place that can boot now is kept. Its set's servers count only against a new one, or
+        # slices would move with every build.
+        can_boot = bool(vf.active or (vf.provider and vf.provider.free))
+        has = given[key] + (0 if can_boot else busy[key])
+        return has, 0 if has else choices[key], _precedence(view, vf), -len(vf.labels)
+
+    while queues:
+        key = min(queues, key=turn)
+        vf = queues[key].pop(0)
+        given[key] += result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
+        if not queues[key]:
+            del queues[key]
 
 
 def _serve_card(view: JoinedHost, result: Allotment, vf: VfState) -> None:

@@ -9,10 +9,12 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import VFIO, Framework
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
+from nova_mig.model.labels import NO_LABELS, Labels
+from nova_mig.model.last_seen import SeenLabels
 from nova_mig.model.nova import Mapping
 from nova_mig.model.pci import DeviceSpec
 from nova_mig.model.placement import Provider
-from nova_mig.rules.join import cards, pins
+from nova_mig.rules.join import cards, labelling, pins
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.offers import Offer
 from nova_mig.rules.nova import pci
@@ -35,6 +37,8 @@ class VfState:
     excluded: bool
     drained: bool
     passthrough: DeviceSpec | None = None  # The entry by which Nova offers it as a PCI device.
+    labels: Labels = NO_LABELS  # The operator's, which its provider has or will be given.
+    lost_labels: Labels = NO_LABELS  # Those that went with a former provider.
     # The rest is for vendor-specific VFIO, where a VF has no provider of its own.
     former: Provider | None = None  # The one from when it had mdevs.
     possible_owners: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
@@ -188,10 +192,21 @@ class JoinedHost:
                 excluded=card.state is State.FOREIGN or address in unmanaged or key in unmanaged,
                 passthrough=pci.spec_for(nova.config, nova.release, card.gpu, address),
             )
+        seen = {item.vf: item for item in host.last_seen.labels}
+        for vf in (vf for vf in list(joined.values()) if vf.type and not vf.vfio):
+            joined[vf.address] = self._labelled(vf, seen.get(vf.address))
         for card in self.vfio_cards:
             vfs = [vf for vf in joined.values() if vf.card is card]
             joined.update((vf.address, vf) for vf in self._without_mdevs(card, vfs))
         return joined
+
+    def _labelled(self, vf: VfState, seen: SeenLabels | None) -> VfState:
+        own = labelling.on_provider(self.host, vf.provider, seen)
+        labels = own | labelling.in_files(self.host, vf.address, vf.provider)
+        is_another = vf.provider is None or (seen is not None and seen.provider != vf.provider.uuid)
+        is_known = seen and seen.type == vf.type and self.host.tree
+        lost = seen.labels - labels if seen and is_known and is_another else NO_LABELS
+        return replace(vf, labels=labels, lost_labels=lost) if labels or lost else vf
 
     def _without_mdevs(self, card: Card, vfs: list[VfState]) -> Iterator[VfState]:
         possible_owners = self._possible_owners(card, vfs)

@@ -24,11 +24,12 @@ def declared_for(host: Host, card: Card, declared: Sequence[Declared]) -> Declar
     if card.gpu is None or card.hardware is None:
         return None
     index, model = host.gpus.index(card.gpu), card.hardware.name.upper()
+    ids = {(card.gpu.device_id, None), (card.gpu.device_id, card.gpu.subsystem)}
 
     def matches(item: Declared) -> bool:
         named = any(fnmatch.fnmatchcase(model, pattern.upper()) for pattern in item.names)
         counted = not item.indexes or index in item.indexes
-        filtered = not item.device_ids or (card.gpu and card.gpu.device_id in item.device_ids)
+        filtered = not item.devices or ids.intersection(item.devices)
         return bool((named or not item.names) and counted and filtered)
 
     exact = (item for item in declared if card.address in item.names)

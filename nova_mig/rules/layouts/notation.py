@@ -17,6 +17,8 @@ _ITEM = re.compile(r"([0-9][0-9a-z.+-]{0,30})(?::([0-9]{1,3}))?")
 def slices(words: Iterable[str]) -> tuple[tuple[str, int], ...]:
     """Each PROFILE[:COUNT] in order. nvidia-smi puts MIG before a name, and also takes its ID."""
     text = re.sub(r"\s*:\s*", ":", " ".join(words).lower())
+    # 3c.3g.40gb is a 3g.40gb slice with one compute instance that fills it, as all of ours have.
+    text = re.sub(r"\b(\d+)c\.\1g\.", r"\1g.", text)
     tokens = [token for token in re.split(r"[\s,]+", text) if token not in ("", "mig")]
     found: Counter[str] = Counter()
     for token in tokens if tokens != ["none"] else ():
@@ -31,6 +33,8 @@ def counts(profiles: Sequence[Profile], wanted: Iterable[tuple[str, int]]) -> Co
     found: Counter[int] = Counter()
     for name, number in wanted:
         if name not in known:
+            if re.match(r"\d+c\.", name):
+                raise LookupError(f"{name} is a part of a slice, and a vGPU takes a whole one")
             real = ", ".join(profile.name for profile in reversed(solver.largest_first(profiles)))
             raise LookupError(f"the card has no profile {name}; it has {real}")
         found[known[name]] += number

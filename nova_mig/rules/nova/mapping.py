@@ -7,6 +7,7 @@ from nova_mig.model.nova import DEFAULT_CLASS, GpuSettings, Mapping, TypeGroup
 
 GROUPS_FOR_ANY_TYPE = 29  # Also brought max_instances, and deletes providers whose total is 0.
 DEFINES_MDEVS = 30
+SEVERAL_GROUPS = 33  # A server gets the mdevs of all of its providers, not only of the first.
 VIRTUAL_PARENTS = 34
 # One release for each way of reading the file.
 GENERATIONS = (GROUPS_FOR_ANY_TYPE - 1, GROUPS_FOR_ANY_TYPE, VIRTUAL_PARENTS)

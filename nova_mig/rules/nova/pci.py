@@ -11,6 +11,9 @@ from nova_mig.model.pci import DeviceSpec
 NVIDIA = 0x10DE
 DEVICE_SPEC = 26  # The release that renamed passthrough_whitelist, and began to report.
 UNMANAGED = 31
+CHECKS_ALIASES = 31  # As nova-compute starts. 31.0.0 itself did not yet.
+ONE_TIME_USE = 32
+TAG_AS_TRAIT = 34  # live_migratable also gives the provider a trait.
 LIMITS_ALIASES = 34  # Unified limits count what a flavor asks for by an alias.
 _MIGRATES_LIVE = {"libvirt": 10_000_000, "QEMU": 8_002_002}  # Older ones stop Nova at the tag.
 MOVES_OFF_A_FENCE, _NOVA_LESS_PLACEMENT = 14, 18  # Both of 2025.2.
@@ -57,8 +60,12 @@ def against_live_migration(host: Host) -> str | None:
     """Why device_spec may not have the tag live_migratable."""
     if (host.nova.release or 0) < UNMANAGED:
         return f"it takes Nova {UNMANAGED}, and this is {host.nova.release or 'not known'}"
+    return too_old_for_the_tag(host, if_unknown=True)
+
+
+def too_old_for_the_tag(host: Host, *, if_unknown: bool = False) -> str | None:
     for name, version in (("libvirt", host.libvirt_version), ("QEMU", host.qemu_version)):
-        if (version or 0) < (least := _MIGRATES_LIVE[name]):
+        if (version or 0) < (least := _MIGRATES_LIVE[name]) and (version or if_unknown):
             found = _dotted(version) if version else "not known"
             return f"it takes {name} {_dotted(least)}, and this is {found}"
     return None

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Intents
-from nova_mig.model.last_seen import LastSeen, SeenCard, SeenMdev
+from nova_mig.model.last_seen import LastSeen, SeenCard, SeenLabels, SeenMdev
+from nova_mig.rules.join import labelling
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import JoinedHost
@@ -45,8 +46,29 @@ def update(result: HostState) -> LastSeen:
     kept = (mdev for mdev in old.mdevs if result.host.card_of(mdev.vf) not in renewed)
     mdevs = {mdev.uuid: mdev for mdev in (*kept, *awaited, *present)}
     return LastSeen(
-        tuple(cards[key] for key in sorted(cards)), tuple(mdevs[key] for key in sorted(mdevs))
+        tuple(cards[key] for key in sorted(cards)),
+        tuple(mdevs[key] for key in sorted(mdevs)),
+        tuple(_labels(result)) if result.host.tree and not result.doubt else old.labels,
     )
+
+
+def _labels(result: HostState) -> Iterator[SeenLabels]:
+    """What a former provider had stays on record until the VF has that again."""
+    host = result.host
+    old = {seen.vf: seen for seen in host.last_seen.labels}
+    for vf in result.view.vfs.values():
+        if vf.lost_labels:
+            yield old[vf.address]
+        elif vf.labels and vf.provider and vf.type:
+            own = vf.labels - labelling.in_files(host, vf.address, vf.provider)
+            names = tuple(sorted(own.traits)), tuple(sorted(own.aggregates))
+            yield from [SeenLabels(vf.address, vf.type, vf.provider.uuid, *names)] if own else ()
+
+
+def without_lost_labels(result: HostState) -> LastSeen:
+    record = result.host.last_seen
+    lost = {vf.address for vf in result.view.vfs.values() if vf.lost_labels}
+    return replace(record, labels=tuple(seen for seen in record.labels if seen.vf not in lost))
 
 
 def _time_sliced(view: JoinedHost, card: Card) -> bool:

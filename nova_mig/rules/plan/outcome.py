@@ -83,6 +83,18 @@ def _loses_no_place(ledger: Ledger) -> str | None:
     return None
 
 
+def _keeps_labelled_places(ledger: Ledger) -> str | None:
+    """No idle vGPU may end on a VF without labels, while one with labels goes without."""
+    if any(vf.address in ledger.state.allotted.withheld for vf in ledger.vfs):
+        return None
+    vfs = _open_vfs(ledger)
+    plain = {vgpu.type for vf in vfs if not vf.labels for vgpu in ledger.active[vf.address]}
+    for vf in vfs:
+        if vf.labels and vf.type in plain and not ledger.active[vf.address]:
+            return f"{vf.labels} would lose its place on {vf.address} to a VF without labels"
+    return None
+
+
 def _loses_no_definition(ledger: Ledger) -> str | None:
     for vf in ledger.vfs if ledger.state.host.can_define else ():
         for mdev in vf.actives:
@@ -106,6 +118,7 @@ RULES: dict[Callable[[Ledger], str | None], int] = {
     _leaves_nova_nothing_false_to_count: 10,
     _leaves_no_slice_to_be_counted_twice: 10,
     _loses_no_place: 10,
+    _keeps_labelled_places: 10,
     _loses_no_definition: 10,
     _brings_back_servers_vgpus: 11,
 }

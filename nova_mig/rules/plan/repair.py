@@ -140,7 +140,7 @@ def _removal_reason(allotted: Allotment, vf: VfState | None, mdev: Vgpu) -> str 
     if pool is None or pool.has_unbacked or pool.renew:
         return "it may have lost its slice"
     if vf.framework.nova_sets_types:
-        return "a server's VF needs its slice"
+        return "the VF of a server, or one with labels, needs its slice"
     return "a VF that Nova offers needs its room"
 
 

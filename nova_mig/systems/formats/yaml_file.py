@@ -12,7 +12,11 @@ MAX_NESTING = 20
 
 
 def load(path: str) -> Any:
-    text, depth = files.read_text(path, MAX_MIB), 0
+    return parse(files.read_text(path, MAX_MIB), path)
+
+
+def parse(text: str, path: str) -> Any:
+    depth = 0
     try:
         for event in yaml.parse(text, yaml.SafeLoader):
             depth += isinstance(event, yaml.CollectionStartEvent)

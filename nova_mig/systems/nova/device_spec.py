@@ -1,4 +1,4 @@
-"""The JSON of [pci] device_spec and alias, as Nova parses it."""
+"""The JSON of [pci] device_spec, as Nova parses it."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any
 import os_resource_classes
 from oslo_utils import strutils
 
-from nova_mig.model.pci import LIVE_MIGRATABLE, Alias, DeviceSpec
+from nova_mig.model.pci import LIVE_MIGRATABLE, DeviceSpec
 
 _FIELDS = {"domain": (4, 0xFFFF), "bus": (2, 0xFF), "slot": (2, 0x1F), "function": (1, 7)}
 
@@ -24,8 +24,9 @@ def parse(text: str, where: str, old_name: bool) -> Iterator[DeviceSpec]:
             raise ValueError("it is no JSON object, nor a list of them")
         if entry.get("devname") and entry.get("address"):
             raise ValueError("it has both devname and address")
+        spec = _spec(entry, where, old_name)
         if not entry.get("devname"):  # That names a network card.
-            yield _spec(entry, where, old_name)
+            yield spec
 
 
 def field(text: str, name: str) -> list[str]:
@@ -59,7 +60,7 @@ def _glob(text: str) -> Iterator[str]:
         yield ".*" if number is None else f"{number:0{width}x}"
 
 
-def _flag(entry: dict[str, Any], name: str) -> bool | None:
+def flag(entry: dict[str, Any], name: str) -> bool | None:
     if entry.get(name) is None:
         return None
     try:
@@ -68,7 +69,7 @@ def _flag(entry: dict[str, Any], name: str) -> bool | None:
         raise ValueError(f"its {name} is neither yes nor no") from None
 
 
-def _resource_class(entry: dict[str, Any]) -> str | None:
+def resource_class(entry: dict[str, Any]) -> str | None:
     """As Nova's PCI tracker names it."""
     name = str(entry.get("resource_class") or "").upper()
     if not name or name in os_resource_classes.STANDARDS or os_resource_classes.is_custom(name):
@@ -76,7 +77,7 @@ def _resource_class(entry: dict[str, Any]) -> str | None:
     return str(os_resource_classes.normalize_name(name))
 
 
-def _traits(entry: dict[str, Any]) -> set[str]:
+def traits(entry: dict[str, Any]) -> set[str]:
     """A standard trait counts as one only in capitals."""
     if not entry.get("traits"):
         return set()
@@ -90,24 +91,6 @@ def _traits(entry: dict[str, Any]) -> set[str]:
     }
 
 
-def alias(text: str) -> Alias | None:
-    """None for a line that Nova cannot read as one."""
-    try:
-        entry = json.loads(text)
-        ids = [entry.get(key) for key in ("vendor_id", "product_id")]
-        by_ids = "CUSTOM_PCI_{}_{}".format(*ids).upper() if all(ids) else None
-        policy = entry.get("numa_policy")
-        return Alias(
-            name=entry["name"].strip(),
-            resource_class=_resource_class(entry) or by_ids,
-            traits=tuple(sorted(_traits(entry))),
-            numa_policy=str(policy) if policy else None,
-            live_migratable=_flag(entry, "live_migratable"),
-        )
-    except (AttributeError, KeyError, RecursionError, ValueError):
-        return None
-
-
 def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
     address, vendor = entry.get("address") or "*", entry.get("vendor_id", "*")
     if isinstance(address, dict) and all(isinstance(part, str) for part in address.values()):
@@ -116,8 +99,8 @@ def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
         domain, bus, slot, function = _glob(address)
     else:
         raise ValueError("its address is neither text nor an object of texts")
-    live = _flag(entry, "live_migratable")
-    traits = _traits(entry) | ({LIVE_MIGRATABLE} if live else set())
+    live = flag(entry, "live_migratable")
+    named = traits(entry) | ({LIVE_MIGRATABLE} if live else set())
     return DeviceSpec(
         vendor_id=_number(
             vendor.strip() if isinstance(vendor, str) else vendor, 0xFFFF, "vendor_id"
@@ -125,12 +108,14 @@ def _spec(entry: dict[str, Any], where: str, old_name: bool) -> DeviceSpec:
         product_id=_number(entry.get("product_id", "*"), 0xFFFF, "product_id"),
         address=(domain, bus, slot, function),
         single=bool(re.fullmatch("[0-9a-fA-F]*", domain + bus + slot + function)),
-        managed=_flag(entry, "managed") is not False,
-        resource_class=_resource_class(entry),
-        traits=tuple(sorted(traits)),
+        managed=flag(entry, "managed") is not False,
+        resource_class=resource_class(entry),
+        traits=tuple(sorted(named)),
         old_name=old_name,
         where=where,
         live_migratable=live,
+        one_time_use=bool(flag(entry, "one_time_use")) if "one_time_use" in entry else None,
+        remote_managed=strutils.bool_from_string(entry.get("remote_managed")),
     )
 
 

@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import socket
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +19,7 @@ from nova_mig.model.nova import DEFAULT_CLASS, DEFAULT_REFRESH, GpuSettings, Mis
 from nova_mig.model.pci import DeviceSpec, Pci
 from nova_mig.systems.formats.files import in_memory
 from nova_mig.systems.linux.root import OURS, Root
-from nova_mig.systems.nova import device_spec, nova_files, nova_sources
+from nova_mig.systems.nova import device_spec, nova_files, nova_sources, pci_alias, provider_config
 from nova_mig.systems.nova.nova_files import Arguments, File
 from nova_mig.systems.nova.nova_sources import MAPPING_KEYS, first_lines
 
@@ -26,9 +27,11 @@ DEFAULT_URI = "qemu:///system"
 _OF_DEVICES = ("devices", "mdev_", "pci")  # Their values may take several lines.
 _OLD_SPECS = (("pci", "passthrough_whitelist"), ("default", "pci_passthrough_whitelist"))
 _SPECS = (("pci", "device_spec"), *_OLD_SPECS)
+_ALIASES = (("pci", "alias"), ("default", "pci_alias"))
 _ALIAS = cfg.MultiStrOpt(
     "alias", default=[], deprecated_name="pci_alias", deprecated_group="DEFAULT"
 )
+_PROVIDER_FOLDER = cfg.StrOpt("provider_config_location", default=provider_config.DEFAULT_FOLDER)
 # Nova's deprecation notices are for Nova's log.
 logging.getLogger("oslo_config").addHandler(logging.NullHandler())
 logging.getLogger("oslo_config").propagate = False
@@ -43,6 +46,7 @@ class ParsedNovaConf:
     uses_libvirt: bool
     libvirt_uri: str = field(repr=False)
     state_path: str
+    provider_folder: str  # In nova-compute's own file system.
     reserved_mib: int
     ram_ratio: float | None
     cafile: str | None  # As it is written.
@@ -82,6 +86,7 @@ def read(
             uses_libvirt="libvirt" in driver.lower(),
             libvirt_uri=reader.get("libvirt", cfg.StrOpt("connection_uri")) or DEFAULT_URI,
             state_path=root.path(reader.get("DEFAULT", cfg.StrOpt("state_path")) or "/"),
+            provider_folder=reader.get("compute", _PROVIDER_FOLDER) or "",
             reserved_mib=reader.number(cfg.IntOpt("reserved_host_memory_mb", min=0), 512),
             ram_ratio=reader.number(cfg.FloatOpt("ram_allocation_ratio", min=0), None) or None,
             cafile=reader.cafile,
@@ -205,13 +210,7 @@ class _Reader:
                 and os.path.exists(f"/sys/devices/virtual/{address.replace('_', '/')}")
             ),
             refresh=self.get("compute", refresh) or 0,
-            pci=Pci(
-                tuple(self._device_specs()),
-                bool(self.get("pci", cfg.BoolOpt("report_in_placement"))),
-                tuple(where for where, _ in self._entries(_SPECS, "devname")),
-                tuple(self._repeated_aliases()),
-                tuple(filter(None, map(device_spec.alias, self.get("pci", _ALIAS)))),
-            ),
+            pci=self._pci(),
             mistakes=tuple(self._mistakes),
         )
 
@@ -241,13 +240,27 @@ class _Reader:
             if (item.section.lower(), item.key) in keys:
                 yield from ((f"{path}:{item.line}", v) for v in device_spec.field(item.value, name))
 
-    def _repeated_aliases(self) -> Iterator[str]:
-        seen = set()
-        if self.get("filter_scheduler", cfg.BoolOpt("pci_in_placement")):
-            for where, name in self._entries([("pci", "alias")], "name"):
-                if name in seen:
-                    yield where
-                seen.add(name)
+    def _pci(self) -> Pci:
+        in_placement = bool(self.get("filter_scheduler", cfg.BoolOpt("pci_in_placement")))
+        places = defaultdict(list)
+        for path, item in self._written:
+            if (item.section.lower(), item.key) in _ALIASES:
+                places[item.value].append(f"{path}:{item.line}")
+        lines = [
+            (text, (places[text] or [self._where("pci", "alias")]).pop(0))
+            for text in self.get("pci", _ALIAS)
+        ]
+        aliases, faults = pci_alias.parse(lines, in_placement=in_placement)
+        named = [(name, where) for text, where in lines for name in device_spec.field(text, "name")]
+        firsts = dict(reversed(named))
+        return Pci(
+            specs=tuple(self._device_specs()),
+            reported=bool(self.get("pci", cfg.BoolOpt("report_in_placement"))),
+            by_devname=tuple(where for where, _ in self._entries(_SPECS, "devname")),
+            repeated_aliases=tuple(at for name, at in named if in_placement and firsts[name] != at),
+            aliases=tuple(aliases),
+            alias_faults=tuple(faults),
+        )
 
     def _device_specs(self) -> Iterator[DeviceSpec]:
         old = [

@@ -44,7 +44,8 @@ def _meant(key: str, value: str) -> str | None:
 
 def _concerns_mapping(section: str, key: str) -> bool:
     section = section.strip().lower()
-    named = key.lower().replace("-", "_") in (*MAPPING_KEYS, "device_addresses")
+    words = set(re.split("[-_]", key.lower()))
+    named = any(words == set(name.split("_")) for name in (*MAPPING_KEYS, "device_addresses"))
     return section == "devices" or section.startswith(("mdev", "vgpu")) or named
 
 

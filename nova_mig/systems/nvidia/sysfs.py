@@ -83,6 +83,8 @@ def _gpu(device: Path, vfs: list[str], parents: set[str]) -> Gpu:
         hardware=None,
         fault=None,
         device_id=int(_text(device / "device"), 16),
+        subsystem=int(_text(device / "subsystem_device"), 16) << 16
+        | int(_text(device / "subsystem_vendor"), 16),
         vfio=vfio,
         vf_driver=_link(_current_type(typed[0]).parents[1] / "driver") if vfio else None,
     )

@@ -6,14 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from nova_mig.model.cloud import Node
+import msgspec
+
+from nova_mig.model.cloud import Candidates, Node
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.systems.openstack import placement_reader
-from nova_mig.systems.openstack.http import Service
+from nova_mig.systems.openstack.http import Rejected, Service
 from nova_mig.systems.openstack.placement_reader import PROBES, Listed, PlacementReader, Summary
 from nova_mig.systems.openstack.provider_names import parse_retired_name
 
 _PARALLEL = 8
+_MOST_CANDIDATES = 1000  # As many as Nova's scheduler takes.
+
+
+class _Rooted(msgspec.Struct):
+    root_provider_uuid: str
+
+
+class _Answer(msgspec.Struct):
+    allocation_requests: list[msgspec.Raw]
+    provider_summaries: dict[str, _Rooted]
 
 
 class FleetPlacement(PlacementReader):
@@ -25,6 +37,17 @@ class FleetPlacement(PlacementReader):
         """Only Placement's own answer takes max_unit into account."""
         asked = ",".join(f"{name}:{amount}" for name, amount in resources.items())
         return set(self.summaries(asked)) if asked else None
+
+    def candidates(self, query: Mapping[str, str]) -> Candidates:
+        path = f"/allocation_candidates?{urlencode({**query, 'limit': _MOST_CANDIDATES})}"
+        try:
+            body = self._api.ask("GET", path, _Answer)
+        except Rejected as error:
+            return Candidates(frozenset(), refusal=error.detail or str(error))
+        roots = frozenset(
+            summary.root_provider_uuid for summary in body.provider_summaries.values()
+        )
+        return Candidates(roots, len(body.allocation_requests) < _MOST_CANDIDATES)
 
     def with_totals(self, provider: Provider) -> Provider:
         return placement_reader.with_totals(provider, self.stock(provider.uuid))

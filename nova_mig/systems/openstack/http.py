@@ -1,5 +1,6 @@
 """Requests to one OpenStack service, whoever's credentials they bear, and how they fail."""
 
+import contextlib
 import logging
 import re
 import ssl
@@ -22,6 +23,12 @@ _LONGEST_PAUSE = 10
 
 class NotFound(Unavailable):
     """The service answers 404."""
+
+
+class Rejected(Unavailable):
+    """The service answers 400."""
+
+    detail = ""  # Placement's own words.
 
 
 class Conflict(Unavailable):
@@ -89,6 +96,12 @@ class Service:
             raise Unavailable(f"{said}. {self._advice.role}")
         if status == 406:
             raise Unavailable(f"{self._name} lacks microversion {self._version}. Upgrade it.")
+        if status == 400:
+            rejected = Rejected(f"{said}. See its log.")
+            with contextlib.suppress(LookupError, TypeError, ValueError):
+                words = reply.json()["errors"][0]["detail"].strip().rpartition("\n")[2]
+                rejected.detail = " ".join(words.split())[:300]
+            raise rejected
         if not reply.ok:
             raise {404: NotFound, 409: Conflict}.get(status, Unavailable)(f"{said}. See its log.")
         return bytes(reply.content)

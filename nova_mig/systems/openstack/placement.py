@@ -102,7 +102,8 @@ class Placement(PlacementReader):
                 )
             name = listed[root].name
             tree = [found for found in listed.values() if found.parent_provider_uuid == root]
-            own = children(listed[root], tree, self.summaries_of(tree))
+            summaries = self.summaries_of(tree)
+            own = children(listed[root], tree, summaries)
             ours = [provider for provider in own.cards if provider.vf in cards]
             fenced = (p for p in (*own.vfs, *own.misnamed) if p.fenced and p.vf in need_total)
             sized = {provider.uuid for provider in (*ours, *fenced)}
@@ -114,7 +115,9 @@ class Placement(PlacementReader):
             ratio = ram.allocation_ratio if ram else None
             self._cache = self._recent
             claims = self.consumers(root) if cards else ()
-            return Tree(root, name, vfs, tuple(self._retired(name)), ratio, pci, claims, misnamed)
+            has_pci = any("COMPUTE_MANAGED_PCI_DEVICE" in s.traits for s in summaries.values())
+            retired = tuple(self._retired(name))
+            return Tree(root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci)
 
         return _steadily(read)
 
@@ -125,7 +128,10 @@ class Placement(PlacementReader):
         if totals:
             provider = with_totals(provider, self._cached(listed, self.stock))
         if used := provider.used:
-            provider = replace(provider, consumers=self._cached(listed, self.consumers, used))
+            held = self._cached(listed, self.allocations, used)
+            sizes = ((consumer, max(classes.values())) for consumer, classes in held.items())
+            amounts = tuple((consumer, size) for consumer, size in sizes if size > 1)
+            provider = replace(provider, consumers=tuple(held), amounts=amounts)
         if aggregates:
             provider = replace(provider, aggregates=self._cached(listed, self.aggregates))
         return provider

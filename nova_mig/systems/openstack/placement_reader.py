@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -49,6 +49,10 @@ class Summary(msgspec.Struct):
         )
 
 
+class _Allocation(msgspec.Struct):
+    resources: dict[str, int]
+
+
 class _Providers(msgspec.Struct):
     resource_providers: list[Listed]
 
@@ -68,11 +72,16 @@ class PlacementReader:
         path = f"/resource_providers?{urlencode(query)}"
         return self._api.ask("GET", path, _Providers).resource_providers
 
-    def consumers(self, provider: str) -> tuple[str, ...]:
+    def allocations(self, provider: str) -> dict[str, dict[str, int]]:
+        """What each consumer holds, by class."""
         try:
-            return tuple(sorted(self._of(provider, "allocations", dict[str, Any])))
+            found = self._of(provider, "allocations", dict[str, _Allocation])
         except NotFound:
-            return ()
+            return {}
+        return {consumer: found[consumer].resources for consumer in sorted(found)}
+
+    def consumers(self, provider: str) -> tuple[str, ...]:
+        return tuple(self.allocations(provider))
 
     def aggregates(self, provider: str) -> tuple[str, ...]:
         return tuple(sorted(self._of(provider, "aggregates", list[str])))

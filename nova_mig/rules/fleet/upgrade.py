@@ -1,0 +1,29 @@
+"""What each host would do under another release of Nova, by its snapshot."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nova_mig.model.finding import Severity
+from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.config import preview
+from nova_mig.rules.fleet.survey import Survey
+
+
+def foretell(result: Survey, snapshots: Mapping[str, Assessment], release: int) -> Survey:
+    """Adds the findings that only that release would have."""
+    previews = {
+        name: preview.preview(seen.host, seen.host.nova, release)
+        for name, seen in sorted(snapshots.items())
+    }
+    known = {(host, f.code, f.subject, f.severity) for host, f in result.findings}
+    findings = [
+        *result.findings,
+        *(
+            (host, replace(found, message=f"Under Nova {release}: {found.message}"))
+            for host, seen in previews.items()
+            for found in seen.findings
+            if (host, found.code, found.subject, found.severity) not in known
+        ),
+    ]
+    findings.sort(key=lambda item: list(Severity).index(item[1].severity))
+    return replace(result, findings=tuple(findings), release=release, previews=previews)
