@@ -16,6 +16,7 @@ from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.layout import SlicePosition
+from nova_mig.model.report import BEAT_SECONDS
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.layouts import declarations, progress
 from nova_mig.rules.nova.trust import Doubt
@@ -39,7 +40,9 @@ class Reconciler:
     def configure(self, options: Options) -> None:
         self._options = options
         self._goals = Goals(
-            layouts=LayoutGoals(options.declared(), options.keep_free),
+            layouts=LayoutGoals(
+                options.declared(), options.keep_free, accepts_wishes=options.accepts_wishes
+            ),
             labels=LabelGoals(options.type_labels, options.label_providers),
         )
         self._build_wait.seconds = options.agent_build_wait
@@ -127,6 +130,7 @@ class Reconciler:
         waits = [
             jittered(self._options.interval),
             self._unreadable.next_due(self._options.fence_unreadable_after),
+            *([BEAT_SECONDS] if self._options.publish else []),
             *(rest.left for rest in self._rests.values() if rest.left),
         ]
         # A restart of nova-compute sends no event, and is when stale providers appear.

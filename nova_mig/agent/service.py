@@ -11,6 +11,7 @@ from nova_mig.agent import logs
 from nova_mig.agent.exporter import Exporter
 from nova_mig.agent.findings_log import FindingsLog
 from nova_mig.agent.metrics import Metrics
+from nova_mig.agent.publisher import Publisher
 from nova_mig.agent.quarantine import Quarantine
 from nova_mig.agent.reconciler import Reconciler
 from nova_mig.agent.timers import Backoff
@@ -37,7 +38,7 @@ class Agent:
         self._findings, self._metrics = FindingsLog(), Metrics()
         self._reconciler = Reconciler(self._stop, self._findings)
         self._quarantine = Quarantine(self._wake.set)
-        self._exporter = Exporter(self._metrics)
+        self._exporter, self._publisher = Exporter(self._metrics), Publisher()
         self._observer: Observer | None = None
         self._events: Events | None = None
         self._listening = False
@@ -114,6 +115,9 @@ class Agent:
         try:
             outcome = self._reconciler.run(self._connect(), self._metrics.observed)
             seconds = self._reconciler.next_pass(outcome)
+            posts = self._site.observer.placement.posts
+            if not self._publisher.update(posts, outcome.after, publish=self._options.publish):
+                seconds = min(seconds, _WRITING_SECONDS)
             self._findings.recovered()
         except Error as error:
             self._findings.failure(str(error))

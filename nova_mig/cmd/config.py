@@ -107,7 +107,7 @@ def _move(args: argparse.Namespace) -> int:
 
 def _with_files(args: argparse.Namespace, nova: NovaCompute) -> NovaCompute:
     """What is not named stays as the host has it."""
-    yamls = [path for path in args.files if path.endswith((".yaml", ".yml"))]
+    yamls = [path for path in args.files if path.lower().endswith((".yaml", ".yml"))]
     if confs := [path for path in args.files if path not in yamls]:
         conf = nova_conf.read(nova_files.as_arguments(confs), {})
         nova = replace(nova, files=conf.files, config=conf.config)

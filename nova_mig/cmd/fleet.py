@@ -1,27 +1,27 @@
-"""The admin's commands that read a whole cloud: audit, explain and clean."""
+"""The admin's commands that read a whole cloud. audit and clean are here."""
 
 import argparse
+import importlib
 import json
 import logging
 import shlex
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.fleet import clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Flavor
 from nova_mig.model.nova import DEFAULT_REFRESH
 from nova_mig.report import document, fleet, terminal
-from nova_mig.report.terminal import paragraph, table, text
+from nova_mig.report.terminal import paragraph, text
 from nova_mig.rules.case import count
-from nova_mig.rules.fleet import explain, specs, survey, upgrade
+from nova_mig.rules.fleet import survey, upgrade
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.provider_names import post_name
 
 LOG = logging.getLogger(__name__)
 _QUIET_SECONDS = 2
@@ -29,19 +29,15 @@ _QUIET_SECONDS = 2
 
 def run(args: argparse.Namespace, connection: Any = None) -> int:
     known = None
-    if args.command != "clean" and args.aliases:
+    if getattr(args, "aliases", None):
         from nova_mig.fleet import aliases
 
         known = aliases.load(args.aliases)
     api = CloudApi(connection or cloud_api.connect(args.os_cloud, args.timeout))
     observer = FleetObserver(api, _progress(), known)
-    if args.command == "quota":
-        from nova_mig.cmd import quota
-
-        return quota.run(args, api, observer)
-    return {"audit": _audit, "explain": _explain, "clean": _clean}[args.command](
-        args, api, observer
-    )
+    own = {"audit": _audit, "clean": _clean}.get(args.command)
+    command = own or importlib.import_module(f"nova_mig.cmd.{args.command.replace('-', '_')}").run
+    return int(command(args, api, observer))
 
 
 def _progress() -> Callable[[str], None]:
@@ -98,61 +94,6 @@ def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     return 1 if report_unchecked(result.unchecked) else 3 if result.errors else 0
 
 
-def _flavor(observer: FleetObserver, name: str) -> Flavor:
-    known = observer.compute.flavors()
-    found = [f for f in known if f.id == name] or [f for f in known if f.name == name]
-    if not found:
-        gpus = sorted(
-            flavor.name for flavor in known if specs.slices(flavor, set()) or specs.aliases(flavor)
-        )
-        raise BadInput(f"Nova has no flavor {name}. Those with a GPU: {', '.join(gpus) or 'none'}.")
-    return found[0]
-
-
-def _explain(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    from nova_mig.fleet import limits
-
-    flavor, cloud = _flavor(observer, args.flavor), observer.all_trees()
-    if missing := sorted(set(specs.aliases(flavor)) - set(cloud.aliases or ())):
-        fix = "Add it for nova-api" if args.aliases else "Name nova-api's nova.conf with --aliases"
-        raise BadInput(f"{flavor.name} asks for the alias {missing[0]}, which is not known. {fix}.")
-    if not explain.wanted(cloud, flavor):
-        raise BadInput(
-            f"{flavor.name} asks for no slice. Give it a property like resources:CLASS=1."
-        )
-    cloud = replace(cloud, hypervisors=observer.attempt("services", observer.compute.hypervisors))
-    quota = observer.attempt("quota", lambda: limits.of_project(args.project, api, observer)) or {}
-    own = {name: n for name, n in specs.on_the_root(flavor).items() if name != "DISK_GB"}
-    able = observer.attempt("the hosts' sizes", lambda: observer.placement.able_to_give(own))
-    asked = specs.query(flavor, cloud.aliases)
-    candidates = observer.attempt("candidates", lambda: observer.placement.candidates(asked))
-    stages = list(explain.stages(cloud, flavor, quota, able, candidates))
-    fits = stages[-1].fits
-    unlimited = sorted(set(explain.limited(cloud, flavor)) - set(quota)) if quota else []
-    if args.format == "json":
-        report = {"version": document.VERSION, "flavor": flavor.name, "fits": fits}
-        rows = [{"check": s.name, "fits": s.fits, "detail": s.detail} for s in stages]
-        unchecked = document.unchecked(observer.unchecked)
-        print(json.dumps({**report, "checks": rows, "unchecked": unchecked}, indent=2))
-    else:
-        out = terminal.console()
-        cells = [[text(s.name), text(str(s.fits)), text(s.detail)] for s in stages]
-        table(out, ["CHECK", "FIT", ""], cells)
-        for name in unlimited if fits else ():
-            paragraph(
-                out,
-                f"{name} has no registered limit, which unified limits before Nova 31 take for 0.",
-            )
-        most = "At most " if observer.unchecked else ""
-        verdict = (
-            f"{most}{count(fits, 'more server')} would fit."
-            if fits
-            else f"it stops at {stages[-1].name}."
-        )
-        paragraph(out, f"{flavor.name}: {verdict}", style="bold")
-    return 1 if report_unchecked(observer.unchecked) else 0 if fits else 3
-
-
 def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     paths = snapshots.files_in(args.snapshots) if args.snapshots else []
     cloud = observer.all_trees()
@@ -161,6 +102,9 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     due = (r for r in cloud.retired if survey.is_past_its_wait(cloud, r, seen, _refresh(args)))
     providers = clean.ours(observer, due)
     doomed = [("provider", retired.name, retired.uuid) for retired in providers]
+    doomed += [
+        ("report", post_name(p.host, p.card), p.uuid) for p in clean.dead(cloud, args.max_age)
+    ]
     doomed += [("class", name, name) for name in dict.fromkeys(args.classes)]
     placement = observer.placement
     for kind, name, key in doomed if args.yes else ():

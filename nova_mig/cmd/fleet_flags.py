@@ -2,23 +2,53 @@
 
 import argparse
 
+from nova_mig.cmd.flags import seconds
 from nova_mig.model.nova import DEFAULT_REFRESH
 
 SHARES_FILE = "/etc/nova-mig/quota.conf"
 SUMMARIES = {
     "audit": "audit every GPU host of the cloud; changes nothing",
-    "explain": "say why a flavor does not boot, or how many more would",
-    "clean": "delete retired providers and unused classes; a dry run without --yes",
+    "explain": "say why a flavor does not boot, or where a server can move",
+    "make-room": "find the cheapest way to have slices free; a dry run without --yes",
+    "balance": "re-slice idle space across the cloud by demand; a dry run without --yes",
+    "usage": "list slice-hours by project and class, and the builds that found no host",
+    "clean": "delete retired providers, dead reports and unused classes; a dry run without --yes",
     "quota show": "list capacity, use and limits for each class and project",
     "quota sync": "turn the projects' shares of capacity into unified limits",
 }
-FORMATS = {"audit": ("text", "json", "csv", "html")}
+FORMATS = {"audit": ("text", "json", "csv", "html"), "usage": ("text", "json", "csv")}
 
 
 def _amount(text: str) -> int:
     if not (text.isascii() and text.isdecimal() and len(text) < 10):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
     return int(text)
+
+
+def _add_make_room(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    flag("what", metavar="PROFILE|FLAVOR", help="such as 7g.40gb, or a flavor with one slice")
+    flag("--count", type=_amount, default=1, metavar="N", help="how many are to be free (1)")
+    flag("--yes", action="store_true", help="really ask the agents")
+    flag("--no-wait", action="store_true", help="end once they have been asked")
+    flag("--migrate", choices=("live", "cold"), help="move the servers that are in the way")
+    text = "how long the slices are kept from being re-sliced (60)"
+    flag("--hold", type=_amount, default=60, metavar="MINUTES", help=text)
+    text = "how long to wait for each thing that an agent or Nova is to do (600)"
+    flag("--wait", type=seconds, default=600, metavar="SECONDS", help=text)
+
+
+def _add_balance(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    flag("--yes", action="store_true", help="really ask the agents")
+    for name, text in (
+        ("floor", "keep at least so many free, before all else; repeats"),
+        ("ceiling", "make no more once so many exist, busy or free; repeats"),
+    ):
+        flag(f"--{name}", action="append", default=[], metavar="PROFILE:COUNT", help=text)
+    text = "change at most so many cards in this pass (4)"
+    flag("--max-cards", type=_amount, default=4, metavar="N", help=text)
+    flag("--placement-only", action="store_true", help="go by use alone, and do not ask Nova")
 
 
 def add(parser: "argparse._ActionsContainer", command: str) -> None:
@@ -36,11 +66,11 @@ def add(parser: "argparse._ActionsContainer", command: str) -> None:
         flag("--by", choices=("class", "host", "card"), help="how to break capacity down")
     if command in ("audit", "clean"):
         flag("--snapshots", metavar="DIR", help="a folder of the hosts' own snapshots")
-        text = "a snapshot that is older counts as missing (24)"
+        text = "a snapshot that is older counts as missing, and for clean a report as dead (24)"
         flag("--max-age", type=_amount, default=24, metavar="HOURS", help=text)
         text = f"the hosts' resource_provider_association_refresh ({DEFAULT_REFRESH})"
         flag("--refresh", type=_amount, metavar="SECONDS", help=text)
-    if command != "clean":
+    if command not in ("clean", "balance"):
         text = "nova-api's nova.conf, for the aliases of cards without mdevs; repeats"
         flag("--aliases", action="append", default=[], metavar="FILE", help=text)
     if command == "clean":
@@ -48,8 +78,17 @@ def add(parser: "argparse._ActionsContainer", command: str) -> None:
         flag("--class", action="append", default=[], dest="classes", metavar="NAME", help=text)
         flag("--yes", action="store_true", help="really delete")
     if command == "explain":
-        flag("flavor", metavar="FLAVOR", help="its name or ID")
+        flag("flavor", nargs="?", metavar="FLAVOR", help="its name or ID")
+        flag("--server", help="in place of a flavor: where this server could move")
         flag("--project", help="whose quota counts: a name, NAME@DOMAIN or an ID (your own)")
+    if command == "make-room":
+        _add_make_room(parser)
+    if command == "balance":
+        _add_balance(parser)
+    if command == "usage":
+        text = "a time ago, such as 2h or 7d, or a local date and time"
+        flag("--since", default="30d", metavar="WHEN", help=f"{text} (30d)")
+        flag("--until", default="0s", metavar="WHEN", help="the same (now)")
     if command == "quota sync":
         flag("--shares", default=SHARES_FILE, metavar="FILE", help=f"in place of {SHARES_FILE}")
         flag("--dry-run", action="store_true", help="list the changes; make none")

@@ -52,7 +52,9 @@ def goals(options: Options | None, *, force: bool, layouts: bool) -> Goals:
     except BadInput as error:  # It stops no audit and no repair.
         LOG.warning("nova-mig: warning: %s", error)
         declared = options.layouts
-    return Goals(force, LayoutGoals(declared, options.keep_free))
+    return Goals(
+        force, LayoutGoals(declared, options.keep_free, accepts_wishes=options.accepts_wishes)
+    )
 
 
 def _plan(args: argparse.Namespace, result: Assessment) -> None:

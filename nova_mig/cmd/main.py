@@ -124,7 +124,8 @@ def _add_fleet(commands: Any) -> None:
                 words.split()[-1], help=summary, description=summary, allow_abbrev=False
             )
             command.set_defaults(module="fleet")
-            command.add_argument("--format", choices=("text", "json"), default="text")
+            formats = fleet_flags.FORMATS.get(words, ("text", "json"))
+            command.add_argument("--format", choices=formats, default="text")
             _add_cloud_flags(command, words)
 
 

@@ -1,4 +1,4 @@
-"""The OpenStackClient plugin: openstack mig audit, explain, clean, quota show and quota sync."""
+"""The OpenStackClient plugin: each of the admin's commands, as openstack mig COMMAND."""
 
 import argparse
 from typing import Any
@@ -63,3 +63,15 @@ class QuotaShow(_Command):
 
 class QuotaSync(_Command):
     words = "quota sync"
+
+
+class MakeRoom(_Command):
+    words = "make-room"
+
+
+class Balance(_Command):
+    words = "balance"
+
+
+class Usage(_Command):
+    words = "usage"

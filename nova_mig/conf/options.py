@@ -58,6 +58,8 @@ class Options:
     restore_hardware: bool
     sriov_manage: str
     boot_wait: float
+    publish: bool
+    accept_layouts: bool
     boot_timeout: float
     mig_parted_file: str | None
     mig_parted_config: str | None
@@ -66,6 +68,10 @@ class Options:
     @property
     def slicing(self) -> bool:
         return bool(self.restore_hardware or self.layouts or self.mig_parted_file or self.keep_free)
+
+    @property
+    def accepts_wishes(self) -> bool:
+        return self.accept_layouts and self.repairs
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -124,6 +130,9 @@ def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
         keep_free = notation.slices(conf.keep_free)
     except ValueError as error:  # The files have been checked.
         raise BadInput(f"an OS_DEFAULT__ variable: {error}. Correct it.") from None
+    if conf.accept_layouts and not conf.publish:
+        where = ", ".join(paths) or "an OS_DEFAULT__ variable"
+        raise BadInput(f"{where}: accept_layouts needs the reports. Add: publish = true")
     derived: dict[str, Any] = {
         "files": paths,
         "nova_arguments": (

@@ -166,6 +166,18 @@ OPTIONS: list[cfg.Opt] = [
         "the host, as PROFILE:COUNT, the most important first.",
     ),
     _seconds("hold_down", 300, 0, "Seconds for which elastic slicing leaves a new slice alone."),
+    cfg.BoolOpt(
+        "publish",
+        default=False,
+        help="Whether the agent reports its cards in Placement, for audit --fleet, make-room and "
+        "balance. When false, it removes its reports.",
+    ),
+    cfg.BoolOpt(
+        "accept_layouts",
+        default=False,
+        help="Whether the agent re-slices idle space when make-room or balance asks. Whoever may "
+        "write to Placement can ask. It needs publish.",
+    ),
 ]
 
 LAYOUT_OPTIONS: list[cfg.Opt] = [

@@ -6,6 +6,7 @@ from nova_mig.errors import BadInput, Refused
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.placement import Retired
+from nova_mig.model.report import Post
 from nova_mig.rules.fleet import flavors, specs, survey
 from nova_mig.systems.openstack.provider_names import retired_aggregate
 
@@ -17,6 +18,13 @@ def ours(observer: FleetObserver, due: Iterable[Retired]) -> list[Retired]:
         for retired in due
         if retired_aggregate(survey.host_of(retired)) in observer.placement.aggregates(retired.uuid)
     ]
+
+
+def dead(cloud: Cloud, hours: float) -> list[Post]:
+    """The reports of hosts that are gone, or whose agents have been silent for so long."""
+    posts, now = (post for node in cloud.nodes for post in node.posts), cloud.observed_at
+    old = (post for post in posts if post.is_silent(now) and now - post.heard_at > hours * 3600)
+    return [*cloud.hostless_posts, *old]
 
 
 def require_unused(observer: FleetObserver, cloud: Cloud, names: Sequence[str]) -> None:

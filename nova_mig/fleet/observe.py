@@ -12,15 +12,29 @@ from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
+from nova_mig.model.report import Post
 from nova_mig.rules.fleet import cards, hosts, specs
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute
 from nova_mig.systems.openstack.fleet_placement import FleetPlacement
+from nova_mig.systems.openstack.posts import are_posts
 from nova_mig.systems.openstack.provider_names import retired_aggregate
 
 T = TypeVar("T")
 _GRACE_SECONDS = 2
 _FEW_HOSTS = 10  # Up to here, asking for each host's servers beats listing all.
+
+
+def _with_posts(cloud: Cloud, posts: Sequence[Post]) -> Cloud:
+    by_host = defaultdict(list)
+    for post in sorted(posts, key=lambda post: post.card):
+        by_host[post.host].append(post)
+    nodes = tuple(
+        replace(node, posts=tuple(by_host.pop(node.name))) if node.name in by_host else node
+        for node in cloud.nodes
+    )
+    hostless = tuple(post for own in by_host.values() for post in own)
+    return replace(cloud, nodes=nodes, hostless_posts=hostless)
 
 
 class FleetObserver:
@@ -69,10 +83,12 @@ class FleetObserver:
 
     def _trees(self, now: float, names: Sequence[str], aggregates: Sequence[str]) -> Cloud:
         if not (names or aggregates):
-            nodes, listed = self.placement.everything()
+            nodes, listed, posts = self.placement.everything()
             if not nodes:
                 raise Unavailable("it has no provider at all. Check the region.")
-            return Cloud(now, True, tuple(nodes), tuple(self.placement.retired(listed)))
+            return _with_posts(
+                Cloud(now, True, tuple(nodes), tuple(self.placement.retired(listed))), posts
+            )
         nodes = self.placement.some(sorted(set(self._roots(names, aggregates))))
         markers = [retired_aggregate(node.name) for node in nodes]
         listed = [
@@ -83,7 +99,11 @@ class FleetObserver:
             )
             if not provider.parent_provider_uuid
         ]
-        return Cloud(now, False, tuple(nodes), tuple(self.placement.retired(listed)))
+        own, reader = are_posts(listed), self.placement.posts
+        posts = list(reader.from_summaries(own, reader.in_bulk() if own else {}))
+        return _with_posts(
+            Cloud(now, False, tuple(nodes), tuple(self.placement.retired(listed))), posts
+        )
 
     def _roots(self, names: Sequence[str], aggregates: Sequence[str]) -> Iterator[str]:
         for name in names:

@@ -107,7 +107,9 @@ class Observer:
                 by_card,
                 unchecked,
             )
-            guests = self._guests(earlier, unchecked, with_qemu=bool(by_card or specs))
+            guests = self._guests(
+                earlier, unchecked, with_qemu=bool(by_card or specs or self.options.publish)
+            )
         cards, active = asking.result(), sysfs.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
             cards = self._cards(gpus, types, [*reuse, *(gpu for gpu in cards if gpu.fault)])

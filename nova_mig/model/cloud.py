@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Provider, Retired
+from nova_mig.model.report import Post
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Node:
     misnamed: tuple[Provider, ...] = ()  # And those that are named after another host name.
     children: tuple[str, ...] = ()  # The UUIDs of all, in an order in which they can be deleted.
     aliased: frozenset[str] = frozenset()  # The classes that the admin's aliases ask for.
+    posts: tuple[Post, ...] = ()  # Its agent's reports.
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,28 @@ class Server:
     flavor: Flavor
     settled: bool  # Nothing is being done to it, and it should hold what its flavor asks for.
     moving: bool  # Its allocations may be anywhere.
+    status: str = ""
+
+
+@dataclass(frozen=True)
+class Life:
+    """A server, present or deleted, as Nova's records have it."""
+
+    uuid: str
+    project: str
+    flavor: Flavor
+    created: float
+    ended: float | None
+    has_run: bool
+    found_no_host: bool
+
+
+@dataclass(frozen=True)
+class Migration:
+    uuid: str
+    server: str
+    kind: str  # migration, live-migration, resize or evacuation.
+    status: str
 
 
 @dataclass(frozen=True)
@@ -80,6 +104,7 @@ class Cloud:
     without_slices: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
     unchecked: tuple[Unchecked, ...] = ()
     aliases: dict[str, Alias] | None = None  # By name. No API shows them, only a file.
+    hostless_posts: tuple[Post, ...] = ()
 
 
 @dataclass(frozen=True)

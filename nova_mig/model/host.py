@@ -59,7 +59,7 @@ class Host:
     unlisted: tuple[str, ...] = ()  # Active mdevs that libvirt, and so Nova, does not see.
     libvirt_version: int | None = None  # The daemon's, as 9000000 for 9.0.
     half_made: tuple[PciAddress, ...] = ()  # Cards whose slices a boot has not finished.
-    qemu_version: int | None = None  # As libvirt's. Read only where it passes devices through.
+    qemu_version: int | None = None  # As libvirt's. Read only where live migration is judged.
     placement_release: int | None = None  # From nova-mig.conf. Its API does not tell.
     agents_labels: tuple[str, ...] = ()  # Traits and aggregates that nova-mig.conf gives a type.
 

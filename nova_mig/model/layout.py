@@ -1,6 +1,7 @@
 """Where slices can sit, and the layouts that are declared."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 MAX_MEMORY_UNITS = 64  # The largest card has 12.
 
@@ -47,7 +48,7 @@ class Profile:
         if len(self.places) > MAX_MEMORY_UNITS:
             raise ValueError(f"no profile has {len(self.places)} placements")
 
-    @property
+    @cached_property
     def places(self) -> tuple[SlicePosition, ...]:
         return tuple(SlicePosition(self.id, self.name, start, self.size) for start in self.starts)
 

@@ -5,6 +5,7 @@ import io
 
 from rich.console import Console
 
+from nova_mig.model.report import CardReport
 from nova_mig.report import document, layouts
 from nova_mig.report import text as report
 from nova_mig.report.document import Document
@@ -12,6 +13,7 @@ from nova_mig.report.escape import printable
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.case import count
 from nova_mig.rules.fleet.survey import Survey, add_up
+from nova_mig.rules.layouts import notation, solver
 
 _FORMULA = ("=", "+", "-", "@")
 
@@ -76,10 +78,23 @@ def page(out: Console, result: Survey, by: str) -> None:
     paragraph(out, verdict(result), style="bold")
 
 
+def report_json(report: CardReport) -> Document:
+    busy = report.busy
+    return {
+        "name": report.model,
+        "driver": ".".join(map(str, report.driver)) or None,
+        "layout": notation.spell(report.slices),
+        "slices": [{**p.fields, "busy": p in busy} for p in solver.ordered(report.slices)],
+        "marks": sorted(mark.name.lower() for mark in report.marks),
+    }
+
+
 def as_json(result: Survey) -> Document:
     cards: dict[str, list[Document]] = {}
     for row in result.cards:
-        entry = {"address": row.card.address, "capacity": document.capacity(row.capacity)}
+        entry: Document = {"address": row.card.address, "capacity": document.capacity(row.capacity)}
+        if row.report:
+            entry.update(report_json(row.report))
         cards.setdefault(row.host, []).append(entry)
     upgrade = [
         {"host": host, "starts": seen.starts, "forecast": layouts.forecast_json(seen)}
@@ -116,6 +131,10 @@ def as_csv(result: Survey, by: str | None) -> str:
             [f.severity.value, f.code, host or "", f.subject, f.message, f.fix]
             for host, f in result.findings
         ]
+    return table_as_csv(header, rows)
+
+
+def table_as_csv(header: list[str], rows: list[list[str]]) -> str:
     stream = io.StringIO()
     csv.writer(stream).writerows([header, *(list(map(_cell, row)) for row in rows)])
     return stream.getvalue()

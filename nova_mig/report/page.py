@@ -12,10 +12,12 @@ from importlib import resources
 import jinja2
 
 from nova_mig.model.finding import Severity
+from nova_mig.model.report import Mark
 from nova_mig.report import fleet
 from nova_mig.report.escape import printable
 from nova_mig.rules.fleet.cards import MOST_UNITS, Units, offer
 from nova_mig.rules.fleet.survey import CardRow, Survey, add_up
+from nova_mig.rules.layouts import solver
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,18 @@ class Cell:
 
 
 def _cells(row: CardRow) -> Iterator[Cell]:
-    """The slices where they are if a snapshot tells, and otherwise the providers side by side."""
-    if row.hardware and row.hardware.memory_units:
-        unit, position = 100 / row.hardware.memory_units, 0
-        for piece in row.hardware.slices:
-            if piece.start > position:
-                yield Cell("", (piece.start - position) * unit, "gap")
-            yield Cell(piece.profile, piece.size * unit, "used" if piece.mdev else "free")
-            position = piece.start + piece.size
+    """The slices where they are if the host tells, and otherwise the providers side by side."""
+    if (report := row.report) and report.profiles:
+        whole = max(start + profile.size for profile in report.profiles for start in profile.starts)
+        position, busy = 0, report.busy
+        for place in solver.ordered(report.slices):
+            if place.start > position:
+                yield Cell("", (place.start - position) * 100 / whole, "gap")
+            state = (
+                "used" if place in busy else "fenced" if Mark.DRAINED in report.marks else "free"
+            )
+            yield Cell(place.profile, place.size * 100 / whole, state, str(place))
+            position = place.start + place.size
         return
     card = row.card
     shown = [(p, card.profile(p) or (1, "?")) for p in card.providers if p.inventories]
@@ -75,6 +81,7 @@ def render(result: Survey) -> str:
         hosts=sorted(hosts, key=lambda host: ("error", "warning", "").index(worst[host[0]])),
         worst=worst,
         cells=_cells,
+        upgrade=fleet.upgrade_rows(result),
         script=script,
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tests.bench import agent, audit, elastic, fleet, race, scale, solver
+from tests.bench import agent, audit, balance, elastic, fleet, race, scale, solver
 
 BENCHMARKS = {
     "audit": audit.measure,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "scale": scale.measure,
     "solver": solver.measure,
     "elastic": elastic.measure,
+    "balance": balance.measure,
     "fleet": fleet.measure,
 }
 

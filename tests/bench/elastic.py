@@ -18,12 +18,12 @@ UNITS = {profile.name: profile.compute_units for profile in PROFILES}
 LIMITS = Counter({profile.name: profile.max_count for profile in solver.plain(PROFILES)})
 
 
-def demand(mixes, seed):
+def demand(mixes, seed, cards=CARDS):
     """(time, profile, lifetime) for each request. Each mix lasts four days."""
     rng, now = random.Random(seed), 0.0
     for number, mix in enumerate(mixes, 1):
         mean = sum(UNITS[name] * weight for name, weight in mix.items()) / sum(mix.values())
-        rate = LOAD * 7 * CARDS / (mean * LIFETIME)
+        rate = LOAD * 7 * cards / (mean * LIFETIME)
         while (now := now + rng.expovariate(rate)) < number * 4 * DAY:
             yield now, rng.choices(list(mix), mix.values())[0], rng.expovariate(1 / LIFETIME)
         now = number * 4 * DAY

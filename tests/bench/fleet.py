@@ -1,14 +1,19 @@
 """audit --fleet --placement-only against an SDK loop, and against the two raw requests."""
 
+import random
 import statistics
 import time
 
 import requests
 
+from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import paths
 from nova_mig.lab.fixture import LabFixture
+from nova_mig.model.report import HEARTBEAT
+from nova_mig.rules.pool import balance, cards, room
+from nova_mig.systems.openstack import cloud_api
 from tests.bench.audit import timed
-from tests.support import clouds
+from tests.support import clouds, pools
 from tests.support import scenarios as s
 
 AUDIT = ["nova-mig", "audit", "--fleet", "--os-cloud=lab", "--placement-only"]
@@ -30,16 +35,43 @@ def sdk_loop():
     return listed - start + (time.monotonic() - listed) * len(providers) / SAMPLE
 
 
-def raw():
+def raw(*more):
     start = time.monotonic()
     headers = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.37"}
-    for path in ("/resource_providers", "/allocation_candidates?resources=MEMORY_MB:1"):
+    for path in ("/resource_providers", "/allocation_candidates?resources=MEMORY_MB:1", *more):
         requests.get(paths.PLACEMENT_URL + path, headers=headers, timeout=600).json()
     return time.monotonic() - start
 
 
-def _rounds(lab):
-    rows = [(lab.call(raw), *lab.call(timed, AUDIT)[:2]) for _ in range(5)]
+def plant_reports():
+    rng, now = random.Random(0), time.time()
+    clouds.plant_posts(
+        [
+            pools.post(f"gpu{number:04}.test", card, pools.random_report(rng, 0.9), heard_at=now)
+            for number in range(1000)
+            for card in clouds.CARDS
+        ]
+    )
+
+
+def read_and_plan():
+    """Seconds for the read, and for the slowest plan. A lookup of a server is left out."""
+    start = time.monotonic()
+    cloud = FleetObserver(cloud_api.CloudApi(cloud_api.connect("lab", 600)), len).all_trees()
+    read, plans = time.monotonic() - start, []
+    for name, number in (("7g.40gb", 1), ("7g.40gb", 200), ("3g.20gb", 200), (None, 0)):
+        start = time.monotonic()
+        pool = cards.gather(cloud)[0]
+        if name:
+            assert room.Search(pool, room.Need(number, name), pools.lookup(pool)).run()
+        else:
+            balance.plan(pool, {}, balance.Bounds())
+        plans.append(time.monotonic() - start)
+    return read, max(plans[:-1]), plans[-1]
+
+
+def _rounds(lab, *more):
+    rows = [(lab.call(raw, *more), *lab.call(timed, AUDIT)[:2]) for _ in range(5)]
     return map(statistics.median, zip(*rows, strict=True))
 
 
@@ -55,6 +87,17 @@ def measure():
         )
         lab.call(clouds.plant_hosts, 100, 1000)
         floor, large, megabytes = _rounds(lab)
+        lab.call(plant_reports)
+        least, reported, _ = _rounds(lab, f"/allocation_candidates?resources={HEARTBEAT}:1")
+        read, plan, balanced = lab.call(read_and_plan)
+    yield (
+        reported / least <= 1.5,
+        f"with 4,000 reports: {reported:.1f} s, {reported / least:.2f} times the raw requests (target 1.5)",
+    )
+    yield (
+        plan < read,
+        f"make-room plans in {plan / read:.2f} of the read's {read:.1f} s, balance in {balanced / read:.2f}",
+    )
     ratio = large / floor
     yield ratio <= 2, f"1,000 hosts: {large:.1f} s, {ratio:.2f} times the raw requests (target 2)"
     yield megabytes < 400, f"1,000 hosts: {megabytes:.0f} MB (target 400)"

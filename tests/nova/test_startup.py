@@ -96,7 +96,7 @@ class StartUp(testtools.TestCase):
         folders = [write_files(random.Random(seed), root / str(seed)) for seed in seeds]
         command = [PYTHON, "-I", Path(__file__).with_name("starter.py")]
         theirs = json.loads(subprocess.check_output(command, input=json.dumps(folders).encode()))
-        host = World(s.host("", {})).observe()
+        host = World(s.host("", {}, [])).observe()
         for folder, traits in zip(folders, theirs, strict=True):
             conf = nova_conf.read([("--config-file", f"{folder}/nova.conf")], {})
             files = provider_config.in_folder(conf.provider_folder, OURS)

@@ -8,6 +8,7 @@ from nova_mig.lab import cloud, paths
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Flavor, Node
 from nova_mig.model.placement import Inventory, Provider
+from nova_mig.systems.openstack.provider_names import post_name
 from tests.support import scenarios as s
 
 NOW = 1_800_000_000.0
@@ -38,31 +39,53 @@ def seven(card=s.GPU, **more):
     return [provider(s.vf(number, card), **more) for number in range(7)]
 
 
+def _add(db, classes, name, parent, totals):
+    row = db.execute(
+        "INSERT INTO resource_providers (uuid, name, generation, root_provider_id, "
+        "parent_provider_id, created_at) VALUES (?, ?, 1, ?, ?, CURRENT_TIMESTAMP)",
+        (cloud.provider_uuid(name), name, parent or 0, parent),
+    ).lastrowid
+    db.execute(
+        "UPDATE resource_providers SET root_provider_id = ? WHERE id = ?",
+        (parent or row, row),
+    )
+    db.executemany(
+        "INSERT INTO inventories (resource_provider_id, resource_class_id, total, reserved,"
+        " min_unit, max_unit, step_size, allocation_ratio) VALUES (?, ?, ?, 0, 1, ?, 1, 1)",
+        [(row, classes[key], total, total) for key, total in totals.items()],
+    )
+    return row
+
+
 def plant_hosts(first, last):
     """Hosts of 28 VF providers. Through the API, a thousand would take a quarter of an hour."""
     cloud.placement("PUT", f"/resource_classes/{s.CLASS_1G}")
     with contextlib.closing(sqlite3.connect(paths.ROOT / "placement.db")) as db, db:
         classes = dict(db.execute("SELECT name, id FROM resource_classes"))
 
-        def add(name, parent, totals):
-            row = db.execute(
-                "INSERT INTO resource_providers (uuid, name, generation, root_provider_id, "
-                "parent_provider_id, created_at) VALUES (?, ?, 1, ?, ?, CURRENT_TIMESTAMP)",
-                (cloud.provider_uuid(name), name, parent or 0, parent),
-            ).lastrowid
-            db.execute(
-                "UPDATE resource_providers SET root_provider_id = ? WHERE id = ?",
-                (parent or row, row),
-            )
-            db.executemany(
-                "INSERT INTO inventories (resource_provider_id, resource_class_id, total, reserved,"
-                " min_unit, max_unit, step_size, allocation_ratio) VALUES (?, ?, ?, 0, 1, ?, 1, 1)",
-                [(row, classes[key], total, total) for key, total in totals.items()],
-            )
-            return row
-
         for number in range(first, last):
             host = f"gpu{number:04}.test"
-            root = add(host, None, {"VCPU": 64, "MEMORY_MB": 1 << 19, "DISK_GB": 4096})
+            root = _add(
+                db, classes, host, None, {"VCPU": 64, "MEMORY_MB": 1 << 19, "DISK_GB": 4096}
+            )
             for vf in (s.vf(n, card) for card in CARDS for n in range(7)):
-                add(f"{host}_{PciAddress(vf).libvirt_name}", root, {s.CLASS_1G: 1})
+                _add(db, classes, f"{host}_{PciAddress(vf).libvirt_name}", root, {s.CLASS_1G: 1})
+
+
+def plant_posts(posts):
+    for kind, names in (
+        ("resource_classes", {name for post in posts for name in post.numbers}),
+        ("traits", {name for post in posts for name in post.traits}),
+    ):
+        for name in names:
+            cloud.placement("PUT", f"/{kind}/{name}")
+    with contextlib.closing(sqlite3.connect(paths.ROOT / "placement.db")) as db, db:
+        classes = dict(db.execute("SELECT name, id FROM resource_classes"))
+        traits = dict(db.execute("SELECT name, id FROM traits"))
+        for post in posts:
+            row = _add(db, classes, post_name(post.host, post.card), None, post.numbers)
+            db.executemany(
+                "INSERT INTO resource_provider_traits (resource_provider_id, trait_id) "
+                "VALUES (?, ?)",
+                [(row, traits[name]) for name in post.traits],
+            )

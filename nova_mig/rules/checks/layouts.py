@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.intents import Drain
+from nova_mig.model.report import Answer
 from nova_mig.model.step import Action
 from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.layouts import declarations, notation
+from nova_mig.rules.layouts import declarations, keep_free, notation
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
@@ -86,7 +87,20 @@ def check_declared(case: PlannedHost) -> Iterator[Finding]:
             f"{card} could not be given the layout {what}. The agent re-slices it no more.",
             "Ask for another layout, or mend the cause. Then reload the agent.",
         )
-    yield from declarations.unknown_profiles(case, goals.keep_free)
+    unknown = list(keep_free.unknown_profiles(case, goals.keep_free))
+    yield from unknown or keep_free.unmet(case, goals.keep_free)
+    for verdict in declarations.wish_verdicts(case, goals):
+        if verdict.answer.is_refusal:
+            yield Finding(
+                "wish-ignored",
+                Severity.INFO if verdict.answer is Answer.EXPIRED else Severity.WARNING,
+                verdict.post.card,
+                f"An admin has asked for a layout on {verdict.post.card}, but "
+                f"{verdict.answer.value}. The card stays as it is.",
+                "Upgrade nova-mig on this host."
+                if verdict.answer is Answer.NEWER
+                else "None is needed. The wish ends by itself.",
+            )
     yield from declarations.without_elastic_slicing(case, goals)
     yield from declarations.unknown_cards(case, goals.declared)
     yield from declarations.declared_layouts(case, goals)[1]

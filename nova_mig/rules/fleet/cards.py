@@ -107,8 +107,9 @@ def _card_of(vf: PciAddress) -> PciAddress:
 def of(node: Node) -> Iterator[FleetCard]:
     for address, providers in itertools.groupby(node.vfs, lambda p: _card_of(p.vf)):
         yield FleetCard(address, tuple(providers))
-    for provider in node.pci:  # Only its class tells that such a device is a GPU.
-        if any(_is_a_gpus(name, node) for name in provider.classes):
+    for provider in node.pci:  # Only its class, or a report, tells that such a device is a GPU.
+        reported = any(post.card == provider.vf for post in node.posts)
+        if reported or any(_is_a_gpus(name, node) for name in provider.classes):
             yield FleetCard(provider.vf, (provider,), pci=True)
 
 

@@ -90,7 +90,7 @@ def _room(node: Node, name: str, amount: int, most: int) -> int:
     return min(most, held.free // amount)
 
 
-def _in_service(cloud: Cloud, node: Node) -> bool:
+def in_service(cloud: Cloud, node: Node) -> bool:
     hypervisor = cloud.hypervisors.get(node.uuid) if cloud.hypervisors is not None else None
     known = cloud.hypervisors is None or bool(hypervisor and hypervisor.up and hypervisor.enabled)
     return known and _DISABLED not in node.traits
@@ -178,7 +178,7 @@ def _all_stages(
         judged = {host: number * (host in sure) for host, number in fits.items()}
         refused = f"Placement refuses the request ({candidates.refusal.rstrip('.')})"
         yield narrow("Placement", judged, refused if candidates.refusal else "No candidate")
-    serving = {node.name: fits[node.name] * _in_service(cloud, node) for node in cloud.nodes}
+    serving = {node.name: fits[node.name] * in_service(cloud, node) for node in cloud.nodes}
     yield narrow("services", serving, "nova-compute is disabled, down or gone")
     most = sum(fits.values())
     if "PCPU" in root and "PCPU" not in quota:  # The former quotas count both as cores.

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX
+from nova_mig.model.report import HEARTBEAT
 from nova_mig.rules.fleet import aliases, specs
 from nova_mig.rules.fleet.specs import Group
 from nova_mig.rules.layouts.notation import as_flavor
@@ -187,7 +188,11 @@ def _leftovers(
     for name in sorted((cloud.classes or frozenset()) - classes - asked):
         if hidden and name.startswith("CUSTOM_PCI_"):
             continue
-        if name.startswith("CUSTOM_") and specs.looks_like_gpu(name):
+        if (
+            name.startswith("CUSTOM_")
+            and specs.looks_like_gpu(name)
+            and not name.startswith(OUR_PREFIX)
+        ):
             yield Finding(
                 "class-unused",
                 Severity.INFO,
@@ -196,6 +201,8 @@ def _leftovers(
                 f"Run: {clean} --class {name} --yes",
             )
     for name in sorted((cloud.traits or frozenset()) - traits - asked):
+        if name.startswith(HEARTBEAT):  # The reports' vocabulary, which comes into use again.
+            continue
         if name.startswith(OUR_PREFIX) or specs.looks_like_gpu(name) or "NVIDIA" in name:
             yield Finding(
                 "trait-unused",

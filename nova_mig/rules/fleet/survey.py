@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Capacity, Finding, Severity
-from nova_mig.model.gpu import NvmlInfo
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Retired
+from nova_mig.model.report import CardReport, Mark
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.config.preview import Preview
-from nova_mig.rules.fleet import cards, flavors, hosts
+from nova_mig.rules.fleet import cards, flavors, hosts, reports
 from nova_mig.rules.fleet.cards import FleetCard
 from nova_mig.rules.nova import retirement
+from nova_mig.rules.reports import describe
 
 _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 
@@ -23,8 +24,8 @@ _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 class CardRow:
     host: str
     card: FleetCard
-    hardware: NvmlInfo | None  # From a snapshot.
     capacity: tuple[Capacity, ...]
+    report: CardReport | None = None  # From the host's agent, or its snapshot.
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,22 @@ def survey(
     unchecked = [*cloud.unchecked, *unread]
     for node in cloud.nodes:
         own, seen = list(cards.of(node)), snapshots.get(node.name)
-        if own:
-            found = hosts.check(cloud, node, own)
-            findings += [(node.name, f) for f in found if not seen or f.code != "capacity-unjudged"]
-        rows += _rows(node, own, seen)
+        heard = reports.Heard() if seen else reports.hear(node, cloud.observed_at)
+        described = describe.cards(seen) if seen else heard.cards
+        found = [*hosts.check(cloud, node, own)] if own else []
+        found += reports.check(node, heard, cloud.observed_at) if node.posts else ()
+        findings += [
+            (node.name, f)
+            for f in found
+            if f.code != "capacity-unjudged" or not (seen or f.subject in described)
+        ]
+        rows += _rows(node, own, described, seen)
+        unchecked += heard.unchecked
         if seen:
             findings += [(node.name, found) for found in seen.findings]
             unchecked += [Unchecked(f"{node.name} {u.subject}", u.reason) for u in seen.unchecked]
     findings += hosts.check_allocations(cloud)
+    findings += reports.check_hostless(cloud, clean)
     findings += _retired(cloud, snapshots, refresh, clean)
     releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
     findings += [(None, found) for found in flavors.check(cloud, clean, releases)]
@@ -92,29 +101,34 @@ def survey(
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
 
 
-def _rows(node: Node, own: list[FleetCard], seen: Assessment | None) -> Iterator[CardRow]:
+def _rows(
+    node: Node,
+    own: list[FleetCard],
+    described: dict[PciAddress, CardReport],
+    seen: Assessment | None,
+) -> Iterator[CardRow]:
     found: dict[PciAddress, FleetCard] = {}
     for card in own:  # A card that has lost its mdevs may have providers of both kinds.
         earlier = found[card.address].providers if card.address in found else ()
         found[card.address] = (
             FleetCard(card.address, (*earlier, *card.providers)) if earlier else card
         )
-    for gpu in seen.host.gpus if seen else ():
-        found.setdefault(gpu.address, FleetCard(gpu.address, ()))
+    for address in described:
+        found.setdefault(address, FleetCard(address, ()))
     for address, card in sorted(found.items()):
         advertised, used = card.figures()
-        real = (
-            {c.resource_class: c.real for c in seen.card_capacity.get(address, ())} if seen else {}
-        )
-        known = seen.view.cards.get(address) if seen else None
-        if (
-            seen and known and not known.framework.provider_per_vf and not card.providers
-        ):  # Placement may not tell.
-            yield CardRow(node.name, card, known.hardware, seen.card_capacity[address])
+        report = described.get(address)
+        if seen and report and Mark.VFIO in report.marks and not card.providers:
+            yield CardRow(
+                node.name, card, seen.card_capacity[address], report
+            )  # Nova counts these.
             continue
+        real: dict[str, int | None] = dict(report.real) if report else {}
+        if seen:
+            real = {c.resource_class: c.real for c in seen.card_capacity.get(address, ())}
         names = sorted({*advertised, *(name for name, number in real.items() if number)})
         capacity = tuple(Capacity(n, advertised[n], real.get(n), used[n]) for n in names)
-        yield CardRow(node.name, card, known.hardware if known else None, capacity)
+        yield CardRow(node.name, card, capacity, report)
 
 
 def host_of(retired: Retired) -> str:

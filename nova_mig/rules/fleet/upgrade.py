@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nova_mig.model.finding import Severity
+from nova_mig.model.host import Unchecked
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.config import preview
 from nova_mig.rules.fleet.survey import Survey
@@ -15,6 +16,11 @@ def foretell(result: Survey, snapshots: Mapping[str, Assessment], release: int) 
         name: preview.preview(seen.host, seen.host.nova, release)
         for name, seen in sorted(snapshots.items())
     }
+    lacking = sorted(
+        {row.host for row in result.cards} - previews.keys() - {u.subject for u in result.unchecked}
+    )
+    unchecked = (Unchecked(host, "it has no snapshot to judge the upgrade by.") for host in lacking)
+    result = replace(result, unchecked=(*result.unchecked, *unchecked))
     known = {(host, f.code, f.subject, f.severity) for host, f in result.findings}
     findings = [
         *result.findings,

@@ -1,8 +1,7 @@
 """The layouts that are wanted next: declared ones, and those of elastic slicing."""
 
 import fnmatch
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
@@ -10,12 +9,13 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents, Reslice
-from nova_mig.model.layout import Declared, Layout, SlicePosition
+from nova_mig.model.layout import Declared, Layout
+from nova_mig.model.report import Answer
 from nova_mig.rules.frameworks import vfio_layouts
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.layouts import elastic, notation, requests, solver
+from nova_mig.rules.layouts import elastic, keep_free, notation, requests, solver, wishes
 from nova_mig.rules.plan import turn_on
 
 
@@ -139,10 +139,28 @@ def without_elastic_slicing(result: HostState, goals: LayoutGoals) -> Iterator[F
             )
 
 
+def closed_to_wishes(result: HostState, card: Card, goals: LayoutGoals) -> Answer | None:
+    if not goals.accepts_wishes:
+        return Answer.NOT_ACCEPTED
+    if declared_for(result.host, card, goals.declared):
+        return Answer.DECLARED
+    return Answer.REFUSED if card.address in goals.refused else None
+
+
+def wish_verdicts(result: HostState, goals: LayoutGoals) -> list[wishes.Verdict]:
+    if not (result.host.tree and result.host.tree.posts):
+        return []
+    answers = {
+        key: closed_to_wishes(result, card, goals) for key, card in result.view.cards.items()
+    }
+    return list(wishes.verdicts(result, {key: why for key, why in answers.items() if why}))
+
+
 def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     """The intents, with a re-slice for each card that is to change next."""
     intents = result.host.intents
-    layouts = declared_layouts(result, goals)[0] or elastic_layouts(result, goals)
+    wished = {v.post.card: v.stage for v in wish_verdicts(result, goals) if v.stage is not None}
+    layouts = {**declared_layouts(result, goals)[0], **wished} or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
         card = result.view.cards[address]
@@ -150,6 +168,28 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
         asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
         intents = intents.with_(address, requests.with_vgpus(result, card, asked))
     return intents
+
+
+def _elastic_cards(result: HostState, goals: LayoutGoals) -> dict[PciAddress, elastic.ElasticCard]:
+    """Cards that are not ours to change still count what they offer."""
+    held = {v.post.card for v in wish_verdicts(result, goals) if not v.answer.is_refusal}
+
+    def is_ours(card: Card) -> bool:
+        declared = declared_for(result.host, card, goals.declared)
+        return declared is None and card.address not in {*goals.refused, *held}
+
+    return {
+        card.address: keep_free.as_elastic(result, card, goals.young, is_ours(card))
+        for card in _open_cards(result, goals)
+        if wishes.follows_its_slices(result, card)
+    }
+
+
+def elastic_layouts(result: HostState, goals: LayoutGoals) -> dict[PciAddress, Layout]:
+    intents = result.host.intents
+    if not goals.keep_free or intents is None or intents.reslices:
+        return {}
+    return elastic.decide(_elastic_cards(result, goals), goals.keep_free)
 
 
 def _waiting(result: HostState, card: Card, item: Declared) -> Finding:
@@ -185,67 +225,6 @@ def _pending(card: Card, item: Declared, servers: tuple[str, ...]) -> Finding:
         "The agent in repair mode, or nova-mig apply --layouts, re-slices the space that is free.",
         servers=servers,
     )
-
-
-def elastic_layouts(result: HostState, goals: LayoutGoals) -> dict[PciAddress, Layout]:
-    """Cards that are not ours to change still count what they offer."""
-    intents = result.host.intents
-    if not goals.keep_free or intents is None or intents.reslices:
-        return {}
-
-    def is_ours(card: Card) -> bool:
-        declared = declared_for(result.host, card, goals.declared)
-        return declared is None and card.address not in goals.refused
-
-    rooms = {
-        card.address: _room(result, card, goals.young, is_ours(card))
-        for card in _open_cards(result, goals)
-        if card.state is State.READY and _is_elastic(result, card)
-    }
-    return elastic.decide(rooms, goals.keep_free)
-
-
-def _is_elastic(result: HostState, card: Card) -> bool:
-    """Nova's PCI devices do not follow the slices, and the policy counts one server to a slice."""
-    pools = (result.allotted.pool(vf, vf.type) for vf in result.view.on(card))
-    return card.framework.provider_per_vf and not any(pool and pool.size for pool in pools)
-
-
-def _room(
-    result: HostState, card: Card, young: Collection[tuple[PciAddress, SlicePosition]], ours: bool
-) -> elastic.ElasticCard:
-    view, allotted = result.view, result.allotted
-    room, caps = busy_slices.of(view, allotted, card), view.mapping.caps
-    named = {profile.id: profile.name for profile in room.profiles}
-    free: Counter[str] = Counter()
-    limits: Counter[str] = Counter()
-    for vf in view.on(card):
-        pool = allotted.pool(vf, vf.type)
-        kind = card.hardware.type(vf.type) if card.hardware else None
-        if not (pool and kind and vf.type and vf.reported_by_nova) or vf.excluded:
-            continue
-        name, has = named.get(kind.profile_id or 0, pool.name), vf.address in allotted.granted
-        free[name] += has and not vf.busy
-        capped = vf.type in caps and allotted.counted[vf.type] >= caps[vf.type]
-        limits[name] += ours and (has or vf.busy or not capped)
-    fixed = {p for p in room.now if p in room.busy or not ours or (card.address, p) in young}
-    return elastic.ElasticCard(room.profiles, room.now, frozenset(fixed), free, limits)
-
-
-def unknown_profiles(result: HostState, keep_free: elastic.KeepFree) -> Iterator[Finding]:
-    known = {p.name for g in result.host.gpus if g.hardware for p in g.hardware.profiles}
-    all_seen = not result.host.unchecked and all(
-        g.hardware for g in result.host.gpus if g.driver == cards.DRIVER
-    )
-    for name, _ in keep_free if known and all_seen else ():
-        if name not in known:
-            yield Finding(
-                "layout-invalid",
-                Severity.ERROR,
-                name,
-                f"keep_free names {name}, which no card of this host has, so none is kept free.",
-                f"Use these: {', '.join(sorted(known))}.",
-            )
 
 
 def unknown_cards(result: HostState, declared: Sequence[Declared]) -> Iterator[Finding]:

@@ -1,13 +1,15 @@
-"""Elastic slicing: re-slices idle space so that the host keeps some slices of each kind free."""
+"""Elastic slicing: re-slices idle space so that some slices of each kind stay free."""
 
+import heapq
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.rules.layouts import solver
 
+K = TypeVar("K")
 KeepFree = Sequence[tuple[str, int]]  # Profile names and counts, the most important first.
 
 
@@ -62,9 +64,12 @@ class _Draft:
         self.kept.add(place)
 
 
-def decide(rooms: Mapping[PciAddress, ElasticCard], wishes: KeepFree) -> dict[PciAddress, Layout]:
-    """The cards to change. It never oscillates, since each change must meet the wishes better."""
-    drafts = {address: _Draft(room) for address, room in rooms.items()}
+def decide(rooms: Mapping[K, ElasticCard], wishes: KeepFree) -> dict[K, Layout]:
+    """The cards to change, those for the earlier wishes first.
+
+    It never oscillates, since each change must meet the wishes better.
+    """
+    drafts = {key: _Draft(room) for key, room in rooms.items()}
 
     def met() -> list[int]:
         return [min(n, sum(draft.free(name) for draft in drafts.values())) for name, n in wishes]
@@ -72,27 +77,33 @@ def decide(rooms: Mapping[PciAddress, ElasticCard], wishes: KeepFree) -> dict[Pc
     before = met()
     if before == [number for _, number in wishes]:
         return {}
+    touched: list[K] = []
     for name, number in wishes:
         lasting = sum(
             max(0, d.free(name) - len(d.candidates(name, existing=True))) for d in drafts.values()
         )
-        for _ in range(number - lasting):
-            if not _keep_one(list(drafts.values()), name):
-                break
-    changed = {key: frozenset(d.slices) for key, d in drafts.items() if d.slices != d.room.slices}
-    return changed if met() > before else {}
+        lacking = number - lasting - len(_keep(drafts, name, number - lasting, existing=True))
+        touched += _keep(drafts, name, lacking, existing=False)
+    return {key: frozenset(drafts[key].slices) for key in touched} if met() > before else {}
 
 
-def _keep_one(drafts: list[_Draft], name: str) -> bool:
-    for existing in (True, False):
-        options = [
-            (draft, place)
-            for draft in drafts
-            if not existing or draft.free(name)
-            for place in draft.candidates(name, existing)
-        ]
-        if options:
-            draft, place = min(options, key=lambda option: option[0].cost(option[1]))
-            draft.keep(place)
-            return True
-    return False
+def _keep(drafts: Mapping[K, _Draft], name: str, number: int, *, existing: bool) -> list[K]:
+    """Keeps or makes up to that many slices, the cheapest first. Returns the card of each."""
+    keys, kept = list(drafts), list[K]()
+    heap: list[tuple[tuple[object, ...], int, SlicePosition]] = []
+
+    def offer(index: int) -> None:
+        draft = drafts[keys[index]]
+        places = draft.candidates(name, existing) if not existing or draft.free(name) else []
+        if places:
+            place = min(places, key=draft.cost)
+            heapq.heappush(heap, (draft.cost(place), index, place))
+
+    for index in range(len(keys)) if number > 0 else ():
+        offer(index)
+    while heap and len(kept) < number:
+        _, index, place = heapq.heappop(heap)
+        drafts[keys[index]].keep(place)
+        kept.append(keys[index])
+        offer(index)
+    return kept

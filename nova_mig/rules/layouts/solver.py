@@ -130,3 +130,30 @@ def plain(profiles: Sequence[Profile]) -> list[Profile]:
     for profile in sorted(profiles, key=lambda p: (p.size, len(p.name), p.id)):
         best.setdefault(profile.compute_units, profile)
     return list(best.values())
+
+
+def at(profiles: Sequence[Profile], slices: Iterable[tuple[int, int]]) -> Layout | None:
+    """From each slice's start and profile ID. None if the card cannot have those together."""
+    known, found, used = {profile.id: profile for profile in profiles}, [], 0
+    for start, key in slices:
+        if key not in known or start not in known[key].starts:
+            return None
+        found.append(SlicePosition(key, known[key].name, start, known[key].size))
+        if used & found[-1].mask:
+            return None
+        used |= found[-1].mask
+    fits = all(number <= known[key].max_count for key, number in counts(found).items())
+    return frozenset(found) if fits else None
+
+
+def with_slices(profiles: Sequence[Profile], now: Layout, busy: Layout, wanted: Layout) -> Layout:
+    """The wanted slices that fit, and the present ones that are in the way of none that is wanted.
+
+    So space that waits for a server to leave is emptied, and no other server takes it meanwhile.
+    """
+    limits, result = {profile.id: profile.max_count for profile in profiles}, set(busy)
+    fitting = [place for place in ordered(wanted) if not place.mask & mask(busy)]
+    for place in (*fitting, *(p for p in ordered(now - busy) if not p.mask & mask(wanted))):
+        if counts(result)[place.profile_id] < limits.get(place.profile_id, len(now)):
+            result.add(place)
+    return frozenset(result)

@@ -1,20 +1,22 @@
 """Servers, flavors, hypervisors and migrations from Nova's API."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
+from datetime import datetime, timezone
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.cloud import Flavor, Hypervisor, Server
+from nova_mig.model.cloud import Flavor, Hypervisor, Life, Migration, Server
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.http import NotFound
 
 _SETTLED = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE")
 _MOVING = ("BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBUILD")
-_ENDED = ("cancelled", "completed", "confirmed", "done", "error", "failed", "reverted")
+ENDED = ("cancelled", "completed", "confirmed", "done", "error", "failed", "reverted")
 
 T = TypeVar("T")
 
@@ -60,7 +62,36 @@ class _Server(msgspec.Struct):
             )
         moving = bool(self.task) or self.status in _MOVING
         settled = self.status in _SETTLED and not moving
-        return Server(self.id, self.tenant_id, self.node, self.flavor.parsed(), settled, moving)
+        return Server(
+            self.id, self.tenant_id, self.node, self.flavor.parsed(), settled, moving, self.status
+        )
+
+
+class _Life(msgspec.Struct):
+    id: str
+    status: str
+    tenant_id: str
+    flavor: _Flavor
+    created: datetime
+    updated: datetime
+    fault: dict[str, Any] = {}
+    host: str | None = msgspec.field(default=None, name="OS-EXT-SRV-ATTR:host")
+    launched: datetime | None = msgspec.field(default=None, name="OS-SRV-USG:launched_at")
+    terminated: datetime | None = msgspec.field(default=None, name="OS-SRV-USG:terminated_at")
+
+    def parsed(self) -> Life:
+        """launched_at begins anew at each move, so a life counts from its creation."""
+        is_over = self.status in ("DELETED", "SHELVED_OFFLOADED")
+        ended = _seconds(self.terminated or self.updated) if is_over else None
+        said = str(self.fault.get("message", "")).startswith("No valid host")
+        no_host = not (self.launched or self.host) and (said or self.status == "DELETED")
+        flavor, created = self.flavor.parsed(), _seconds(self.created)
+        return Life(self.id, self.tenant_id, flavor, created, ended, bool(self.launched), no_host)
+
+
+def _seconds(moment: datetime) -> float:
+    """Nova leaves the zone out of some times. All are in UTC."""
+    return moment.replace(tzinfo=timezone.utc).timestamp()
 
 
 class _Hypervisor(msgspec.Struct):
@@ -74,6 +105,12 @@ class _Hypervisor(msgspec.Struct):
 class _Migration(msgspec.Struct):
     uuid: str
     status: str
+    id: int = 0
+    instance_uuid: str = ""
+    migration_type: str = ""
+
+    def parsed(self) -> Migration:
+        return Migration(self.uuid, self.instance_uuid, self.migration_type, self.status)
 
 
 class Compute:
@@ -116,9 +153,51 @@ class Compute:
 
     def migrating_from(self, host: str) -> set[str]:
         """The migrations under way. Each holds the allocation on its source."""
-        path = f"/os-migrations?{urlencode({'source_compute': host})}"
-        pages = self._pages(path, "migrations", _Migration, marker="uuid")
-        return {item.uuid for page in pages for item in page if item.status not in _ENDED}
+        found = self.migrations(source_compute=host)
+        return {migration.uuid for migration in found if migration.status not in ENDED}
+
+    def migrations(self, **query: str) -> list[Migration]:
+        """The newest first."""
+        pages = self._pages(
+            f"/os-migrations?{urlencode(query)}", "migrations", _Migration, marker="uuid"
+        )
+        found = sorted((item for page in pages for item in page), key=lambda item: -item.id)
+        return [item.parsed() for item in found]
+
+    def act(self, server: str, action: str, arguments: object) -> None:
+        self._api.request("POST", f"/servers/{quote(server)}/action", {action: arguments})
+
+    def last_failure(self, server: str) -> str:
+        """The event that failed in the server's last action."""
+        path = f"/servers/{quote(server)}/os-instance-actions"
+        for action in self._api.part(path, "instanceActions", list[dict[str, Any]])[:1]:
+            whole = self._api.part(
+                f"{path}/{action['request_id']}", "instanceAction", dict[str, Any]
+            )
+            for event in (e for e in whole.get("events", ()) if e.get("result") == "Error"):
+                return f"{event['event']} failed in request {action['request_id']}"
+        return "Nova gives no cause"
+
+    def named(self, name: str) -> list[Server]:
+        query = urlencode({"all_tenants": "1", "name": f"^{re.escape(name)}$"})
+        return [
+            s.parsed()
+            for page in self._pages(f"/servers/detail?{query}", "servers", _Server)
+            for s in page
+        ]
+
+    def lives(self, since: float, *, only_changed: bool = False) -> list[Life]:
+        """The servers that exist, and those that were deleted after that time."""
+        if not self._cloud.is_admin():
+            raise Unavailable("without the admin role, Nova does not list all servers.")
+        moment = f"{datetime.fromtimestamp(since, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+        found: dict[str, Life] = {}
+        for more in [{"changes-since": moment}] + ([] if only_changed else [{}]):
+            path = f"/servers/detail?{urlencode({'all_tenants': '1', **more})}"
+            for page in self._pages(path, "servers", _Life):
+                found.update((item.id, item.parsed()) for item in page)
+                self._progress(f"Read {len(found)} servers.")
+        return list(found.values())
 
     def aggregates(self) -> list[dict[str, Any]]:
         return self._api.part("/os-aggregates", "aggregates", list[dict[str, Any]])

@@ -12,6 +12,7 @@ import tenacity
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.placement import Provider, Retired, Tree
+from nova_mig.model.report import Post
 from nova_mig.systems.openstack.placement_api import PlacementApi
 from nova_mig.systems.openstack.placement_reader import (
     Listed,
@@ -20,6 +21,7 @@ from nova_mig.systems.openstack.placement_reader import (
     children,
     with_totals,
 )
+from nova_mig.systems.openstack.posts import Posts, are_posts
 from nova_mig.systems.openstack.provider_names import parse_retired_name, retired_aggregate
 
 T = TypeVar("T")
@@ -57,7 +59,8 @@ class Record:
 class Placement(PlacementReader):
     def __init__(self, api: PlacementApi) -> None:
         super().__init__(api)
-        self.close = api.close
+        self.close, self.posts = api.close, Posts(api)
+        self._last_posts: tuple[Post, ...] = ()
         self._cache: dict[tuple[object, ...], Any] = {}
         self._recent: dict[tuple[object, ...], Any] = {}
 
@@ -116,8 +119,9 @@ class Placement(PlacementReader):
             self._cache = self._recent
             claims = self.consumers(root) if cards else ()
             has_pci = any("COMPUTE_MANAGED_PCI_DEVICE" in s.traits for s in summaries.values())
-            retired = tuple(self._retired(name))
-            return Tree(root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci)
+            detached = self.providers(member_of=retired_aggregate(name))
+            retired, posts = tuple(self._retired(detached)), self._posts(name, are_posts(detached))
+            return Tree(root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci, posts)
 
         return _steadily(read)
 
@@ -136,8 +140,16 @@ class Placement(PlacementReader):
             provider = replace(provider, aggregates=self._cached(listed, self.aggregates))
         return provider
 
-    def _retired(self, host: str) -> Iterator[Retired]:
-        for found in self.providers(member_of=retired_aggregate(host)):
+    def _posts(self, host: str, listed: list[Listed]) -> tuple[Post, ...]:
+        """A wish raises the generation, so a pass that finds none new costs no request."""
+        generations = {found.uuid: found.generation for found in listed}
+        if generations != {post.uuid: post.generation for post in self._last_posts}:
+            summaries = self.posts.in_bulk(member_of=retired_aggregate(host)) if listed else {}
+            self._last_posts = tuple(self.posts.from_summaries(listed, summaries))
+        return self._last_posts
+
+    def _retired(self, detached: list[Listed]) -> Iterator[Retired]:
+        for found in detached:
             parsed = parse_retired_name(found.name)
             if parsed and not found.parent_provider_uuid:
                 usages = self.used(found.uuid)

@@ -1,4 +1,4 @@
-"""What Nova calls its providers, and what we call those that we retire."""
+"""What Nova calls its providers, and what we call our own and those that we retire."""
 
 import calendar
 import functools
@@ -11,6 +11,7 @@ from nova_mig.model.address import PciAddress
 _RETIRED = re.compile(r"nova-mig-retired:(\d{8}T\d{6}Z):.*_(pci_[0-9a-f_]+)")
 _TIME = "%Y%m%dT%H%M%SZ"
 _MAX_NAME = 200
+_POST, _LONGEST_HOST = "nova-mig-card:", 170
 
 
 @functools.lru_cache(4096)
@@ -52,5 +53,16 @@ def parse_retired_name(name: str) -> tuple[PciAddress, float] | None:
 
 
 def retired_aggregate(host: str) -> str:
-    """Placement cannot search names, so a host finds its retired providers by an aggregate."""
+    """Placement cannot search names, so a host finds its detached providers by an aggregate."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"nova-mig:retired:{host}"))
+
+
+def post_name(host: str, card: PciAddress) -> str:
+    return f"{_POST}{host[:_LONGEST_HOST]}_{card}"
+
+
+def parse_post_name(name: str) -> tuple[str, PciAddress] | None:
+    if not name.startswith(_POST):
+        return None
+    host, _, text = name.removeprefix(_POST).rpartition("_")
+    return (host, card) if (card := PciAddress.parse(text)) else None

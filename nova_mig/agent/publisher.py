@@ -1,0 +1,64 @@
+"""Keeps each card's report in Placement, and answers wishes. It writes only differences."""
+
+import logging
+
+from nova_mig.errors import StalePlan, Unavailable
+from nova_mig.model.report import BEAT_SECONDS, Answer, Post
+from nova_mig.rules.assessment import Assessment
+from nova_mig.rules.layouts import declarations, wishes
+from nova_mig.rules.layouts.wishes import Verdict
+from nova_mig.rules.reports import describe, numbers, traits
+from nova_mig.systems.openstack.posts import Posts
+
+LOG = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self._trouble = ""
+
+    def update(self, posts: Posts, result: Assessment, *, publish: bool) -> bool:
+        """False if that should soon be tried again. A failure here stops no repair."""
+        try:
+            _update(posts, result, publish)
+        except StalePlan:  # An admin has just written a wish.
+            return False
+        except Unavailable as error:
+            if str(error) != self._trouble:
+                LOG.warning("Could not report the cards: %s", error)
+            self._trouble = str(error)
+            return True
+        self._trouble = ""
+        return True
+
+
+def _update(posts: Posts, result: Assessment, publish: bool) -> None:
+    if (tree := result.host.tree) is None:
+        return
+    reports = describe.cards(result) if publish else {}
+    known = {post.card: post for post in tree.posts}
+    verdicts = {v.post.card: v for v in declarations.wish_verdicts(result, result.goals.layouts)}
+    for address in known.keys() - reports.keys():
+        posts.delete(known[address])
+        LOG.info("Removed the report of %s.", address)
+    for address, report in reports.items():
+        post = known.get(address) or posts.create(tree.root_name, address)
+        # First, so that an answer is never newer than the slices that it is about.
+        if (names := traits.encode(report)) != post.traits:
+            post = posts.set_traits(post, names)
+        if (wanted := _numbers(result, post, verdicts.get(address))) != post.numbers:
+            posts.set_numbers(post, wanted)
+
+
+def _numbers(result: Assessment, post: Post, verdict: Verdict | None) -> dict[str, int]:
+    now, card = result.host.observed_at, result.view.cards[post.card]
+    heard_at = post.heard_at if 0 <= now - post.heard_at < BEAT_SECONDS else now
+    found = numbers.with_heartbeat(post.numbers, wishes.fingerprint(card), heard_at)
+    if verdict is None or verdict.answer is Answer.NEWER:
+        return found
+    wish, answer = verdict.wish, verdict.answer
+    if wish and numbers.answer_to(post, wish) is not answer:
+        LOG.info("An admin has asked for a layout on %s: %s.", post.card, answer.value)
+        found = numbers.with_answer(found, wish, answer)
+    has_ended = answer.is_refusal or (answer is Answer.DONE and not (wish and wish.purpose))
+    return numbers.with_wish(found, None) if has_ended else found

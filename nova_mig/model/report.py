@@ -1,0 +1,122 @@
+"""What an agent says of a card in Placement, and what an admin asks of it there."""
+
+import enum
+from dataclasses import dataclass
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.labels import OUR_PREFIX
+from nova_mig.model.layout import Layout, Profile
+
+HEARTBEAT = f"{OUR_PREFIX}REPORT"  # The class that each of these providers has, and no other.
+BEAT_SECONDS = 240
+SILENT_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Post:
+    """A provider of our own for one card, outside Nova's tree, as Placement has it."""
+
+    uuid: str
+    host: str
+    card: PciAddress
+    generation: int
+    numbers: dict[str, int]  # Its inventories. The agent and the admin both write those.
+    traits: tuple[str, ...]  # Only the agent writes these.
+
+    @property
+    def heard_at(self) -> float:
+        return self.numbers.get(HEARTBEAT, 0) * 60
+
+    def is_silent(self, now: float) -> bool:
+        """A time in the future would pass for a heartbeat for that long."""
+        return abs(now - self.heard_at) > SILENT_SECONDS
+
+
+class Mark(enum.Enum):
+    ACCEPTS = "the host takes layouts for it"
+    DECLARED = "it has a declared layout"
+    LAYOUT_PENDING = "it has not reached that"
+    DRAINED = "it is drained"
+    RESLICING = "it is being re-sliced"
+    VFIO = "it has no mdevs"
+    SHARED = "several vGPUs share it, or its slices"
+    KEEP_FREE = "the host has keep_free"
+    KEEP_FREE_UNMET = "the host's cards can never meet that"
+    MIGRATES_LIVE = "the host's software allows live migration"
+    ERRORS = "the host has errors"
+    UNCHECKED = "the agent could not see all of it"
+
+
+@dataclass(frozen=True, order=True)
+class Offered:
+    """What nova.conf maps on the card."""
+
+    type: str
+    resource_class: str
+    vfs: int
+    profile_id: int | None  # None when time-sliced.
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Something that holds the slice at this start, or may hold it."""
+
+    start: int
+    function: int | None  # Its VF's number on the card's bus. None if it is no server of Nova's.
+    type: str = ""
+
+    def vf(self, card: PciAddress) -> PciAddress | None:
+        if self.function is None:
+            return None
+        return PciAddress(f"{card.rpartition(':')[0]}:{self.function >> 3:02x}.{self.function & 7}")
+
+
+@dataclass(frozen=True)
+class CardReport:
+    model: str
+    driver: tuple[int, ...]  # Its version. Empty if it is not known.
+    profiles: tuple[Profile, ...]
+    slices: Layout
+    holders: frozenset[Holder]
+    offers: frozenset[Offered]
+    real: frozenset[tuple[str, int]]  # Capacity by class.
+    marks: frozenset[Mark]
+
+    @property
+    def busy(self) -> Layout:
+        starts = {holder.start for holder in self.holders}
+        return frozenset(place for place in self.slices if place.start in starts)
+
+
+@dataclass(frozen=True)
+class Wish:
+    id: int
+    card: int  # The fingerprint of the card for which it was made.
+    until: float
+    slices: tuple[tuple[int, int], ...]  # The start and the profile's ID of each that is wanted.
+    # With a purpose, it waits for servers to leave, and then holds its slices until its time is
+    # over. With 0, the agent makes what fits now, and removes it.
+    purpose: int = 0
+
+
+class Answer(enum.Enum):
+    """The agent's. The order is a stored format."""
+
+    WORKING = "it is being re-sliced"
+    WAITING = "servers are in the way"
+    DONE = "it has those slices"
+    UNSEEN = "its agent cannot see enough, or does not trust nova.conf"
+    NOT_ACCEPTED = "its host does not set accept_layouts, or only observes"
+    DECLARED = "it has a declared layout"
+    DRAINED = "it is drained"
+    FIXED = "it has no mdevs, no MIG mode, or slices that vGPUs share"
+    UNOFFERED = "nova.conf cannot offer those slices"
+    REFUSED = "its driver has refused a layout"
+    OTHER_CARD = "the wish is for another card"
+    EXPIRED = "the wish has expired"
+    MALFORMED = "the wish is malformed"
+    NEWER = "the wish is from a newer nova-mig"
+
+    @property
+    def is_refusal(self) -> bool:
+        return self not in (Answer.WORKING, Answer.WAITING, Answer.DONE, Answer.UNSEEN)

@@ -1,0 +1,1 @@
+"""The cards of a whole cloud as one pool: making room, and following demand."""

@@ -1,0 +1,1 @@
+"""Cards' reports and admins' wishes, which pass through Placement."""

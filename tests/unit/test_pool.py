@@ -1,0 +1,312 @@
+"""Reports and wishes, and what make-room, balance and usage make of them."""
+
+import itertools
+import json
+import random
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from nova_mig.model.cloud import Life
+from nova_mig.model.goals import Goals, LayoutGoals
+from nova_mig.model.intents import Drain
+from nova_mig.model.layout import Declared
+from nova_mig.model.report import Answer, Mark, Post, Wish
+from nova_mig.rules.assessment import assess
+from nova_mig.rules.fleet import survey
+from nova_mig.rules.layouts import declarations, notation, solver, wishes
+from nova_mig.rules.pool import balance, destinations, room, usage
+from nova_mig.rules.reports import describe, numbers, traits
+from tests.bench import balance as replay
+from tests.support import clouds, depth, hosts, pools
+from tests.support import scenarios as s
+from tests.support.clouds import NOW
+from tests.support.pools import at, node, pool_of, report
+from tests.support.rules import RuleTest
+from tests.support.scenarios import CLASS_1G, CLASS_3G, GPU
+from tests.support.site import WorldSite
+from tests.support.world import World
+
+G1, G2, G3, G7 = "1g.5gb", "2g.10gb", "3g.20gb", "7g.40gb"
+NONE, WHOLE, HALVES = at(), at("7g.40gb@0"), at("3g.20gb@0", "3g.20gb@4")
+ACCEPTING = Goals(layouts=LayoutGoals(accepts_wishes=True))
+
+
+class Reports(RuleTest):
+    def test_every_kind_of_card_comes_through_its_traits(self):
+        for seed in range(depth.size(quick=25, usual=100, slow=1000)):
+            for told in describe.cards(hosts.of_any_kind(seed).assess()).values():
+                heard = traits.decode(traits.encode(told))
+                same = {"model": told.model, "profiles": told.profiles}
+                self.assertEqual(told, replace(heard, **same), seed)
+                self.assertEqual(set(told.profiles), set(heard.profiles))
+
+    def test_version_1(self):
+        """The sample stands for what a released version wrote. Never regenerate it."""
+        fields = json.loads((Path(__file__).parents[1] / "data/report-1.json").read_text())
+        post = Post(**{**fields, "traits": tuple(fields["traits"])})
+        heard, wish = traits.decode(post.traits), numbers.wish_of(post, NOW)
+        self.assertEqual(
+            (HALVES, at("3g.20gb@4"), (580, 65)), (heard.slices, heard.busy, heard.driver)
+        )
+        self.assertEqual((((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(post, wish)))
+
+    def audit(self, *nodes):
+        return survey.survey(clouds.cloud_of(*nodes), {}, [], 300)
+
+    def test_the_audit_has_real_capacity_and_what_the_agent_says(self):
+        marks = frozenset([Mark.ERRORS, Mark.LAYOUT_PENDING])
+        result = self.audit(node("a", report(HALVES, NONE, marks)))
+        self.assertEqual(
+            [(CLASS_3G, 2)], [(c.resource_class, c.real) for c in survey.add_up(result.cards)]
+        )
+        self.assertEqual(["host-errors", "layout-pending"], [f.code for _, f in result.findings])
+
+    def test_a_silent_odd_or_newer_report_is_unchecked_and_unused(self):
+        good = node("a", report(HALVES, NONE))
+        (post,), prefix = good.posts, traits.PREFIX
+        later = tuple(name.replace("VERSION_1", "VERSION_2") for name in post.traits)
+        for spoilt, words in (
+            (pools.post("a", GPU, report(HALVES, NONE), heard_at=NOW - 1000), "minutes ago"),
+            (pools.post("a", GPU, report(HALVES, NONE), heard_at=NOW + 9000), "clock"),
+            (replace(post, traits=later), "newer"),
+            (replace(post, traits=(*post.traits, f"{prefix}SLICE_X")), "malformed"),
+            (replace(post, traits=(*post.traits, f"{prefix}SLICE_0_OF_19")), "do not fit"),
+            (replace(post, traits=()), "no version"),
+        ):
+            host = replace(good, posts=(spoilt,))
+            self.assertIn(words, self.audit(host).unchecked[0].reason)
+            self.assertEqual([], pool_of(host))
+
+
+class Wishes(RuleTest):
+    def wishing(self, world, wanted, purpose=1, **more):
+        """Returns the judge of a host that has this wish."""
+        key = wishes.fingerprint(world.assess().view.cards[GPU])
+        slices = tuple((place.start, place.profile_id) for place in wanted)
+        wish = replace(Wish(1, key, NOW + 60, slices, purpose), **more)
+        self.post = pools.post(s.HOST, GPU, report(NONE, NONE), wish)
+        return lambda host, goals=ACCEPTING: assess(
+            replace(host, tree=replace(host.tree, posts=(self.post,))), goals
+        )
+
+    def carry_out(self, world, judge):
+        outcome = WorldSite(world).run(judge, lambda r: declarations.intend(r, r.goals.layouts))
+        (verdict,) = declarations.wish_verdicts(outcome.after, ACCEPTING.layouts)
+        return verdict.answer, notation.spell(
+            p.place for p in world.observe().gpus[0].hardware.slices
+        )
+
+    def test_idle_space_is_resliced_and_awaited_space_is_emptied(self):
+        for wanted, purpose, expected in (
+            (at("4g.20gb@0"), 1, (Answer.DONE, "4g.20gb 3g.20gb")),
+            (WHOLE, 1, (Answer.WAITING, "3g.20gb")),
+            (WHOLE, 0, (Answer.DONE, "3g.20gb 2g.10gb 1g.5gb:2")),
+        ):
+            world = World(s.mapped_once())
+            self.assertEqual(expected, self.carry_out(world, self.wishing(world, wanted, purpose)))
+
+    def test_each_that_is_ignored_is_named_and_changes_nothing(self):
+        four, declared = at("4g.20gb@0"), (Declared("x", None),)
+        for answer, document, more, goals in (
+            (Answer.NOT_ACCEPTED, s.mapped_once(), {}, LayoutGoals()),
+            (Answer.DECLARED, s.mapped_once(), {}, LayoutGoals(declared, accepts_wishes=True)),
+            (Answer.DRAINED, s.mapped_once(), {}, None),
+            (Answer.OTHER_CARD, s.mapped_once(), {"card": 5}, None),
+            (Answer.EXPIRED, s.mapped_once(), {"until": NOW - 90}, None),
+            (Answer.MALFORMED, s.mapped_once(), {"slices": ((1, 5),)}, None),
+            (Answer.MALFORMED, s.mapped_once(), {"until": NOW * 2}, None),
+            (Answer.NEWER, s.mapped_once(), {}, None),
+            (Answer.UNOFFERED, s.pinned(), {}, None),
+            (Answer.FIXED, s.without_mdevs(), {}, None),
+        ):
+            world = World(document)
+            if answer is Answer.DRAINED:
+                world.intents = world.intents.with_(GPU, Drain(GPU, ()))
+            judge = self.wishing(world, four, **more)
+            self.post.numbers["CUSTOM_NOVA_MIG_WISH"] += answer is Answer.NEWER
+            result = judge(world.observe(), Goals(layouts=goals or ACCEPTING.layouts))
+            self.assertIn(answer.value, self.finding(result, "wish-ignored").message)
+            self.assertEqual(world.intents, declarations.intend(result, result.goals.layouts))
+
+    def test_a_hold_beats_keep_free(self):
+        world = World(s.mapped_once())
+        goals = Goals(layouts=replace(ACCEPTING.layouts, keep_free=(("4g.20gb", 1),)))
+        for until, changes in ((NOW + 60, False), (NOW - 90, True)):
+            result = self.wishing(world, at("2g.10gb@0"), until=until)(world.observe(), goals)
+            self.assertEqual(changes, bool(declarations.intend(result, goals.layouts).reslices))
+
+    def test_a_keep_free_that_the_cards_cannot_meet(self):
+        for wanted, codes in (
+            ("3g.20gb 1g.5gb:2", []),
+            ("7g.40gb 1g.5gb", [("keep-free-unmet", "keep_free")]),
+        ):
+            goals = Goals(layouts=LayoutGoals(keep_free=notation.slices([wanted])))
+            self.assert_findings(assess(World(s.mapped_once()).observe(), goals), *codes)
+
+
+def can_settle(leaving, claimed, pool):
+    """Brute force: every way to put each server in idle space on another host."""
+    if not leaving:
+        return True
+    (source, slice_left), *rest = leaving
+    for card in pool:
+        arrivals = sum(other.node is card.node and is_server for other, _, is_server in claimed)
+        if card.node is source.node or card.report.driver[0] != source.report.driver[0]:
+            continue
+        if arrivals >= card.node.inventories[0].free:
+            continue
+        taken = solver.mask(card.report.busy) | solver.mask(p for c, p, _ in claimed if c is card)
+        for place in pools.PLAIN[slice_left.profile].places:
+            fits = not place.mask & taken and (card.can_change or place in card.report.slices)
+            if fits and can_settle(rest, [*claimed, (card, place, True)], pool):
+                return True
+    return False
+
+
+def fewest_moves(pool, name, number):
+    spots = [
+        (card, place)
+        for card in pool
+        for place in pools.PLAIN[name].places
+        if card.can_change or place in card.report.slices - card.report.busy
+    ]
+    found = []
+    for chosen in itertools.combinations(spots, number):
+        leaving = {(c, b) for c, p in chosen for b in c.report.busy if b.mask & p.mask}
+        if can_settle(list(leaving), [(*spot, False) for spot in chosen], pool):
+            found.append(len(leaving))
+    return min(found, default=None)
+
+
+class MakingRoom(RuleTest):
+    def search(self, pool, name, number=1, **more):
+        return room.Search(pool, room.Need(number, name, **more), pools.lookup(pool)).run()
+
+    def test_it_moves_as_few_servers_as_brute_force(self):
+        outcomes = Counter()
+        for seed in range(depth.size(quick=60, usual=400, slow=5000)):
+            rng = random.Random(seed)
+
+            def card(rng=rng):
+                marks = frozenset([Mark.ACCEPTS] * (rng.random() < 0.85))
+                return pools.random_report(
+                    rng, 0.65, marks=marks, driver=(rng.choice([580] * 7 + [550]),)
+                )
+
+            nodes = [
+                node(
+                    f"h{n}",
+                    *(card() for _ in range(rng.randint(1, 2))),
+                    room=rng.choice([0, 1, 9, 9]),
+                )
+                for n in range(rng.randint(2, 3))
+            ]
+            pool, name, number = (
+                pool_of(*nodes),
+                rng.choice([G2, G3, G3, G7, G7]),
+                rng.randint(1, 2),
+            )
+            found, least = self.search(pool, name, number), fewest_moves(pool, name, number)
+            self.assertEqual(least, found and len(found.moves), seed)
+            outcomes[least] += 1
+            if found:
+                afters = [found.after(each) for each in found.wanted]
+                free = sum(p.profile == name for slices, busy in afters for p in slices - busy)
+                self.assertGreaterEqual(free, number, seed)
+        self.assertLessEqual({None, 0, 1, 2}, set(outcomes))
+
+    def test_a_free_slice_beats_idle_space_and_anothers_hold_is_left(self):
+        held = Wish(1, 1, NOW + 60, ((0, 0),), purpose=7)
+        empty, whole = node("a", report(HALVES, NONE)), node("b", report(WHOLE, NONE), wish=held)
+        for purpose, host in ((7, "b"), (8, "a")):
+            (card,) = self.search(pool_of(empty, whole), G7, purpose=purpose).targets
+            self.assertEqual(host, card.node.name)
+
+    def test_live_needs_both_hosts_to_allow_it_and_no_older_driver(self):
+        live, half = frozenset([Mark.ACCEPTS, Mark.MIGRATES_LIVE]), at("3g.20gb@4")
+        for marks, driver, works in (
+            (live, (580, 70), True),
+            (live, (580, 1), False),
+            (frozenset([Mark.ACCEPTS]), (580, 70), False),
+        ):
+            there = report(HALVES, half, marks - {Mark.ACCEPTS}, driver)
+            pool = pool_of(node("a", report(HALVES, half, live)), node("b", there))
+            self.assertEqual(works, bool(self.search(pool, G7, live=True)))
+            self.assertTrue(self.search(pool, G7))
+
+    def test_where_a_server_can_go(self):
+        def host(name, told, **more):
+            offer = clouds.provider(s.vf(0, clouds.CARDS[0]), CLASS_3G, **more)
+            return replace(node(name, told) if told else clouds.node(name), vfs=(offer,))
+
+        usual = report(HALVES, at("3g.20gb@0"))
+        source = host("a", usual, used=1)
+        others = [host("free", usual), host("full", usual, used=1), host("mute", None)]
+        others += [
+            host("old", replace(usual, driver=(550,))),
+            replace(host("small", usual), inventories=()),
+        ]
+        held = {source.vfs[0].uuid: {CLASS_3G: 1}, "a": pools.SERVER}
+        found = destinations.of(clouds.cloud_of(source, *others), source, held)
+        self.assertEqual(["free"], [each.host for each in found if each.cold])
+        for each, words in zip(
+            found, ("live", "too few", "not report", "branch", "VCPU"), strict=True
+        ):
+            self.assertIn(words, each.why)
+
+
+class Balancing(RuleTest):
+    def plan(self, *nodes, unmet=(), **bounds):
+        planned = balance.plan(pool_of(*nodes), Counter(unmet), balance.Bounds(**bounds))
+        return {card.node.name: notation.spell(layout) for card, layout in planned.layouts.items()}
+
+    def test_it_leaves_alone_what_is_not_its_own(self):
+        self.assertEqual({"a": G7}, self.plan(node("a", report(HALVES, NONE))))
+        for marks in (
+            [],
+            [Mark.ACCEPTS, Mark.KEEP_FREE],
+            [Mark.ACCEPTS, Mark.RESLICING],
+            [Mark.ACCEPTS, Mark.DRAINED],
+        ):
+            self.assertEqual({}, self.plan(node("a", report(HALVES, NONE, frozenset(marks)))))
+        held = Wish(1, 1, NOW + 60, ((0, 9),), purpose=7)
+        self.assertEqual({}, self.plan(node("a", report(HALVES, NONE), wish=held)))
+
+    def test_a_second_pass_does_not_ask_again(self):
+        asked = node("a", report(HALVES, NONE), wish=Wish(1, 1, NOW + 60, ((0, 0),)))
+        self.assertNotEqual(G7, self.plan(asked, node("b", report(HALVES, NONE))).get("b"))
+
+    def test_builds_with_no_host_floors_and_ceilings_steer_it(self):
+        whole = node("a", report(WHOLE, NONE))
+        self.assertEqual({}, self.plan(whole))
+        self.assertIn(G1, self.plan(whole, unmet=[G1])["a"])
+        self.assertIn(f"{G2}:3", self.plan(whole, floors={G2: 3})["a"])
+        self.assertNotIn(G7, self.plan(node("a", report(NONE, NONE)), ceilings={G7: 0})["a"])
+        many = [node(f"h{n}", report(HALVES, NONE)) for n in range(9)]
+        self.assertEqual(2, len(self.plan(*many, floors={G7: 9}, most_cards=2)))
+
+    def test_a_short_replay_serves_nearly_what_a_pool_without_geometry_would(self):
+        requests = [each for each in replay.demand(replay.STEADY, 0) if each[0] < 86400]
+        hours = replay.Balanced(0, 1).run(requests).hours
+        self.assertGreater(hours / replay.ideal(requests), 0.8)
+
+
+class Usage(RuleTest):
+    def test_hours_are_cut_to_the_period_and_failures_counted(self):
+        one, hour = clouds.flavor(**{f"resources__{CLASS_1G}": 1}), 3600
+        lives = [
+            Life("a", "p", one, 0, None, True, False),
+            Life("b", "p", one, 11 * hour, 12 * hour, True, False),
+            Life("c", "p", one, 0, 5 * hour, True, False),
+            Life("d", "p", one, 15 * hour, 16 * hour, False, True),
+            Life("e", "p", one, hour, 16 * hour, False, True),
+            Life(
+                "f", "q", clouds.flavor(pci_passthrough__alias="x:2"), 19 * hour, None, True, False
+            ),
+            Life("g", "q", clouds.flavor(), 0, None, True, False),
+        ]
+        self.assertEqual(
+            [usage.Row("p", CLASS_1G, 2, 11, 1), usage.Row("q", "alias:x", 1, 2, 0)],
+            usage.tally(clouds.cloud_of(), lives, 10 * hour, 20 * hour),
+        )
