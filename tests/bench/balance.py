@@ -192,7 +192,8 @@ def measure():
             hosts = f"{mix}, {CARDS // per_host} hosts"
             yield (
                 ratio >= TARGET,
-                f"{hosts}: balance serves {ratio:.3f} (target {TARGET}); {shares}; {daily:.0f} re-slices a day",
+                f"{hosts}: balance serves {ratio:.3f} (target {TARGET}); "
+                f"{shares}; {daily:.0f} re-slices a day",
             )
             lists = {
                 _summary(
@@ -208,5 +209,6 @@ def measure():
             words = " ".join(f"{name[:2]}:{number}" for name, number in lists[ratio, shares])
             yield (
                 None,
-                f"{hosts}: the best of {len(LISTS)} keep_free lists, {words}, serves {ratio:.3f}; {shares}",
+                f"{hosts}: the best of {len(LISTS)} keep_free lists, {words}, "
+                f"serves {ratio:.3f}; {shares}",
             )

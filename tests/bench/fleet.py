@@ -92,11 +92,13 @@ def measure():
         read, plan, balanced = lab.call(read_and_plan)
     yield (
         reported / least <= 1.5,
-        f"with 4,000 reports: {reported:.1f} s, {reported / least:.2f} times the raw requests (target 1.5)",
+        f"with 4,000 reports: {reported:.1f} s, "
+        f"{reported / least:.2f} times the raw requests (target 1.5)",
     )
     yield (
         plan < read,
-        f"make-room plans in {plan / read:.2f} of the read's {read:.1f} s, balance in {balanced / read:.2f}",
+        f"make-room plans in {plan / read:.2f} of the read's {read:.1f} s, "
+        f"balance in {balanced / read:.2f}",
     )
     ratio = large / floor
     yield ratio <= 2, f"1,000 hosts: {large:.1f} s, {ratio:.2f} times the raw requests (target 2)"

@@ -4,9 +4,11 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from tests.support import depth
+from nova_mig.model.report import Mark
+from tests.support import clouds, depth, pools
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 
@@ -49,5 +51,21 @@ class AsTheAdmin(LabTest):
     def test_a_cloud_with_keystone_and_novas_api(self):
         self.start(empty_host(keystone="password"))
         done = run_case(self.lab, "fleet", 800)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+        self.assertIn("Ran 1 test", done.stdout)
+
+
+@depth.slow_only
+class LiveMigration(LabTest):
+    TIMEOUT = 900
+
+    def test_make_room_moves_a_server_live(self):
+        """The other host is Nova's fake one and has no agent, so its report is planted."""
+        self.start(empty_host(keystone="password"))
+        free = pools.at(*(f"1g.5gb@{start}" for start in range(4)))
+        told = pools.report(free, pools.at(), frozenset([Mark.MIGRATES_LIVE]), (580, 126, 9))
+        post = pools.post("other.test", "0000:81:00.0", told, heard_at=time.time())
+        self.lab.call(clouds.plant_posts, [post])
+        done = run_case(self.lab, "migration", 800)
         self.assertEqual(0, done.returncode, done.stdout + done.stderr)
         self.assertIn("Ran 1 test", done.stdout)

@@ -1,6 +1,7 @@
 """The admin's commands against Nova's own API, behind the lab's Keystone."""
 
-from tests.nova.live.harness import OTHER, Harness
+from tests.nova.live.harness import OTHER
+from tests.nova.live.served import ADMIN, CLOUDS, Served
 
 # isort: split
 import json
@@ -9,37 +10,14 @@ import subprocess
 import threading
 from pathlib import Path
 
-import eventlet
 import fixtures
-from eventlet import wsgi
 from keystoneauth1 import identity, session
-from keystonemiddleware import auth_token
 
 from tests.support import scenarios as s
 from tests.support.scenarios import CLASS_1G, CLASS_2G, CLASS_3G
 
-CLOUDS = Path(os.environ["OS_CLIENT_CONFIG_FILE"])
-ADMIN = json.loads(CLOUDS.read_text())["clouds"]["lab"]["auth"]
 
-
-class Fleet(Harness):
-    def serve_the_api(self):
-        """The harness's own application, with real tokens in place of its made-up headers."""
-        application, self.asked = self.api_fixture.app(), []
-
-        def translate(environ, start):
-            self.asked.append(environ["PATH_INFO"])
-            environ["HTTP_X_AUTH_USER"] = environ["HTTP_X_USER_NAME"]
-            environ["HTTP_X_AUTH_PROJECT_ID"] = environ["HTTP_X_PROJECT_ID"]
-            return application(environ, start)
-
-        settings = {"auth_type": "password", "interface": "public", **ADMIN}
-        guarded = auth_token.AuthProtocol(translate, settings)
-        server = eventlet.spawn(
-            wsgi.server, eventlet.listen(("127.0.0.1", 8774)), guarded, log_output=False
-        )
-        self.addCleanup(server.kill)
-
+class Fleet(Served):
     def add_member(self):
         admin, url = session.Session(identity.Password(**ADMIN)), ADMIN["auth_url"]
         body = {"user": {"name": "member", "password": ADMIN["password"]}}

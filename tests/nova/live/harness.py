@@ -43,6 +43,7 @@ class Harness(base.ServersTestBase):
     microversion = "latest"
     ADMIN_API = True
     CAST_AS_CALL = False
+    VERSIONS = (None, None)  # Of libvirt and QEMU. None is the oldest that this Nova allows.
 
     def setUp(self):
         set_up = f"{functional.__name__}.PlacementFixture.setUp"
@@ -55,7 +56,8 @@ class Harness(base.ServersTestBase):
         self.context, self.connections, self.flavors = context.get_admin_context(), {}, {}
         self.lab_conf = NOVA_CONF.read_text()
         # Nova makes its own root provider.
-        (root,) = self.placement.get("/resource_providers").body["resource_providers"]
+        listed = self.placement.get(f"/resource_providers?name={s.HOST}")
+        (root,) = listed.body["resource_providers"]
         self.placement.delete(f"/resource_providers/{root['uuid']}")
         subprocess.check_call(["rm", "-f", "/run/nova-mig-lab/nova/compute_id"])
         self.set_options()
@@ -68,7 +70,7 @@ class Harness(base.ServersTestBase):
         """A restart keeps the hypervisor."""
         name = args[-1]
         if name not in self.connections:
-            self.connections[name] = super()._get_connection(*args)
+            self.connections[name] = super()._get_connection(*args[:-3], *self.VERSIONS, name)
             if name == s.HOST:
                 self.real = self.useFixture(bridge.Bridge(self.connections[name])).real
         return self.connections[name]
@@ -79,15 +81,16 @@ class Harness(base.ServersTestBase):
         for kind, vfs in mapping.items():
             self.flags(device_addresses=vfs, mdev_class=classes[kind], group=f"mdev_{kind}")
 
-    def start_other_host(self):
+    def start_other_host(self, kind="nvidia-11"):
         """Somewhere to migrate to, with Nova's own fake GPU."""
-        mapping = {"nvidia-11": ["0000:81:00.0"], "nvidia-12": ["0000:81:01.0"]}
-        self._map(mapping, {"nvidia-11": s.CLASS_1G, "nvidia-12": "CUSTOM_UNUSED"})
+        mapping = {kind: ["0000:81:00.0"], "nvidia-12": ["0000:81:01.0"]}
+        self._map(mapping, {kind: s.CLASS_1G, "nvidia-12": "CUSTOM_UNUSED"})
         names = ["mdev_" + s.mdev_id(100 + number).replace("-", "_") for number in range(4)]
-        mdevs = {n: fake.FakeMdevDevice(n, "nvidia-11", "pci_0000_81_00_0") for n in names}
+        mdevs = {n: fake.FakeMdevDevice(n, kind, "pci_0000_81_00_0") for n in names}
         cards = fake.HostPCIDevicesInfo(num_pci=0, num_pfs=0, num_vfs=0, num_mdevcap=2)
         for card in cards.devices.values():  # So that it offers just these four.
             card.pci_device = re.sub(r"(?<=<availableInstances>)\d+", "0", card.pci_device)
+            card.pci_device = card.pci_device.replace("nvidia-11", kind)
         self.start_compute(OTHER, pci_info=cards, mdev_info=fake.HostMdevDevicesInfo(mdevs))
 
     def start_nova(self, mapping, refresh=300):
@@ -229,10 +232,10 @@ class Harness(base.ServersTestBase):
         findings = self.nova_mig("plan")["findings"]
         return {finding["code"] for finding in findings if finding["severity"] == "error"}
 
-    def start_agent(self, **options):
+    def start_agent(self, *command, **options):
         self.set_options(**options)
         with open(AGENT_LOG, "a") as log:
-            agent = subprocess.Popen(["nova-mig-agent"], stderr=log)
+            agent = subprocess.Popen(command or ["nova-mig-agent"], stderr=log)
         self.addCleanup(agent.wait)
         self.addCleanup(agent.terminate)
         self.until(lambda: "Started" in self.agent_log())
