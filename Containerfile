@@ -4,7 +4,7 @@ ARG BASE=debian:12-slim
 FROM $BASE AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends \
     ca-certificates gcc git libc6-dev libvirt-dev pkg-config python3-dev python3-venv
-# With .git, from which the version comes.
+# The version comes from .git, if that is there.
 COPY . /source
 RUN python3 -m venv /opt/nova-mig && /opt/nova-mig/bin/pip install --no-cache-dir '/source[host]'
 

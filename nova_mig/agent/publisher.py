@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 
 class Publisher:
     def __init__(self) -> None:
-        self._trouble = ""
+        self.trouble = ""
 
     def update(self, posts: Posts, result: Assessment, *, publish: bool) -> bool:
         """False if that should soon be tried again. A failure here stops no repair."""
@@ -24,11 +24,11 @@ class Publisher:
         except StalePlan:  # An admin has just written a wish.
             return False
         except Unavailable as error:
-            if str(error) != self._trouble:
+            if str(error) != self.trouble:
                 LOG.warning("Could not report the cards: %s", error)
-            self._trouble = str(error)
+            self.trouble = str(error)
             return True
-        self._trouble = ""
+        self.trouble = ""
         return True
 
 

@@ -42,6 +42,7 @@ class Agent:
         self._observer: Observer | None = None
         self._events: Events | None = None
         self._listening = False
+        self._status = 1  # Of the last pass, as an exit status.
         self._backoff: Backoff | None = None
         self._configure()
 
@@ -54,11 +55,14 @@ class Agent:
         self._reconciler.configure(options)
         self._disconnect()
 
-    def run(self) -> None:
+    def run(self, *, once: bool = False) -> int:
         require_root()
         with runtime.lock("agent", 0, "another nova-mig-agent runs on this host. Stop it first."):
             signals.relay((signal.SIGHUP, signal.SIGINT, signal.SIGTERM), self._on_signal)
             LOG.info("Started in %s mode.", self._options.conf.mode)
+            if once:
+                self.make_pass()
+                return self._status
             self._exporter.update(self._options)
             systemd.notify("READY=1")
             while not self._stop.is_set():
@@ -67,6 +71,7 @@ class Agent:
                 self._sleep(self.make_pass())
             systemd.notify("STOPPING=1")
             LOG.info("Stopped.")
+        return 0
 
     def _on_signal(self, number: int) -> None:
         (self._reload if number == signal.SIGHUP else self._stop).set()
@@ -111,6 +116,7 @@ class Agent:
         """Returns the seconds until the next."""
         started, seconds = time.monotonic(), self._options.interval
         outcome: Outcome | None = None
+        self._status = 1
         systemd.feed_watchdog()
         try:
             outcome = self._reconciler.run(self._connect(), self._metrics.observed)
@@ -118,6 +124,8 @@ class Agent:
             posts = self._site.observer.placement.posts
             if not self._publisher.update(posts, outcome.after, publish=self._options.publish):
                 seconds = min(seconds, _WRITING_SECONDS)
+            elif not (outcome.failures or outcome.after.unchecked or self._publisher.trouble):
+                self._status = 3 if outcome.after.errors else 0
             self._findings.recovered()
         except Error as error:
             self._findings.failure(str(error))

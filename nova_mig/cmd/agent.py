@@ -17,18 +17,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action=flags.Version, nargs=0, help="print the version")
     parser.add_argument("--debug", action="store_true", help="log each pass")
+    text = "make one pass, and exit as nova-mig audit would"
+    parser.add_argument("--once", action="store_true", help=text)
     flags.add_host_flags(parser)
     try:
         args = parser.parse_args(arguments)
         from nova_mig.agent.service import Agent
 
-        Agent(lambda: flags.options(args), debug=args.debug).run()
+        return Agent(lambda: flags.options(args), debug=args.debug).run(once=args.once)
     except Error as error:
         print(printable(f"nova-mig-agent: {error}"), file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 130
-    return 0
 
 
 if __name__ == "__main__":

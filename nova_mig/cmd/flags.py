@@ -55,6 +55,12 @@ def _nova_argument(kind: str, path: str) -> tuple[str, str]:
     return f"--config-{kind}", os.path.abspath(path)
 
 
+def add_debug(parser: argparse.ArgumentParser) -> None:
+    """With no default, which a subcommand would set over a flag that came before it."""
+    text = "also log each file, request and look at the host"
+    parser.add_argument("--debug", action="store_true", default=argparse.SUPPRESS, help=text)
+
+
 def add_own_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-file",

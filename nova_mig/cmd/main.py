@@ -31,7 +31,7 @@ _STATUSES = """exit status:
   3  error-level findings remain, or a change was refused as unsafe"""
 
 
-def _parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = flags.Parser(
         prog="nova-mig",
         description="Keeps NVIDIA MIG slices, mdevs and Placement in agreement.",
@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=flags.Version, nargs=0, help="print the version")
+    flags.add_debug(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         formats = {"snapshot": ("json",), **fleet_flags.FORMATS}.get(name, ("text", "json"))
@@ -66,7 +67,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_fleet(commands)
     _add_layout(commands)
     _add_config(commands)
+    _add_install(commands)
     return parser
+
+
+def _command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    command: argparse.ArgumentParser = commands.add_parser(
+        name, help=summary, description=summary, allow_abbrev=False
+    )
+    flags.add_debug(command)
+    return command
 
 
 def _add(
@@ -77,9 +87,7 @@ def _add(
     formats: Sequence[str] = ("text", "json"),
     offline: bool = False,
 ) -> argparse.ArgumentParser:
-    command: argparse.ArgumentParser = commands.add_parser(
-        name, help=summary, description=summary, allow_abbrev=False
-    )
+    command = _command(commands, name, summary)
     command.set_defaults(snapshot=None, force=False, layouts=False, module=module)
     flags.add_host_flags(command)
     command.add_argument("--format", choices=formats, default=formats[0])
@@ -93,13 +101,13 @@ def _switch(command: argparse.ArgumentParser, flag: str, text: str) -> None:
 
 
 def _verbs(commands: Any, name: str, summary: str) -> Any:
-    group = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    group = _command(commands, name, summary)
     return group.add_subparsers(dest="verb", required=True, metavar="VERB")
 
 
 def _add_history(commands: Any) -> None:
     summary = "list what commands, the agent and the boot unit have changed"
-    command = commands.add_parser("history", help=summary, description=summary, allow_abbrev=False)
+    command = _command(commands, "history", summary)
     command.set_defaults(module="history")
     flags.add_own_flags(command)
     command.add_argument("--format", choices=("text", "json"), default="text")
@@ -120,9 +128,7 @@ def _add_fleet(commands: Any) -> None:
     for words, summary in fleet_flags.SUMMARIES.items():
         if words != "audit":
             parent = quota if words.startswith("quota") else commands
-            command = parent.add_parser(
-                words.split()[-1], help=summary, description=summary, allow_abbrev=False
-            )
+            command = _command(parent, words.split()[-1], summary)
             command.set_defaults(module="fleet")
             formats = fleet_flags.FORMATS.get(words, ("text", "json"))
             command.add_argument("--format", choices=formats, default="text")
@@ -194,14 +200,35 @@ def _add_config(commands: Any) -> None:
     check.add_argument("files", nargs="*", metavar="FILE", help=text)
 
 
+def _add_install(commands: Any) -> None:
+    install = _command(commands, "install", "put the units and samples in place; enables nothing")
+    install.set_defaults(module="install")
+    install.add_argument("--format", choices=("text", "json"), default="text")
+    text = "write below this folder, as for an image or a package"
+    install.add_argument("--root", default="/", metavar="DIR", help=text)
+    text = "run nova-mig from this container image"
+    install.add_argument("--container", metavar="IMAGE", help=text)
+    _switch(install, "--remove", "take those files away again")
+    _switch(install, "--force", "also replace a unit that was edited, and keep it as NAME.saved")
+    _switch(install, "--dry-run", "list the files; change nothing")
+    completion = _command(commands, "completion", "print the completion script for a shell")
+    completion.set_defaults(module="completion")
+    completion.add_argument("shell", choices=("bash", "zsh", "tcsh"))
+
+
 class _Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(record.getMessage())
+        message = printable(record.getMessage())
+        if record.levelno > logging.DEBUG:
+            return message
+        return f"debug {record.relativeCreated / 1000:.2f} s: {message}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     def run() -> int:
-        args = _parser().parse_args(arguments)
+        args = make_parser().parse_args(arguments)
+        if "debug" in args:
+            log_all()
         module = _module(args)
         if module == "fleet" and arguments is None:
             # The SDK's import makes many objects and no garbage. Sweeping them takes a quarter of a
@@ -211,6 +238,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(importlib.import_module(f"nova_mig.cmd.{module}").run(args))
 
     return guarded(run)
+
+
+def log_all() -> None:
+    """Only our own lines. Those of the libraries would show request bodies and tokens."""
+    logging.getLogger("nova_mig").setLevel(logging.DEBUG)
 
 
 def guarded(run: Callable[[], int]) -> int:

@@ -42,7 +42,13 @@ class _Command(command.Command):
 
         parsed_args.command, _, parsed_args.verb = self.words.partition(" ")
         app: Any = self.app
-        return main.guarded(lambda: fleet.run(parsed_args, make_client(app.client_manager)))
+
+        def run() -> int:
+            if app.options.debug:
+                main.log_all()
+            return fleet.run(parsed_args, make_client(app.client_manager))
+
+        return main.guarded(run)
 
 
 class Audit(_Command):

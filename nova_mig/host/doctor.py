@@ -8,23 +8,21 @@ from pathlib import Path
 
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
-from nova_mig.host import find_nova
+from nova_mig.host import doctor_cards, find_nova
 from nova_mig.host.actions import hardware
 from nova_mig.host.observe import own_tree
 from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
-from nova_mig.model.gpu import Gpu
 from nova_mig.rules.case import count
 from nova_mig.rules.checks.libvirt import spell, too_old_for
 from nova_mig.rules.checks.managers import others
-from nova_mig.rules.join.cards import DRIVER, TYPELESS, typeless_fix
-from nova_mig.rules.nova import mapping
+from nova_mig.rules.nova import mapping, migration
 from nova_mig.systems.libvirt import libvirt_link, mdevctl
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import runtime, systemd
 from nova_mig.systems.nova import deployments
-from nova_mig.systems.nvidia import gpu_calls, sysfs
+from nova_mig.systems.nvidia import sysfs
 from nova_mig.systems.openstack.placement import Placement
 from nova_mig.systems.openstack.placement_api import PlacementApi
 
@@ -42,7 +40,7 @@ def examine(options: Options) -> Iterator[Check]:
     else:
         yield from _nova(found)
         yield from _services(found, options)
-    yield from _cards(options)
+    yield from doctor_cards.examine(options)
     for folder in (runtime.FOLDER, Path(options.state_dir)):
         yield _writable(folder)
     yield from _units(options)
@@ -113,6 +111,7 @@ def _services(found: find_nova.LocatedNova, options: Options) -> Iterator[Check]
             with contextlib.suppress(Unavailable):  # The check above or that of the cards says so.
                 yield from _definitions(libvirt)
                 yield from _vf_drivers(libvirt, options)
+                yield from _live_migration(libvirt, found.nova.release)
         yield (check := _attempt("Placement", tree))
         if check.result is Result.OK:
             yield _attempt("permissions", writes)
@@ -122,6 +121,18 @@ def _vf_drivers(libvirt: Libvirt, options: Options) -> Iterator[Check]:
     ours = (gpu for gpu in sysfs.gpus()[0] if gpu.address not in options.exclude_addresses)
     for found in filter(None, (too_old_for(gpu, libvirt.daemon_version()) for gpu in ours)):
         yield Check("VFIO", Result.FAILED, f"{found.message} {found.fix}")
+
+
+def _live_migration(libvirt: Libvirt, release: int | None) -> Iterator[Check]:
+    versions = release, libvirt.daemon_version(), libvirt.qemu_version()
+    frameworks = {gpu.framework for gpu in sysfs.gpus()[0] if gpu.vfs}
+    # A card without mdevs needs the later ones.
+    for framework in sorted(frameworks, key=lambda each: each.nova_sets_types)[:1]:
+        if lacking := migration.lacking(framework, *versions):
+            why = f"Servers with a vGPU can only migrate cold. Live needs {'; '.join(lacking)}."
+            yield Check("migration", Result.WARNING, why)
+        else:
+            yield Check("migration", Result.OK, "Nova, libvirt and QEMU allow a live one")
 
 
 def _has_no_mdevs() -> bool:
@@ -163,37 +174,6 @@ def _mdevctl(libvirt: Libvirt) -> str:
             f"{found.daemon} cannot store mdevs. Give it a writable {mdevctl.FOLDER}."
         )
     return f"{found.program}, beside {found.daemon}"
-
-
-def _cards(options: Options) -> Iterator[Check]:
-    try:
-        gpus = [gpu for gpu in sysfs.gpus()[0] if gpu.address not in options.exclude_addresses]
-    except Unavailable as error:
-        yield Check("cards", Result.FAILED, str(error))
-        return
-    if not gpus:
-        yield Check("cards", Result.WARNING, "The host has no NVIDIA card that is not excluded.")
-    bound = [gpu for gpu in gpus if gpu.driver == DRIVER]
-    answers = {gpu.address: gpu for gpu in gpu_calls.read(bound, [], options.gpu_timeout)}
-    yield from (_card(answers.get(gpu.address, gpu)) for gpu in gpus)
-
-
-def _card(gpu: Gpu) -> Check:
-    if gpu.fault:
-        return Check(gpu.address, Result.FAILED, f"{gpu.fault}. Check nvidia-smi.")
-    if gpu.hardware is None:
-        return Check(gpu.address, Result.WARNING, f"Its driver is {gpu.driver}, not {DRIVER}.")
-    hardware = gpu.hardware
-    mode = f"MIG with {count(len(hardware.slices), 'slice')}" if hardware.mig else "MIG off"
-    facts = f"{hardware.name}, {mode}, {count(len(hardware.types), 'type')}"
-    if gpu.has_typeless_vfs:
-        return Check(gpu.address, Result.FAILED, f"It {TYPELESS}. {typeless_fix(gpu.address)}")
-    if not gpu.vfs:
-        return Check(gpu.address, Result.WARNING, f"{facts}. It has no VFs: run sriov-manage -e.")
-    facts += f", {count(gpu.sriov_vfs or 0, 'VF')}, {gpu.framework.name}"
-    if not sysfs.is_writable(gpu):
-        return Check(gpu.address, Result.FAILED, f"{facts}. /sys is read-only: mount it writable.")
-    return Check(gpu.address, Result.OK, facts)
 
 
 def _writable(folder: Path) -> Check:

@@ -1,5 +1,6 @@
 """Reads the four accounts of this host into one frozen value."""
 
+import logging
 import os
 import socket
 import time
@@ -21,6 +22,7 @@ from nova_mig.model.placement import Tree
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import provider_files
 from nova_mig.rules.join.cards import DRIVER
+from nova_mig.systems.libvirt import libvirt_link
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import meminfo, runtime, systemd
 from nova_mig.systems.nova import nova_compute
@@ -29,6 +31,7 @@ from nova_mig.systems.nvidia import gpu_calls, sysfs
 from nova_mig.systems.openstack.placement import Placement
 from nova_mig.systems.openstack.placement_api import PlacementApi
 
+LOG = logging.getLogger(__name__)
 ReadCards = Callable[[Sequence[Gpu], Sequence[str], float], list[Gpu]]
 
 
@@ -138,6 +141,8 @@ class Observer:
             agents_labels=self.options.label_names,
             half_made=tuple(g.address for g in gpus if runtime.half_made(g.address).exists()),
         )
+        if LOG.isEnabledFor(logging.DEBUG):
+            _log(host, found)
         return vfio.as_mdevs(provider_files.set_inventories_aside(host))
 
     def _intents(self, unchecked: list[Unchecked]) -> Intents | None:
@@ -216,6 +221,16 @@ class Observer:
         ]
         known.update((shape(g), g) for g in self._read_cards(due, types, self.options.gpu_timeout))
         return tuple(known.get(shape(gpu), gpu) for gpu in gpus)
+
+
+def _log(host: Host, found: find_nova.LocatedNova) -> None:
+    LOG.debug("Nova %s: %s, from %s", host.nova.release, host.nova.files, found.place.name)
+    domains = "no answer" if host.domains is None else f"{len(host.domains)} domains"
+    LOG.debug("libvirt at %s: %s", libvirt_link.shown(found.libvirt_uri), domains)
+    for gpu in host.gpus:
+        slices = [str(piece.place) for piece in gpu.hardware.slices] if gpu.hardware else None
+        facts = (gpu.driver, len(gpu.vfs), slices, gpu.fault)
+        LOG.debug("%s: driver %s, %d VFs, slices %s, fault %s", gpu.address, *facts)
 
 
 def _root_of(placement: Placement, conf: ParsedNovaConf, name: str) -> str:

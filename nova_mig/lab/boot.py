@@ -73,6 +73,8 @@ def _install_host(scenario: Scenario) -> None:
     sandbox.replace_meminfo(scenario.memory.total_mib, scenario.memory.used_mib)
     services.HARDWARE.start()
     install.sriov_manage()
+    install.vgpu_manager()
+    services.VGPU_MANAGER.start()
     install.libvirt(hot_plug=scenario.cloud)
     if scenario.libvirt == "6.0":
         install.old_libvirt()

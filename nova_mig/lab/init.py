@@ -5,7 +5,7 @@ import signal
 import sys
 
 from nova_mig.errors import Error
-from nova_mig.lab import boot, install, paths, sandbox
+from nova_mig.lab import boot, install, paths, sandbox, services
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import hosts, programs
 from nova_mig.systems.formats import codec
@@ -34,6 +34,7 @@ def _run(command: tuple[str, ...]) -> int:
 def main(role: str, descriptor: str, *command: str) -> int:
     # The default action spares PID 1 and ends its children, without a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    services.set_up_logging()
     with open(int(descriptor), "rb") as stream:
         document = stream.read()
     scenario = codec.decode(document, Scenario)

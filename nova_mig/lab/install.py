@@ -62,6 +62,16 @@ def sriov_manage() -> None:
     _write(paths.PROGRAMS / "sriov-manage", f'#!/bin/sh\nexec {command} "$@"\n', 0o755)
 
 
+def vgpu_manager() -> None:
+    """Only its name and its units are there. The model of the cards does its work."""
+    _write(paths.PROGRAMS / "nvidia-vgpu-mgr", "#!/bin/sh\nsleep infinity\n", 0o755)
+    wanted = Path("/etc/systemd/system/multi-user.target.wants")
+    wanted.mkdir()
+    for name in ("nvidia-vgpud.service", "nvidia-vgpu-mgr.service"):
+        _write(wanted.parent / name, "[Service]\nType=oneshot\nExecStart=/bin/true\n")
+        (wanted / name).symlink_to(wanted.parent / name)
+
+
 def libvirt(*, hot_plug: bool) -> None:
     _write(Path("/etc/libvirt/libvirtd.conf"), 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n')
     settings = {

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from nova_mig.cmd import flags
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.lab import hardware, paths, sandbox, scenario, services
 from nova_mig.lab.stack import compute, control, programs, remote
@@ -17,7 +18,14 @@ from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 
 _SERVICES = {
-    s.name: s for s in (services.LIBVIRT, services.PLACEMENT, services.KEYSTONE, control.NOVA_API)
+    service.name: service
+    for service in (
+        services.LIBVIRT,
+        services.PLACEMENT,
+        services.KEYSTONE,
+        services.VGPU_MANAGER,
+        control.NOVA_API,
+    )
 }
 
 
@@ -129,11 +137,16 @@ def _parser() -> argparse.ArgumentParser:
     text = "come back with mdevs or with vendor-specific VFIO, as after a change of kernel"
     reboot.add_argument("--driver", choices=["mdev", "vfio"], help=text)
     reboot.set_defaults(call=_reboot)
+    for each in (parser, *verbs.choices.values()):
+        flags.add_debug(each)
     return parser
 
 
 def main() -> int:
     args = _parser().parse_args()
+    if "debug" in args:
+        os.environ[paths.DEBUG_VARIABLE] = "1"
+    services.set_up_logging()
     try:
         return int(args.call(args))
     except Error as error:

@@ -32,6 +32,7 @@ KEYSTONE_URL = "http://127.0.0.1:5000"
 MYSQL_SOCKET = ROOT / "mysql.sock"
 # OpenStack's services can come from another environment, whose libraries then need not suit ours.
 SERVICE_PYTHON = os.environ.get("NOVA_MIG_LAB_PYTHON", sys.executable)
+DEBUG_VARIABLE = "NOVA_MIG_LAB_DEBUG"  # It carries --debug into the namespaces.
 PLACEMENT_LOG = ROOT / "placement-requests.log"
 
 

@@ -31,7 +31,12 @@ _SERVICE_MODULES = ("gunicorn", "placement")
 _DEVICES = ("full", "fuse", "null", "random", "tty", "urandom", "zero")
 # NVIDIA's scripts would act on the machine's own driver, and a snap may hold its own Nova.
 _HIDDEN = ("/usr/lib/nvidia", "/snap/openstack-hypervisor", "/var/snap/openstack-hypervisor")
-_OWN_VAR_LIB = {"config-data", "libvirt", "mysql", "nova", "nova-mig", "openstack"}
+_OWN = {
+    "/var/lib": {"config-data", "libvirt", "mysql", "nova", "nova-mig", "openstack"},
+    "/opt": {"nova-mig", "nova-mig.d"},
+    "/usr/local/sbin": {"nova-mig", "nova-mig-agent"},
+    "/usr/local/share": {"bash-completion", "nova-mig"},
+}
 _OWN_ETC = {
     "init.d", "keystone", "kolla", "mysql", "my.cnf", "my.cnf.d", "sasl2",
     "hostname", "hosts", "libvirt", "mdevctl.d", "nova", "nova-mig", "placement", "systemd",
@@ -87,7 +92,7 @@ def mount(*arguments: str | Path) -> None:
 
 
 def isolate(host: str, *, in_a_cloud: bool = False) -> None:
-    """Gives the lab its own name, loopback, /run, /etc, /var/lib and /dev.
+    """Gives the lab its own name, loopback, /run, /etc and /dev, and places to install to.
 
     Of the /run that it was started with, a host in a cloud keeps paths.COMMON.
     """
@@ -102,7 +107,8 @@ def isolate(host: str, *, in_a_cloud: bool = False) -> None:
         paths.COMMON.mkdir()
         mount("--no-canonicalize", "--rbind", f"/proc/1/fd/{common}", paths.COMMON)
     _replace_etc(host)
-    _replace_var_lib()
+    for folder in filter(os.path.isdir, _OWN):
+        _shadow(Path(folder), _OWN[folder])
     _replace_dev()
     for folder in filter(os.path.isdir, _HIDDEN):
         mount("-t", "tmpfs", "lab", folder)
@@ -126,15 +132,17 @@ def _replace_etc(host: str) -> None:
     mount("--bind", own, "/etc")
 
 
-def _replace_var_lib() -> None:
-    real, own = paths.ROOT / "host-var-lib", paths.ROOT / "var-lib"
+def _shadow(folder: Path, names: set[str]) -> None:
+    """In that folder, these names and any new ones become the lab's own."""
+    label = "-".join(folder.parts[1:])
+    real, own = paths.ROOT / f"host-{label}", paths.ROOT / label
     real.mkdir()
     own.mkdir()
-    mount("--rbind", "/var/lib", real)
+    mount("--rbind", folder, real)
     for entry in real.iterdir():
-        if entry.name not in _OWN_VAR_LIB:
-            (own / entry.name).symlink_to(entry)
-    mount("--bind", own, "/var/lib")
+        if entry.name not in names or Path(sys.prefix).is_relative_to(folder / entry.name):
+            (own / entry.name).symlink_to(entry.readlink() if entry.is_symlink() else entry)
+    mount("--bind", own, folder)
 
 
 def replace_meminfo(total_mib: int, used_mib: int) -> None:

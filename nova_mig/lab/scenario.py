@@ -24,6 +24,7 @@ _Quirk = Literal[
     "guest-starts",
     "guest-stops",
     "libvirt-misses",
+    "no-iommu",
     "r470",
     "refuses-sms",
     "sriov-does-nothing",

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import shutil
 import socket
@@ -16,8 +17,15 @@ import psutil
 from nova_mig.errors import Unavailable
 from nova_mig.lab import paths
 
+LOG = logging.getLogger(__name__)
 _START_SECONDS = 240
 _STARTED = "-- started by the lab\n"
+
+
+def set_up_logging() -> None:
+    if paths.DEBUG_VARIABLE in os.environ:
+        LOG.addHandler(logging.StreamHandler())
+        LOG.setLevel(logging.DEBUG)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,7 @@ class Service:
             (os.POSIX_SPAWN_DUP2, 1, 2),
         ]
         program = self.command[0]
+        LOG.debug("Starting %s. Its log is %s.", self.name, self.log)
         pid = os.posix_spawnp(program, self.command, os.environ, file_actions=streams, setsid=True)
         (paths.ROOT / f"{self.name}.pid").write_text(str(pid))
 
@@ -152,4 +161,5 @@ GUARDED_PLACEMENT = wsgi(
     "--env=OS_API__AUTH_STRATEGY=keystone",
 )
 KEYSTONE = wsgi("keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL)
+VGPU_MANAGER = Service("vgpu-manager", (f"{paths.PROGRAMS}/nvidia-vgpu-mgr",), lambda: True)
 STAND_IN = _StandIn("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)

@@ -59,7 +59,9 @@ class Sysfs:
         home, device = _home(address), int(card.product.device_id, 16)
         vendor = int(card.product.vendor_id, 16)
         uevent = _constant(f"PCI_CLASS={_CLASS:X}\nPCI_SLOT_NAME={address}")
-        yield from self._device(home, "pci", uevent)
+        for path, entry in self._device(home, "pci", uevent):
+            if "iommu_group" not in path or "no-iommu" not in card.quirks:
+                yield path, entry
         yield f"{home}/vendor", _constant(f"{vendor:#06x}")
         yield f"{home}/device", _constant(f"{device:#06x}")
         yield f"{home}/subsystem_vendor", _constant(f"{vendor:#06x}")

@@ -19,7 +19,8 @@ def _bar(card: PoolCard, slices: Layout, busy: Layout) -> Text:
         bar.append("." * (place.start * width - len(bar)))
         room = place.size * width - 2
         name = ("#" if place in busy else "") + place.profile
-        bar.append(f"[{name[:room]:^{room}}]", style="bold blue" if place in busy else "green")
+        name = name if len(name) <= room else name.partition(".")[0]
+        bar.append(f"[{name:^{room}}]", style="bold blue" if place in busy else "green")
     return bar.append("." * (units * width - len(bar)))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import fixtures
 
-from tests.support import depth
+from tests.support import checkout, depth
 from tests.support.lab import LabTest
 
 ROOT = Path(__file__).parents[2]
@@ -29,8 +29,12 @@ class Install(LabTest):
         self.assertEqual(status, done.returncode, done.stdout + done.stderr)
         return done.stdout
 
+    def archive(self):
+        checkout.repository_in(self.folder / "repository")
+        return checkout.archive_of(self.folder / "repository", "HEAD", self.folder / "archive")
+
     def wheel(self):
-        self.call(sys.executable, "-m", "build", "--wheel", "--outdir", ".", ROOT)
+        self.call(sys.executable, "-m", "build", "--wheel", "--outdir", ".", self.archive())
         return next(self.folder.glob("*.whl"))
 
     def install(self, requirement, **environment):
@@ -42,7 +46,7 @@ class Install(LabTest):
 class Bare(Install):
     def test_it_audits_the_example_with_no_extra_and_no_compiler(self):
         wheel = self.wheel()
-        sources = {p for p in ROOT.glob("nova_mig/**/*.*") if p.suffix != ".pyc"}
+        sources = {p for p in ROOT.glob("nova_mig/**/*") if p.is_file() and p.suffix != ".pyc"}
         packed = {ROOT / name for name in zipfile.ZipFile(wheel).namelist()}
         self.assertEqual(set(), sources - packed)
         command = self.install(wheel, CC="false")
@@ -51,13 +55,17 @@ class Bare(Install):
         self.assertIn("mdev-stale", self.call(command, "audit", "--snapshot", example, status=3))
 
 
-@depth.one_test_for_each(depth.sample(["wheel", "git"], 1))
+@depth.one_test_for_each(depth.sample(["wheel", "git", "archive"], 1))
 class OnAHost(Install):
     def check_it_repairs_the_lab_from(self, source):
-        # pip before 24 takes no URL without a host here.
-        url = self.wheel().as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
+        if source == "git":
+            url = checkout.repository_in(self.folder / "repository")
+        else:
+            url = (self.wheel() if source == "wheel" else self.archive()).as_uri()
         command = self.install(f"nova-mig[host] @ {url}")
         self.start(ROOT / "examples/bug-2008883.yaml")
+        self.assertEqual(0, self.lab.run(command, "install").returncode)
+        command = "/usr/local/sbin/nova-mig"
         self.assertEqual(3, self.lab.run(command, "audit").returncode)
         self.assertEqual(0, self.lab.run(command, "apply").returncode)
         self.control("nova-update")

@@ -25,6 +25,8 @@ class Units(AgentTest):
         self.nova_mig("apply")
         before = self.state()
         self.control("reboot")
+        self.nova_mig("install")
+        self.lab.call(systemd.enable, AGENT, BOOT, "nova-compute")
         self.lab.call(systemd.start)
         self.addCleanup(self.lab.call, systemd.stop)
         self.until(lambda: self.show(AGENT, "ActiveState") == ["active"])
@@ -49,14 +51,14 @@ class Units(AgentTest):
 
         layout = f"[layout_halves]\ngpus = {GPU}\nslices = 4g.20gb, 3g.20gb\n"
         self.set_options(interval=1, groups=layout, **options)
-        self.lab.call(systemd.run, "systemctl", "reload", AGENT)
+        self.lab.call(systemd.run, "/bin/systemctl", "reload", AGENT)
         self.until(lambda: self.state().on(ALL[12]))
         self.assertEqual(["4g.20gb@0", "3g.20gb@4"], self.lab.call(inside.slices))
         self.until(lambda: self.show(AGENT, "StatusText") == ["Errors: 0."])
         now = self.show(AGENT, "MainPID", "WatchdogTimestampMonotonic")
         self.assertEqual((pid, True), (now[0], int(now[1]) > int(fed)))
 
-        self.lab.call(systemd.run, "systemctl", "stop", AGENT)
+        self.lab.call(systemd.run, "/bin/systemctl", "stop", AGENT)
         ending = self.show(AGENT, "ActiveState", "Result", "ExecMainStatus", "NRestarts")
         self.assertEqual(["inactive", "success", "0", "0"], ending)
         self.assertNotRegex(self.log(), "Could not|Cannot check|Traceback")

@@ -1,9 +1,7 @@
-"""A real systemd, as PID 1 of namespaces inside the lab. It runs the shipped units and no other."""
+"""A real systemd, as PID 1 of namespaces inside the lab. It runs none of the machine's units."""
 
 import os
-import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -12,7 +10,6 @@ import psutil
 from nova_mig.lab import paths
 
 UNITS, LOG = paths.ROOT / "units", paths.ROOT / "units.log"
-_SHIPPED = Path(__file__).parents[2] / "etc/systemd"
 _GROUPS = paths.ROOT / "cgroup"
 _running = {}
 
@@ -24,24 +21,23 @@ for name in $(ls /sys); do mkdir $name; mount --rbind /sys/$name $name; done
 mkdir -p fs/cgroup; mount -t cgroup2 cgroup2 fs/cgroup
 cd /; mount --move {paths.ROOT}/new-sys /sys
 mount --bind -o ro /proc/sys /proc/sys
-mount -t tmpfs own /opt; ln -s {sys.prefix} /opt/nova-mig
 for folder in /tmp /var/tmp /var/log; do mount -t tmpfs own $folder; done
 exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module env container=lab \\
-    SYSTEMD_UNIT_PATH={UNITS} SYSTEMD_GENERATOR_PATH={paths.ROOT}/nothing \\
+    SYSTEMD_UNIT_PATH=/etc/systemd/system:{UNITS} \\
+    SYSTEMD_GENERATOR_PATH={paths.ROOT}/nothing \\
     SYSTEMD_ENVIRONMENT_GENERATOR_PATH={paths.ROOT}/nothing \\
     /lib/systemd/systemd --system --unit=multi-user.target --log-target=console
 """
 
 
-def _install():
-    (UNITS / "multi-user.target.wants").mkdir(parents=True)
-    own = Path("/etc/systemd/system/nova-compute.service")
-    for unit in (_SHIPPED / "nova-mig-agent.service", _SHIPPED / "nova-mig-boot.service", own):
-        shutil.copy(unit, UNITS)
-        (UNITS / "multi-user.target.wants" / unit.name).symlink_to(UNITS / unit.name)
+def _install(environment):
+    UNITS.mkdir()
     for name in ("sysinit", "basic", "multi-user", "network-online"):
         (UNITS / f"{name}.target").write_text("[Unit]\n")
-    variables = " ".join(f"{name}={os.environ[name]}" for name in ("PATH", "LD_LIBRARY_PATH"))
+    usual = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH")}
+    variables = " ".join(
+        f"{name}={value}" for name, value in {**usual, **dict(environment)}.items()
+    )
     (UNITS / "nova-mig-.service.d").mkdir()
     (UNITS / "nova-mig-.service.d/lab.conf").write_text(
         f"[Service]\nStandardOutput=append:{LOG}\nEnvironment={variables}\n"
@@ -52,8 +48,15 @@ def _install():
     LOG.touch()
 
 
-def start():
-    _install()
+def enable(*names):
+    """Before start."""
+    for unit in (Path(f"/etc/systemd/system/{name}.service") for name in names):
+        (unit.parent / "multi-user.target.wants" / unit.name).symlink_to(unit)
+
+
+def start(environment=()):
+    """From then on, the lab's systemctl speaks to it."""
+    _install(environment)
     _GROUPS.mkdir()
     subprocess.run(["mount", "-t", "cgroup2", "cgroup2", _GROUPS], check=True)
     own = Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip()
@@ -62,6 +65,12 @@ def start():
     enter = ["sh", "-ec", 'echo $$ >"$0/cgroup.procs"; exec "$@"', group]
     spaces = ["unshare", "--mount", "--pid", "--cgroup", "--mount-proc", "--kill-child"]
     _running["init"] = subprocess.Popen([*enter, *spaces, "sh", "-ec", _INIT])
+    while not (found := psutil.Process(_running["init"].pid).children()):
+        time.sleep(0.1)
+    enter = f"nsenter --target={found[0].pid} --mount --pid --cgroup"
+    wrapper = paths.PROGRAMS / "systemctl"
+    wrapper.write_text(f'#!/bin/sh\nexec {enter} /bin/systemctl "$@"\n')
+    wrapper.chmod(0o755)
 
 
 def stop():
@@ -83,4 +92,4 @@ def run(*command):
 
 
 def show(unit):
-    return dict(line.split("=", 1) for line in run("systemctl", "show", unit).splitlines())
+    return dict(line.split("=", 1) for line in run("/bin/systemctl", "show", unit).splitlines())

@@ -17,7 +17,7 @@ class Docs(testtools.TestCase):
     def test_one_entry_for_each_finding_code(self):
         source = "".join(path.read_text() for path in ROOT.glob("nova_mig/**/*.py"))
         codes = set(re.findall(r'(?:Finding|_finding)\(\s*"([\w-]+)"', source))
-        page = (ROOT / "doc/source/findings.rst").read_text()
+        page = (ROOT / "doc/source/reference/findings.rst").read_text()
         self.assertEqual(sorted(codes), sorted(re.findall(r"^([a-z0-9-]+)\n-+$", page, re.M)))
 
     def test_the_readme_shows_real_output(self):

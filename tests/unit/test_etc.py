@@ -67,4 +67,6 @@ class Shipped(testtools.TestCase):
         metrics.observed(World(s.broken()).assess())
         real = {m.name + "_total" * (m.type == "counter") for m in metrics.collect()}
         self.assertEqual(set(), metric_names(RULES.read_text() + DASHBOARD.read_text()) - real)
-        self.assertEqual(real, metric_names((ROOT / "doc/source/metrics.rst").read_text()))
+        self.assertEqual(
+            real, metric_names((ROOT / "doc/source/reference/metrics.rst").read_text())
+        )

@@ -9,8 +9,8 @@ from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.join import busy_slices
 from nova_mig.rules.join.cards import TYPE_PREFIX, Card, State
 from nova_mig.rules.layouts import declarations, solver, wishes
+from nova_mig.rules.nova import migration
 
-_MDEVS_MIGRATE_LIVE = (29, 8_006_000, 8_001_000)  # From this Nova, libvirt and QEMU on.
 _NOT_REACHED = ("layout-pending", "layout-invalid", "layout-refused")
 
 
@@ -90,6 +90,4 @@ def _migrates_live(result: Assessment, card: Card) -> bool:
     if not card.framework.nova_sets_types:
         return any(vf.passthrough and vf.passthrough.live_migratable for vf in result.view.on(card))
     versions = (host.nova.release, host.libvirt_version, host.qemu_version)
-    return all(
-        (has or 0) >= least for has, least in zip(versions, _MDEVS_MIGRATE_LIVE, strict=True)
-    )
+    return not migration.lacking(card.framework, *versions)

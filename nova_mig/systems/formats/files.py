@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import logging
 import os
 import stat
 import tempfile
@@ -9,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nova_mig.errors import BadInput
+
+LOG = logging.getLogger(__name__)
 
 
 def read_bytes(path: str, limit_mib: int, *, pipes: bool = False) -> bytes:
@@ -20,6 +23,7 @@ def read_bytes(path: str, limit_mib: int, *, pipes: bool = False) -> bytes:
             data = stream.read((limit_mib << 20) + 1)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}. Check the path and its permissions.") from None
+    LOG.debug("Read %d bytes of %s", len(data), path)
     if len(data) > limit_mib << 20:
         raise BadInput(f"{path}: larger than the limit of {limit_mib} MiB. Is it the right file?")
     return data
@@ -43,6 +47,7 @@ def decode(path: str, data: bytes, encoding: str) -> str:
 
 def replace(path: Path, data: bytes, mode: int = 0o600) -> None:
     """After a kill or a power cut, the file is whole: the old one or the new."""
+    LOG.debug("Writing %s", path)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as stream:

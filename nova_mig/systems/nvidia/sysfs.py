@@ -97,6 +97,10 @@ def gpu(address: PciAddress) -> Gpu:
     raise Unavailable("the card has left the PCI bus")
 
 
+def has_iommu(address: PciAddress) -> bool:
+    return _link(_DEVICES / address / "iommu_group") is not None
+
+
 def _current_type(vf: str) -> Path:
     return _DEVICES / vf / "nvidia/current_vgpu_type"
 

@@ -79,7 +79,8 @@ class FleetPlacement(PlacementReader):
             try:
                 for number, found in enumerate(pool.map(self.summaries_of, lacking), 1):
                     summaries.update(found)
-                    self._progress(f"Read {number} of {len(lacking)} trees one by one.")
+                    if number < len(lacking):
+                        self._progress(f"Read {number} of {len(lacking)} trees one by one.")
             finally:
                 pool.shutdown(cancel_futures=True)
         nodes = (_node(tree, summaries) for tree in trees if tree[0].uuid in summaries)

@@ -14,6 +14,7 @@ import tenacity
 from nova_mig.errors import Unavailable
 from nova_mig.model.placement import MICROVERSION
 
+LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 _NAMES = {"placement": "Placement", "compute": "Nova", "identity": "Keystone"}
 # 2.69 is the first at which Nova says that a cell is down, and does not just leave it out.
@@ -91,6 +92,7 @@ class Service:
             retry_error_callback=_last_reply,
         )(self._send, method, path, body)
         status = reply.status_code
+        LOG.debug("%s: %s %.200s: %d", self._name, method, path, status)
         said = f"{self._name} answers {status} to {method} {path.partition('?')[0]}"
         if status in (401, 403):
             raise Unavailable(f"{said}. {self._advice.role}")

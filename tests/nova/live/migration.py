@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 
 import fixtures
+from nova.tests.fixtures.libvirt import VIR_DOMAIN_JOB_UNBOUNDED
 
 from tests.support import scenarios as s
 from tests.support.scenarios import CLASS_1G, CLASS_7G
@@ -67,6 +68,8 @@ class Migration(Served):
         self.assert_has_its_gpu(server)
 
         self.fails = False
+        # The fake domain would go on telling of the failed job.
+        self.connections[s.HOST].lookupByUUIDString(server)._job_type = VIR_DOMAIN_JOB_UNBOUNDED
         self.until(lambda: subprocess.run(dry_run, capture_output=True).returncode == 0)
         self.assertIn(f"Moved {server}", self.make_room(status=0))
         self.assertEqual("completed", self.migrations(server)[0])

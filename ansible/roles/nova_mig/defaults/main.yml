@@ -1,0 +1,37 @@
+# Where nova-mig comes from. Set one of these three, and change it to upgrade.
+# A wheel on the control node, or a folder of wheels with which the hosts download nothing.
+nova_mig_wheel: ""
+# What pip takes after "nova-mig @", such as git+https://HOST/nova-mig.git@COMMIT.
+nova_mig_url: ""
+# A container image, which nova_mig_engine pulls if the host lacks it.
+nova_mig_image: ""
+nova_mig_engine: docker
+
+# Python 3.10 or later, and the packages with which it builds libvirt-python.
+nova_mig_python: /usr/bin/python3
+nova_mig_packages: "{{ _nova_mig_packages[ansible_facts.os_family] | default([]) }}"
+
+# observe or repair. Left empty, a host keeps its mode, and a new one observes.
+nova_mig_mode: ""
+# Other options under [DEFAULT], such as {nova_release: 31, publish: true}.
+nova_mig_options: {}
+# Declared layouts by name, such as {small: {gpus: "*A100*", slices: "1g.5gb:7"}}.
+nova_mig_layouts: {}
+# Further groups of nova-mig.conf, such as {type_nvidia-474: {traits: CUSTOM_GOLD}}.
+nova_mig_groups: {}
+# Replace a nova-mig.conf that this role did not write. A copy is kept beside it.
+nova_mig_replace_config: false
+
+# Nova is not deployed on the host yet, so nova.conf, libvirt and Placement may be missing.
+nova_mig_before_nova: false
+# The flags of nova-mig config generate.
+nova_mig_generate_flags: [--map-once]
+# Disable the nvidia-mdev@ units of StackHPC's vgpu role.
+nova_mig_take_over: false
+# How many seconds a new error may take to clear before it counts as worse.
+nova_mig_settle_seconds: 90
+
+# A folder on the control node, for the playbook snapshots.
+nova_mig_snapshot_dir: "{{ lookup('ansible.builtin.env', 'PWD') }}/snapshots"
+# Remove nova-mig even from a host that needs it for a drain, or after a reboot.
+nova_mig_force_removal: false
