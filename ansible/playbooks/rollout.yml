@@ -11,5 +11,6 @@
         that: nova_mig_worse | length == 0
         fail_msg: >-
           The audit of {{ inventory_hostname }} now also has: {{ nova_mig_worse | join(', ') }}.
-          Run nova-mig audit and nova-mig history there.
+          Run nova-mig audit and nova-mig history there. To accept that, delete
+          /var/lib/nova-mig/audit-before-ansible.json there.
         quiet: true

@@ -19,7 +19,7 @@ from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.report import document, terminal
 from nova_mig.report import pool as report
 from nova_mig.report.terminal import paragraph
-from nova_mig.rules.case import count
+from nova_mig.rules.case import count, some
 from nova_mig.rules.fleet import explain as flavors
 from nova_mig.rules.fleet import specs
 from nova_mig.rules.layouts import notation
@@ -35,12 +35,12 @@ LOG = logging.getLogger(__name__)
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     _check_flags(args)
     times = make_room.Times(args.wait, args.hold * 60)
-    cloud = observer.all_trees()
+    cloud = _read(observer)
     pool, unchecked = gather(cloud)
     need = _need(args, observer, cloud, pool)
     if args.yes and args.migrate and make_room.finish_earlier_moves(observer, pool, need, times):
-        pool, unchecked = gather(observer.all_trees())
-    search = room.Search(pool, need, make_room.Tenants(observer.placement))
+        pool, unchecked = gather(_read(observer))
+    search = room.Search(pool, need, make_room.Tenants(observer, args.migrate))
     found = search.run()
     _print(args, found, unchecked, is_cheapest=not search.was_cut_short)
     if found is None:
@@ -55,6 +55,15 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     if args.format == "text":
         paragraph(terminal.console(), _verdict(args, found), style="bold")
     return 0
+
+
+def _read(observer: FleetObserver) -> Cloud:
+    """An agent goes on reporting while its nova-compute is down. Only Nova tells of that."""
+    cloud = observer.all_trees()
+    hypervisors = observer.attempt("compute nodes", observer.compute.hypervisors)
+    if hypervisors is None:
+        LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
+    return replace(cloud, hypervisors=hypervisors)
 
 
 def _check_flags(args: argparse.Namespace) -> None:
@@ -73,6 +82,8 @@ def gather(cloud: Cloud) -> tuple[list[PoolCard], list[Unchecked]]:
     pool, unchecked = cards.gather(cloud)
     for entry in unchecked:
         LOG.warning("nova-mig: %s is left out: %s", entry.subject, entry.reason)
+    if broken := cards.hosts_with_errors(cloud):
+        LOG.warning("nova-mig: hosts that report errors are left out: %s.", some(broken, 5))
     if not any(node.posts for node in cloud.nodes):
         raise Unavailable(
             "no agent reports its cards. Set publish and accept_layouts in nova-mig.conf."

@@ -1,5 +1,6 @@
 """Carries out a plan to make room: wishes, then moves, then the wait for Nova."""
 
+import contextlib
 import functools
 import logging
 import threading
@@ -14,23 +15,22 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Node
 from nova_mig.model.layout import Layout
-from nova_mig.model.report import Answer, Post, Wish
+from nova_mig.model.report import Answer, CardReport, Post, Wish
 from nova_mig.rules.layouts import notation, solver
 from nova_mig.rules.pool.cards import PoolCard
 from nova_mig.rules.pool.room import Need, Room, Tenant
 from nova_mig.rules.reports import numbers, traits
 from nova_mig.systems.openstack.compute_api import ENDED
-from nova_mig.systems.openstack.fleet_placement import FleetPlacement
 
 LOG = logging.getLogger(__name__)
 _WAY_BACK_SECONDS = 900
 
 
 class Tenants:
-    """Finds the server on a VF, by Placement alone, when the search first asks."""
+    """Finds the server on a VF when the search first asks. Only --migrate also asks Nova."""
 
-    def __init__(self, placement: FleetPlacement) -> None:
-        self._placement = placement
+    def __init__(self, observer: FleetObserver, way: str | None) -> None:
+        self._placement, self._compute, self._way = observer.placement, observer.compute, way
         self._found: dict[tuple[str, PciAddress], Tenant | None] = {}
 
     def __call__(self, node: Node, vf: PciAddress) -> Tenant | None:
@@ -43,9 +43,16 @@ class Tenants:
         for provider in (provider for provider in node.vfs if provider.vf == vf):
             if len(consumers := self._placement.consumers(provider.uuid)) == 1:
                 held = self._placement.held_by(consumers[0])
-                if held.keys() & set(node.children) == {provider.uuid}:
+                is_plain = held.keys() & set(node.children) == {provider.uuid}
+                if is_plain and self._may_move(consumers[0]):
                     return Tenant(consumers[0], provider.classes[0], held.get(node.uuid, {}))
         return None
+
+    def _may_move(self, server: str) -> bool:
+        why = self._way and moves.obstacle(self._compute, server, live=self._way == "live")
+        if why:
+            LOG.warning("nova-mig: %s", why)
+        return not why
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,7 @@ def finish_earlier_moves(
         for migration in (m for m in found if m.uuid in consumers and m.status not in ENDED):
             if migration.kind in ("migration", "live-migration"):
                 LOG.info("Following the migration of %s, which has begun.", migration.server)
-                moves.follow(observer.compute, migration)
+                moves.follow(observer.compute, migration, lambda: None)
                 has_left = functools.partial(_has_fewer, observer, card, len(vfs))
                 moves.wait(has_left, times.wait, functools.partial(_no_answer, card))
                 resumed = True
@@ -86,12 +93,16 @@ def _has_fewer(observer: FleetObserver, card: PoolCard, before: int) -> bool | N
     )
 
 
-def _in_the_way(card: PoolCard, post: Post, wanted: Layout) -> set[PciAddress | None]:
-    """The VFs that hold wanted space. None stands for a server that is still being built."""
+def _report(card: PoolCard, post: Post) -> CardReport:
     try:
-        report = traits.decode(post.traits)
+        return traits.decode(post.traits)
     except ValueError as error:
         raise Refused(f"the report of {card} is ignored, since {error}.") from None
+
+
+def _in_the_way(card: PoolCard, post: Post, wanted: Layout) -> set[PciAddress | None]:
+    """The VFs that hold wanted space. None stands for a server that is still being built."""
+    report = _report(card, post)
     starts = {place.start for place in report.busy if place.mask & solver.mask(wanted)}
     return {holder.vf(card.address) for holder in report.holders if holder.start in starts}
 
@@ -111,13 +122,15 @@ class RoomMaker:
         self._observer, self._posts = observer, observer.placement.posts
         self._room, self._need, self._times, self._stop = room, need, times, stop
         self._wishes: dict[PoolCard, Wish] = {}
+        self._renewed_at = time.monotonic()
         self._late = ""  # What to say if the time runs out now.
 
     def run(self, *, wait: bool) -> None:
-        """After a failure no wish of this run stays in force."""
-        hypervisors = self._observer.compute.hypervisors() if self._room.moves else {}
+        """After a failure no wish of this run stays in force, unless a server is on its way."""
+        compute = self._observer.compute
+        hypervisors = compute.hypervisors() if self._room.moves else {}
         for move in self._room.moves:
-            moves.check(self._observer.compute, move.tenant.server, live=self._need.live)
+            moves.check(compute, move.tenant.server, live=self._need.live)
             if not ((there := hypervisors.get(move.destination.node.uuid)) and there.up):
                 raise Refused(f"nova-compute is down on {move.destination.node.name}. Disable it.")
         try:
@@ -130,13 +143,14 @@ class RoomMaker:
                     self._renew()
                     self._answered(Answer.WAITING, Answer.DONE)
                     LOG.info("Moving %s to %s.", move.tenant.server, host)
-                    moves.move(
-                        self._observer.compute, move.tenant.server, host, live=self._need.live
-                    )
+                    begun = moves.begin(compute, move.tenant.server, host, live=self._need.live)
+                    moves.follow(compute, begun, self._during_a_move)
                 self._until_answered(Answer.DONE)
                 for card, places in self._room.targets.items():
                     self._until_offered(card, self._by_class(card, places))
                 self._hold()
+        except moves.Unfinished:  # By the wishes, the next run finds that migration.
+            raise
         except Error:
             self._withdraw()
             raise
@@ -161,7 +175,18 @@ class RoomMaker:
         ours = self._wishes[card].id
         return wishing.swap(self._posts, card, wish, lambda post: wishing.id_on(post) == ours)
 
+    def _during_a_move(self) -> None:
+        self._unless_stopped()
+        if time.monotonic() - self._renewed_at > self._times.wait:
+            with contextlib.suppress(Error):  # The migration must be followed all the same.
+                self._renew()
+
+    def _unless_stopped(self) -> None:
+        if self._stop.is_set():
+            raise moves.Stopped("stopped by a signal.")
+
     def _renew(self) -> None:
+        self._renewed_at = time.monotonic()
         for card, wish in self._wishes.items():
             self._replace(card, replace(wish, until=time.time() + self._lifetime))
 
@@ -174,8 +199,7 @@ class RoomMaker:
 
     def _wait(self, look: Callable[[], object], late: Callable[[], str]) -> None:
         def unless_stopped() -> object:
-            if self._stop.is_set():
-                raise Refused("stopped by a signal.")
+            self._unless_stopped()
             return look() or None
 
         moves.wait(unless_stopped, self._times.wait, late)
@@ -212,6 +236,9 @@ class RoomMaker:
     def _until_offered(self, card: PoolCard, wanted: dict[str, int]) -> None:
         def is_offered() -> bool:
             self._answered()
+            post = self._posts.again(card.post)
+            if post.is_silent(time.time()) or not _report(card, post).is_sound:
+                return False
             free: Counter[str] = Counter()
             for node in self._observer.placement.some([card.node.uuid]):
                 for provider in (
@@ -221,7 +248,10 @@ class RoomMaker:
             return Counter(wanted) <= free
 
         LOG.info("Waiting for Nova to offer %s on %s.", ", ".join(wanted), card)
-        late = f"Nova does not offer {', '.join(wanted)} on {card} in time. Audit that host."
+        late = (
+            f"Nova does not offer {', '.join(wanted)} on {card} in time, or its agent reports "
+            "errors. Audit that host."
+        )
         self._wait(is_offered, lambda: late)
 
     def _withdraw(self) -> None:
@@ -230,7 +260,9 @@ class RoomMaker:
             try:
                 post = self._posts.again(card.post)
                 former = card.report.slices
-                is_begun = numbers.answer_to(post, wish) in (Answer.WORKING, Answer.WAITING)
+                answer = numbers.answer_to(post, wish)
+                is_changed = answer is Answer.DONE and not self._room.wanted[card] <= former
+                is_begun = is_changed or answer in (Answer.WORKING, Answer.WAITING)
                 back = (
                     wishing.new_wish(card, former, _WAY_BACK_SECONDS)
                     if is_begun and former

@@ -1,8 +1,9 @@
 """Moving one server through Nova's API, and following that to its end."""
 
+import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from nova_mig.errors import Refused, Unavailable
@@ -33,19 +34,33 @@ def wait(look: Callable[[], T | None], seconds: float, late: Callable[[], str]) 
         time.sleep(POLL_SECONDS)
 
 
-def check(compute: Compute, uuid: str, *, live: bool) -> None:
+class Stopped(Refused):
+    """By a signal."""
+
+
+class Unfinished(Unavailable):
+    """A migration has begun, and we cannot follow it to its end."""
+
+
+def obstacle(compute: Compute, uuid: str, *, live: bool) -> str | None:
     server = compute.server(uuid)
     if server is None:
-        raise Refused(f"{uuid} is no server: it is being moved, or has gone. Run this again.")
+        return f"{uuid} is no server: it is being moved, or has gone. Run this again."
+    if server.locked:  # Nova would let an admin move it all the same.
+        return f"server {uuid} is locked. Ask its owner, and unlock it."
     allowed = ("ACTIVE", "PAUSED") if live else ("ACTIVE", "SHUTOFF")
     if server.moving or server.status not in allowed:
         state = "busy with a task" if server.status in allowed else server.status
-        raise Refused(
-            f"server {uuid} is {state}, so Nova cannot migrate it {'live' if live else 'cold'}."
-        )
+        return f"server {uuid} is {state}, so Nova cannot migrate it {'live' if live else 'cold'}."
+    return None
 
 
-def move(compute: Compute, server: str, host: str, *, live: bool) -> None:
+def check(compute: Compute, uuid: str, *, live: bool) -> None:
+    if why := obstacle(compute, uuid, live=live):
+        raise Refused(why)
+
+
+def begin(compute: Compute, server: str, host: str, *, live: bool) -> Migration:
     """Takes the host of the destination's service."""
     check(compute, server, live=live)
     earlier = {migration.uuid for migration in compute.migrations(instance_uuid=server)}
@@ -58,15 +73,28 @@ def move(compute: Compute, server: str, host: str, *, live: bool) -> None:
         found = compute.migrations(instance_uuid=server)
         return next((migration for migration in found if migration.uuid not in earlier), None)
 
-    follow(compute, wait(begun, _OUTAGE_SECONDS, lambda: f"Nova has not begun to move {server}."))
+    with _following(server):
+        return wait(begun, _OUTAGE_SECONDS, lambda: "Nova does not list it yet.")
 
 
-def follow(compute: Compute, migration: Migration) -> None:
+@contextlib.contextmanager
+def _following(server: str) -> Iterator[None]:
+    try:
+        yield
+    except (Unavailable, Stopped) as error:
+        raise Unfinished(
+            f"the migration of {server} may still be under way: {error} Run this again to follow "
+            "and confirm it."
+        ) from None
+
+
+def follow(compute: Compute, migration: Migration, meanwhile: Callable[[], None]) -> None:
     """A cold one is confirmed, since its source slice stays allocated until then."""
     server, confirmed = migration.server, False
 
     def ended() -> Migration | None:
         nonlocal confirmed
+        meanwhile()
         found = compute.migrations(instance_uuid=server)
         if (now := next((each for each in found if each.uuid == migration.uuid), None)) is None:
             raise Refused(f"server {server} has been deleted meanwhile. Run this again.")
@@ -77,7 +105,8 @@ def follow(compute: Compute, migration: Migration) -> None:
                 confirmed = True
         return now if now.status in ENDED else None
 
-    last = wait(ended, _LONGEST_SECONDS, lambda: f"the migration of {server} does not end.")
+    with _following(server):
+        last = wait(ended, _LONGEST_SECONDS, lambda: "it does not end.")
     if last.status not in _WELL_ENDED:
         raise Unavailable(
             f"the migration of {server} ended as {last.status}: {compute.last_failure(server)}. "

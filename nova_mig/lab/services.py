@@ -160,6 +160,9 @@ GUARDED_PLACEMENT = wsgi(
     paths.GUARDED_PLACEMENT_URL,
     "--env=OS_API__AUTH_STRATEGY=keystone",
 )
-KEYSTONE = wsgi("keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL)
+# Its database is SQLite, which fails one of two writes that meet.
+KEYSTONE = wsgi(
+    "keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL, "--threads=1"
+)
 VGPU_MANAGER = Service("vgpu-manager", (f"{paths.PROGRAMS}/nvidia-vgpu-mgr",), lambda: True)
 STAND_IN = _StandIn("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)

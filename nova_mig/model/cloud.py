@@ -54,6 +54,7 @@ class Server:
     settled: bool  # Nothing is being done to it, and it should hold what its flavor asks for.
     moving: bool  # Its allocations may be anywhere.
     status: str = ""
+    locked: bool = False
 
 
 @dataclass(frozen=True)

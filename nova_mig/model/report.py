@@ -83,6 +83,11 @@ class CardReport:
     marks: frozenset[Mark]
 
     @property
+    def is_sound(self) -> bool:
+        """A server that is moved to a host with errors can end in ERROR, with no way back."""
+        return self.marks.isdisjoint((Mark.DRAINED, Mark.UNCHECKED, Mark.ERRORS))
+
+    @property
     def busy(self) -> Layout:
         starts = {holder.start for holder in self.holders}
         return frozenset(place for place in self.slices if place.start in starts)
@@ -116,6 +121,7 @@ class Answer(enum.Enum):
     EXPIRED = "the wish has expired"
     MALFORMED = "the wish is malformed"
     NEWER = "the wish is from a newer nova-mig"
+    LABELLED = "its providers have traits or aggregates that were set by hand, and would be lost"
 
     @property
     def is_refusal(self) -> bool:

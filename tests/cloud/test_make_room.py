@@ -55,6 +55,12 @@ class MakeRoom(AgentTest):
         self.assertEqual((1, 2), (demand["7g.40gb"]["unmet"], demand["3g.20gb"]["busy"]))
         self.assertIn("--migrate", self.nova_mig("make-room", "7g", "--yes", LAB, status=3).err)
         self.nova_mig("make-room", "7g", "--migrate=live", LAB, status=3)
+        for action in ("lock", "unlock"):
+            for server in halves:
+                call(servers.api, "POST", f"/servers/{server}/action", {action: None})
+            status = 3 if action == "lock" else 0
+            said = self.nova_mig("make-room", "7g", "--migrate=cold", LAB, status=status).err
+            self.assertEqual(action == "lock", "is locked" in said)
 
         self.nova_mig("make-room", "7g", "--yes", "--migrate=cold", "--hold=0", LAB)
         whole = call(servers.build, "7g")["id"]

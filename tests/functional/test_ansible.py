@@ -20,6 +20,7 @@ from tests.support.scenarios import GPU, GPU2
 RELEASED = "de63913"
 AGENT, BOOT = "nova-mig-agent", "nova-mig-boot"
 QUICK = {"settle_time": 0.2, "build_wait": 0, "agent_build_wait": 0, "interval": 2}
+BASELINE = "/var/lib/nova-mig/audit-before-ansible.json"
 UNITS = Path("/etc/systemd/system")
 # No engine runs in the lab. This one runs the checkout's program, and knows the host as /host.
 ENGINE = f"""#!{sys.executable}
@@ -220,7 +221,7 @@ class Role(AgentTest):
         self.assertIn("drained card", self.play("remove", status=2)[0])
         self.nova_mig("undrain", GPU2)
         self.assertEqual(2, sum(vf in far for vf, _ in self.state().mdevs.values()))
-        self.play("remove")
+        self.play("remove", nova_mig_force_removal=True)
         self.assertEqual(guest, self.lab.run("virsh", "list").stdout)
         self.assertNotRegex(self.log(), "Traceback")
 
@@ -234,6 +235,8 @@ class Role(AgentTest):
         self.assertIn(
             "needs nova_mig_mode", self.play("rollout", status=2, nova_mig_take_over=True)[0]
         )
+        unfit = {"a": {"gpus": GPU, "slices": "9g.9gb"}}
+        self.assertIn("9g.9gb", self.play("rollout", status=2, nova_mig_layouts=unfit)[0])
         options = {**QUICK, "restore_hardware": True}
         self.variables.update(nova_mig_mode="repair", nova_mig_options=options)
         self.play("rollout", nova_mig_take_over=True)
@@ -251,7 +254,10 @@ class Role(AgentTest):
         self.lab.call(os.mkdir, UNITS / f"{AGENT}.service.d")
         self.lab.call(write, UNITS / f"{AGENT}.service.d/fault.conf", fault)
         self.hosts.append("next.test")
+        del self.variables["nova_mig_options"]
         said, _ = self.play("rollout", status=2, nova_mig_mode="observe", nova_mig_settle_seconds=5)
         self.assertEqual((True, False), ("now also has" in said, "next.test" in said), said[-2000:])
+        self.assertIn("restore_hardware = True", self.lab.call(inside.OPTIONS.read_text))
+        self.assertEqual(0, self.lab.run("test", "-s", BASELINE).returncode)
         self.play("remove", f"--limit={s.HOST}", nova_mig_force_removal=True)
         self.assertEqual([f"{UNITS}/{AGENT}.service.d"], self.lab.call(listing))

@@ -6,7 +6,7 @@ import json
 import random
 from collections import Counter
 
-from hypothesis import given
+from hypothesis import example, given
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.nova import ProviderFiles
@@ -132,6 +132,7 @@ class Places(RuleTest):
 
     @seeded
     @given(seeds)
+    @example(92155)  # A deleted provider's labels from the file are part of a pinned one's.
     def test_no_request_loses_a_place_that_it_could_have_kept(self, seed):
         """Against every other way to hand out the idle slices."""
         world = self.random_world(random.Random(seed))

@@ -129,6 +129,16 @@ class Wishes(RuleTest):
             self.assertIn(answer.value, self.finding(result, "wish-ignored").message)
             self.assertEqual(world.intents, declarations.intend(result, result.goals.layouts))
 
+    def test_no_label_that_was_set_by_hand_is_given_up(self):
+        document = s.mapped_once()
+        document["providers"][0]["traits"] = ["CUSTOM_GOLD"]
+        world = World(document)
+        judge = self.wishing(world, at("4g.20gb@0"), purpose=0)
+        self.assertEqual(
+            (Answer.LABELLED, "3g.20gb 2g.10gb 1g.5gb:2"), self.carry_out(world, judge)
+        )
+        self.assertNotIn(Mark.ACCEPTS, describe.cards(judge(world.observe()))[GPU].marks)
+
     def test_a_hold_beats_keep_free(self):
         world = World(s.mapped_once())
         goals = Goals(layouts=replace(ACCEPTING.layouts, keep_free=(("4g.20gb", 1),)))
@@ -222,6 +232,18 @@ class MakingRoom(RuleTest):
         for purpose, host in ((7, "b"), (8, "a")):
             (card,) = self.search(pool_of(empty, whole), G7, purpose=purpose).targets
             self.assertEqual(host, card.node.name)
+
+    def test_no_server_goes_to_a_host_with_errors_or_another_type_of_its_class(self):
+        half, broken = at("3g.20gb@4"), frozenset([Mark.ERRORS])
+        source, usual = node("a", report(HALVES, half)), report(HALVES, half, frozenset())
+        other_type = frozenset(replace(offer, type="nvidia-1") for offer in pools.MAPPED_ONCE)
+        for cards, works in (
+            ([usual], True),
+            ([report(HALVES, half, broken)], False),
+            ([usual, report(HALVES, NONE, frozenset(), offers=other_type)], False),
+        ):
+            self.assertEqual(works, bool(self.search(pool_of(source, node("b", *cards)), G7)))
+        self.assertIsNone(self.search(pool_of(node("a", report(WHOLE, NONE, broken))), G7))
 
     def test_live_needs_both_hosts_to_allow_it_and_no_older_driver(self):
         live, half = frozenset([Mark.ACCEPTS, Mark.MIGRATES_LIVE]), at("3g.20gb@4")

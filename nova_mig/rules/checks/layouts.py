@@ -33,7 +33,8 @@ def _drained(case: PlannedHost, drain: Drain) -> Finding:
     servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
     state = f"These remain: {', '.join(servers)}." if servers else "No server remains on it."
     why = f" ({drain.reason})" if drain.reason else ""
-    fix = f"nova-mig undrain {drain.card} brings back {notation.spell(drain.layout)}."
+    back = f"back {notation.spell(drain.layout)}" if drain.layout else "it back"
+    fix = f"nova-mig undrain {drain.card} brings {back}."
     if drain.toward is not None:
         goal = notation.spell(drain.toward)
         fix = f"Move its servers away. The agent, or nova-mig apply, then gives it {goal}. Or {fix}"

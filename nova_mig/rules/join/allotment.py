@@ -83,7 +83,10 @@ def share_out(view: JoinedHost) -> Allotment:
     for vf in sorted(whole, key=lambda vf: (not vf.busy, not vf.labels, _precedence(view, vf))):
         _serve_card(view, result, vf)
     waiting = sorted(filter(view.is_open, view.vfs.values()), key=partial(_precedence, view))
-    _serve_labelled(view, result, [vf for vf in waiting if vf.labels])
+    labelled = [vf for vf in waiting if vf.labels]
+    remnants = _remnants(labelled)
+    _serve_labelled(view, result, [vf for vf in labelled if vf.address not in remnants])
+    _serve_labelled(view, result, [vf for vf in labelled if vf.address in remnants])
     for vf in (vf for vf in waiting if not vf.labels):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
@@ -133,6 +136,27 @@ def _serve_allocated(view: JoinedHost, result: Allotment) -> None:
                 result.withheld.add(vf.address)
 
 
+def _can_boot(vf: VfState) -> bool:
+    return bool(vf.active or (vf.provider and vf.provider.free))
+
+
+def _remnants(vfs: list[VfState]) -> set[PciAddress]:
+    """Those that cannot boot now, and have only some of the labels of a rival that can.
+
+    A provider that Nova has deleted keeps just its labels from provider.yaml. That looks like a
+    set of its own, but a slice for it would gain no flavor anything.
+    """
+    rivals: dict[PoolKey | None, set[Labels]] = {}
+    for vf in filter(_can_boot, vfs):
+        rivals.setdefault(pools.key(vf.card, vf.type), set()).add(vf.labels)
+    return {
+        vf.address
+        for vf in vfs
+        for other in (() if _can_boot(vf) else rivals.get(pools.key(vf.card, vf.type), ()))
+        if vf.labels != other and vf.labels <= other
+    }
+
+
 def _serve_labelled(view: JoinedHost, result: Allotment, vfs: list[VfState]) -> None:
     """Each class with each set of labels takes one slice in turn, so that each keeps a share."""
     queues: dict[tuple[str, Labels], list[VfState]] = {}
@@ -148,8 +172,7 @@ def _serve_labelled(view: JoinedHost, result: Allotment, vfs: list[VfState]) -> 
         vf = queues[key][0]
         # A place that can boot now is kept. Its set's servers count only against a new one, or
         # slices would move with every build.
-        can_boot = bool(vf.active or (vf.provider and vf.provider.free))
-        has = given[key] + (0 if can_boot else busy[key])
+        has = given[key] + (0 if _can_boot(vf) else busy[key])
         return has, 0 if has else choices[key], _precedence(view, vf), -len(vf.labels)
 
     while queues:

@@ -61,9 +61,14 @@ def gather(cloud: Cloud) -> tuple[list[PoolCard], list[Unchecked]]:
         unchecked += heard.unchecked
         for post in node.posts if explain.in_service(cloud, node) else ():
             report = heard.cards.get(post.card)
-            if report and report.marks.isdisjoint((Mark.DRAINED, Mark.UNCHECKED)):
+            if report and report.is_sound:
                 found.append(PoolCard(node, post, report, numbers.wish_of(post, now)))
     return found, unchecked
+
+
+def hosts_with_errors(cloud: Cloud) -> list[str]:
+    heard = ((node, reports.hear(node, cloud.observed_at)) for node in cloud.nodes if node.posts)
+    return [n.name for n, it in heard if any(Mark.ERRORS in r.marks for r in it.cards.values())]
 
 
 def is_compatible(source: CardReport, destination: CardReport, *, live: bool) -> bool:

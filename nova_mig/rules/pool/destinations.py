@@ -94,6 +94,8 @@ def _against(
         if piece.report is None or there is None:
             whose = "its agent" if piece.report else "that of the server's host"
             return f"The type and the driver are not known, since {whose} does not report."
+        if not there.is_sound:
+            return "Its agent reports errors, or cannot see the host. Audit it."
         if (Mark.VFIO in there.marks) != (Mark.VFIO in piece.report.marks):
             return "Only one of the two hosts has mdevs."
         types = {

@@ -136,6 +136,10 @@ class Search:
         self._need, self._lookup = need, lookup
         ours = (card for card in pool if not card.is_spoken_for(need.purpose))
         self._pool = [card for card in ours if Mark.SHARED not in card.report.marks]
+        self._types: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # By host and class.
+        for card in pool:
+            for offer in card.report.offers:
+                self._types[card.node.uuid, offer.resource_class].add(offer.type)
         self._homes: dict[str, list[PoolCard]] = {}
         self._claimed: defaultdict[PoolCard, set[SlicePosition]] = defaultdict(set)
         self._spent: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By host.
@@ -233,6 +237,8 @@ class Search:
             offered = any(
                 (o.type, o.resource_class) == (kind, tenant.resource_class) for o in report.offers
             )
+            # Nova chooses among all of the host's slices of that class.
+            offered = offered and self._types[card.node.uuid, tenant.resource_class] == {kind}
             suits = offered and cards.is_compatible(source.report, report, live=self._need.live)
             if not suits or card.node is source.node or Mark.VFIO in report.marks:
                 continue

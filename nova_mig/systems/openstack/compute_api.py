@@ -49,6 +49,7 @@ class _Server(msgspec.Struct):
     status: str
     tenant_id: str = ""
     flavor: _Flavor | None = None
+    locked: bool = False
     task: str | None = msgspec.field(default=None, name="OS-EXT-STS:task_state")
     node: str | msgspec.UnsetType | None = msgspec.field(
         default=msgspec.UNSET, name="OS-EXT-SRV-ATTR:hypervisor_hostname"
@@ -62,9 +63,8 @@ class _Server(msgspec.Struct):
             )
         moving = bool(self.task) or self.status in _MOVING
         settled = self.status in _SETTLED and not moving
-        return Server(
-            self.id, self.tenant_id, self.node, self.flavor.parsed(), settled, moving, self.status
-        )
+        state = settled, moving, self.status, self.locked
+        return Server(self.id, self.tenant_id, self.node, self.flavor.parsed(), *state)
 
 
 class _Life(msgspec.Struct):

@@ -7,9 +7,13 @@ nova_mig_url: ""
 nova_mig_image: ""
 nova_mig_engine: docker
 
-# Python 3.10 or later, and the packages with which it builds libvirt-python.
+# Python 3.10 or later.
 nova_mig_python: /usr/bin/python3
-nova_mig_packages: "{{ _nova_mig_packages[ansible_facts.os_family] | default([]) }}"
+# A single wheel or a URL needs a compiler and libvirt's headers. Installing those can upgrade
+# libvirt on a host that is behind, and on RHEL takes the CRB repository. A folder needs neither.
+nova_mig_packages: >-
+  {{ (_nova_mig_to_build if _nova_mig_compiles else _nova_mig_to_run)[ansible_facts.os_family]
+  | default([]) }}
 
 # observe or repair. Left empty, a host keeps its mode, and a new one observes.
 nova_mig_mode: ""
@@ -33,5 +37,5 @@ nova_mig_settle_seconds: 90
 
 # A folder on the control node, for the playbook snapshots.
 nova_mig_snapshot_dir: "{{ lookup('ansible.builtin.env', 'PWD') }}/snapshots"
-# Remove nova-mig even from a host that needs it for a drain, or after a reboot.
+# Remove nova-mig even from a host that is in repair mode, or has a drained card.
 nova_mig_force_removal: false

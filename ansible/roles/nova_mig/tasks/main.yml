@@ -1,7 +1,7 @@
 - name: Check the variables against the host
   ansible.builtin.import_tasks: prepare.yml
 
-- name: Install what builds nova-mig
+- name: Install the packages that nova-mig needs
   ansible.builtin.package:
     name: "{{ nova_mig_packages }}"
   when: nova_mig_image | length == 0 and nova_mig_packages | length > 0

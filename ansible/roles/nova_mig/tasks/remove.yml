@@ -22,11 +22,11 @@
         that:
           - nova_mig_cards.rc == 0
           - (nova_mig_cards.stdout | from_json).gpus | selectattr('drained') | list | length == 0
-          - nova_mig_old.observes or not nova_mig_old.restores
+          - nova_mig_old.observes
         fail_msg: >-
-          The host cannot be seen whole, has a drained card, or gets its slices from nova-mig after
-          a reboot. Undrain it, and have something else restore its cards. Then set
-          nova_mig_force_removal.
+          The host cannot be seen whole, has a drained card, or is in repair mode. It may then need
+          nova-mig after a reboot, or for its mapping. Follow "Remove nova-mig" in the manual, and
+          then set nova_mig_force_removal.
         quiet: true
       when: not nova_mig_force_removal | bool
 

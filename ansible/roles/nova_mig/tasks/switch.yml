@@ -1,3 +1,14 @@
+- name: Look for the audit from before a run that left the host worse
+  ansible.builtin.command:
+    argv: [cat, "{{ _nova_mig_baseline }}"]
+  register: nova_mig_kept
+  failed_when: false
+  changed_when: false
+
+- name: Choose the audit to compare with
+  ansible.builtin.set_fact:
+    nova_mig_baseline: "{{ nova_mig_kept if nova_mig_kept.rc == 0 else nova_mig_before }}"
+
 - name: Put the units, the command and the samples in place
   ansible.builtin.command:
     argv: "{{ _nova_mig_install + ['--format=json'] }}"
@@ -18,20 +29,22 @@
     enabled: true
     daemon_reload: true
 
-- name: Look for a former version, from which the agent may still run
-  ansible.builtin.find:
-    paths: "{{ _nova_mig_versions }}"
-    file_type: directory
-    excludes: "{{ nova_mig_version_key }}"
-  register: nova_mig_former
+- name: See whether the agent was started with this version and these options
+  ansible.builtin.copy: &started
+    content: "{{ nova_mig_configured.checksum }}"
+    dest: "{{ _nova_mig_folder }}/started"
+    mode: "0600"
+  check_mode: true
+  register: nova_mig_started
 
-- name: Start the agent, or restart it with what has changed
-  vars:
-    _is_stale: "{{ nova_mig_placed is changed or nova_mig_configured is changed or nova_mig_former.matched > 0 }}"
+- name: Start the agent, or restart it
   ansible.builtin.systemd_service:
     name: nova-mig-agent
     enabled: true
-    state: "{{ 'restarted' if _is_stale else 'started' }}"
+    state: "{{ 'restarted' if nova_mig_placed is changed or nova_mig_started is changed else 'started' }}"
+
+- name: Note that it was
+  ansible.builtin.copy: *started
 
 - name: Remove former versions
   # /opt/nova-mig goes on working for scripts and units that name it.
@@ -66,7 +79,7 @@
   ansible.builtin.command:
     argv: ["{{ _nova_mig_installed }}", plan, --layouts, --format=json]
   register: nova_mig_after
-  until: nova_mig_after.stdout | nova_mig.deploy.worse_than(nova_mig_before.stdout) | length == 0
+  until: nova_mig_after.stdout | nova_mig.deploy.worse_than(nova_mig_baseline.stdout) | length == 0
   retries: "{{ nova_mig_settle_seconds | int // 5 }}"
   delay: 5
   failed_when: false
@@ -75,4 +88,17 @@
 
 - name: Note what got worse
   ansible.builtin.set_fact:
-    nova_mig_worse: "{{ nova_mig_after.stdout | nova_mig.deploy.worse_than(nova_mig_before.stdout) }}"
+    nova_mig_worse: "{{ nova_mig_after.stdout | nova_mig.deploy.worse_than(nova_mig_baseline.stdout) }}"
+
+- name: Keep the earlier audit, so that a second run stops here too
+  ansible.builtin.copy:
+    content: "{{ nova_mig_baseline.stdout }}\n"
+    dest: "{{ _nova_mig_baseline }}"
+    mode: "0600"
+  when: nova_mig_worse | length > 0
+
+- name: Forget it once the host is no worse
+  ansible.builtin.file:
+    path: "{{ _nova_mig_baseline }}"
+    state: absent
+  when: nova_mig_worse | length == 0

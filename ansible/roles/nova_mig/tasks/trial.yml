@@ -48,6 +48,17 @@
   check_mode: false
   changed_when: false
 
+- name: Stop if the options do not fit the cards
+  # The audits before and after would both have that error.
+  vars:
+    _unfit: >-
+      {{ (nova_mig_before.stdout | from_json).findings
+      | selectattr('code', 'in', ['layout-invalid', 'vfs-invalid']) | map(attribute='message') | list }}
+  ansible.builtin.assert:
+    that: _unfit | length == 0
+    fail_msg: "{{ _unfit }}"
+    quiet: true
+
 - name: Note the plan
   ansible.builtin.set_fact:
     nova_mig_plan: "{{ (nova_mig_before.stdout | from_json).steps }}"

@@ -1,4 +1,8 @@
-_nova_mig_packages:
+_nova_mig_compiles: "{{ nova_mig_url | length > 0 or nova_mig_wheel.endswith('.whl') }}"
+_nova_mig_to_run:
+  Debian: [libvirt0, python3-venv]
+  RedHat: [libvirt-libs]
+_nova_mig_to_build:
   Debian: [gcc, git, libvirt-dev, pkg-config, python3-dev, python3-venv]
   RedHat: [gcc, git, libvirt-devel, pkgconf-pkg-config, python3-devel]
 
@@ -15,4 +19,5 @@ _nova_mig_in_image: >-
   'nova-mig', 'install', '--container', nova_mig_image] }}
 _nova_mig_install: >-
   {{ _nova_mig_in_image + ['--root', '/host'] if nova_mig_image else [_nova_mig_new, 'install'] }}
+_nova_mig_baseline: /var/lib/nova-mig/audit-before-ansible.json
 _nova_mig_unseen_before_nova: [nova.conf, libvirt, Placement]
