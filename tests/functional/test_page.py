@@ -63,3 +63,6 @@ class Page(testtools.TestCase):
         self.assertEqual(1, sum(row.is_displayed() for row in rows))
         Select(driver.find_element("id", "code")).select_by_index(0)
         self.assertEqual("2 of 21 findings, 100 of 1000 hosts", shown())
+        driver.set_window_size(420, 900)
+        words = next(row for row in rows if row.is_displayed()).find_elements("tag name", "td")[-1]
+        self.assertIn(round(words.rect["x"] + words.rect["width"]), range(300, 420))

@@ -62,6 +62,13 @@ class Reports(RuleTest):
         )
         self.assertEqual(["host-errors", "layout-pending"], [f.code for _, f in result.findings])
 
+    def test_more_on_offer_than_was_reported_is_not_clean(self):
+        host = node("a", report(at("3g.20gb@0"), NONE))
+        for number, codes in ((1, []), (2, ["capacity-unconfirmed"])):
+            vfs = [clouds.provider(s.vf(n, clouds.CARDS[0]), CLASS_3G) for n in range(number)]
+            found = self.audit(replace(host, vfs=tuple(vfs))).findings
+            self.assertEqual(codes, [finding.code for _, finding in found])
+
     def test_a_silent_odd_or_newer_report_is_unchecked_and_unused(self):
         good = node("a", report(HALVES, NONE))
         (post,), prefix = good.posts, traits.PREFIX

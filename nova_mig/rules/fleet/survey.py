@@ -86,7 +86,10 @@ def survey(
             for f in found
             if f.code != "capacity-unjudged" or not (seen or f.subject in described)
         ]
-        rows += _rows(node, own, described, seen)
+        cards_seen = list(_rows(node, own, described, seen))
+        rows += cards_seen
+        for row in (row for row in cards_seen if row.report and not seen):
+            findings += [(node.name, f) for f in _unconfirmed(node, row)]
         unchecked += heard.unchecked
         if seen:
             findings += [(node.name, found) for found in seen.findings]
@@ -99,6 +102,20 @@ def survey(
     order = list(Severity)
     findings.sort(key=lambda item: order.index(item[1].severity))
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
+
+
+def _unconfirmed(node: Node, row: CardRow) -> Iterator[Finding]:
+    """A report can be minutes older than the offers, so its lack of errors proves too little."""
+    surplus = [c for c in row.capacity if c.real is not None and (c.advertised or 0) > c.real]
+    if surplus and row.report and Mark.ERRORS not in row.report.marks:
+        yield Finding(
+            "capacity-unconfirmed",
+            Severity.WARNING,
+            row.card.address,
+            f"Placement offers {surplus[0].advertised} {surplus[0].resource_class} on "
+            f"{row.card.address}, but the agent has last reported {surplus[0].real}.",
+            f"If that stays for a minute, run: {hosts.on_host(node.name, 'audit')}",
+        )
 
 
 def _rows(
