@@ -59,7 +59,13 @@ def read_and_plan():
     start = time.monotonic()
     cloud = FleetObserver(cloud_api.CloudApi(cloud_api.connect("lab", 600)), len).all_trees()
     read, plans = time.monotonic() - start, []
-    for name, number in (("7g.40gb", 1), ("7g.40gb", 200), ("3g.20gb", 200), (None, 0)):
+    for name, number in (
+        ("7g.40gb", 1),
+        ("7g.40gb", 120),
+        ("3g.20gb", 150),
+        ("1g.5gb", 200),
+        (None, 0),
+    ):
         start = time.monotonic()
         pool = cards.gather(cloud)[0]
         if name:

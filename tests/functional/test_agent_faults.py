@@ -64,6 +64,7 @@ class Kills(FaultTest):
 
 
 class Outages(FaultTest):
+    @depth.slow_test
     def test_placement_is_down_from_the_start(self):
         self.start(s.broken())
         before = self.state()
@@ -76,6 +77,7 @@ class Outages(FaultTest):
         self.control("start", "placement")
         self.until_repaired()
 
+    @depth.slow_test
     def test_libvirtd_freezes_and_restarts_and_events_still_come(self):
         self.start(s.broken(), interval=3600, libvirt_timeout=2)
         self.start_agent()

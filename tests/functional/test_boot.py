@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from nova_mig.lab.cards import products
-from tests.support import inside
+from tests.support import depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import GPU, GPU2, TYPE_1G, VF0, VF1, VF2, VF3
@@ -77,12 +77,14 @@ class Boot(AgentTest):
         self.nova_mig("boot")
         self.assertEqual(before.mdevs, self.state().mdevs)
 
+    @depth.slow_test
     def test_sriov_manage_is_tried_again(self):
         self.reboot(serving(), restore_hardware=True)
         said, status = self.lab.call(boot_beside_an_nvml_client)
         self.assertEqual((0, True), (status, "trying again" in said), said)
         self.assert_server_starts()
 
+    @depth.slow_test
     def test_it_waits_for_the_hosts_own_units_and_takes_their_layout(self):
         self.reboot(s.host(servers=[s.server(1, "stopped", [VF1, VF2], [2, 3])]), boot_wait=8)
         said, status = self.lab.call(boot_until, "Waiting for the VFs and slices", own_units)

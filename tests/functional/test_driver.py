@@ -12,7 +12,7 @@ from nova_mig.host.observe import Observer
 from nova_mig.lab import cloud, hardware, paths
 from tests.functional.test_boot import serving
 from tests.functional.test_faults import children_in_the_driver
-from tests.support import cli, inside
+from tests.support import cli, depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.lab import LabTest
@@ -129,6 +129,7 @@ class Vfs(AgentTest):
         self.nova_mig("apply")
         self.control("reboot")
 
+    @depth.slow_test
     def test_a_card_without_vfs_is_not_kept_open_by_the_boot_unit_or_the_agent(self):
         gpus = [s.gpu(s.SEVEN[:1]), s.gpu(s.SEVEN[:1], GPU2)]
         self.reboot(
@@ -140,6 +141,7 @@ class Vfs(AgentTest):
         self.until_logged(f"Found gpu-not-ready at {GPU}")
         self.assertEqual(0, self.lab.call(refusals_of_sriov_manage, 4))
 
+    @depth.slow_test
     def test_the_wait_goes_on_while_cards_come_up_one_after_another(self):
         gpus = [s.gpu(s.SEVEN[:1], address) for address in THREE_CARDS]
         vfs = [s.vf(0, address) for address in THREE_CARDS]

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from nova_mig.lab import cloud, paths
+from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import ALL, CLASS_1G, GPU, GPU2, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1
@@ -71,6 +72,7 @@ class Fixes(LabTest):
         self.nova_mig("apply")
         self.assertEqual(set(), before & self.report("audit").codes())
 
+    @depth.slow_test
     def test_those_of_labels_and_providers(self):
         providers = [
             {"class": "VGPU", "vfs": [ALL[0]], "traits": ["CUSTOM_BLUE", "CUSTOM_NVIDIA_475"]},

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from nova_mig.lab import cloud
-from tests.support import inside
+from tests.support import depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.lab import LabTest
@@ -90,6 +90,7 @@ class WithMdevs(LabTest):
         self.nova_mig("drain", "--all")
         self.assertEqual({classes["other-1"]}, set(self.state().free) - {classes[s.T4_4Q]})
 
+    @depth.slow_test
     def test_libvirt_6(self):
         document = s.broken(libvirt="6.0")
         document["mdevs"][1]["defined"] = False
@@ -175,6 +176,7 @@ class WithoutMdevs(AgentTest):
         self.assertIn("something else has left", result.err)
         self.assertEqual(TYPE_1G, self.lab.call(vgpus)[VF2])
 
+    @depth.slow_test
     def test_vfs_that_come_after_novas_start_need_a_restart(self):
         card = s.gpu([], vfs=False)
         self.start(s.without_mdevs(card=card, providers=[], nova_compute=True))
@@ -185,6 +187,7 @@ class WithoutMdevs(AgentTest):
         self.assertEqual(({VF0, VF1, VF2}, {CLASS_1G: 3}), self.nova_offers())
         self.assertEqual(set(), self.report("audit").codes())
 
+    @depth.slow_test
     def test_a_time_sliced_host_moves_over_from_mdevs(self):
         old = s.conf({A40_12Q: s.ALL[:6]})
         card, providers = s.gpu([], card="a40"), {"VGPU": [VF0, VF1]}

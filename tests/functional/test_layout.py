@@ -159,6 +159,7 @@ class Drain(LayoutTest):
 
 
 class ByTheAgent(LayoutTest):
+    @depth.slow_test
     def test_an_outage_halfway_is_no_refusal(self):
         groups = f"[layout_big]\ngpus = {GPU}\nslices = 4g.20gb, 3g.20gb\n"
         self.start(s.mapped_once(), groups=groups, settle_time=5)
@@ -185,6 +186,7 @@ class ByTheAgent(LayoutTest):
         self.assertEqual(["7g.40gb@0"], self.slices())
         self.stop_agent()
 
+    @depth.slow_test
     def test_elastic_slicing_refills_and_tries_a_refused_layout_once(self):
         document = s.mapped_once(gpus=[s.gpu(refuses=["4g.20gb"])])
         self.start(document, keep_free="1g.5gb:3", hold_down=0)

@@ -6,11 +6,11 @@ import testtools
 from tests.support import depth, manual
 
 PAGES = manual.pages()
-_HEAVY = ("with systemd", "lab-wheels", "examples/cloud.yaml", "examples/pool.yaml")
+_HEAVY = ("with systemd", "lab-wheels", "examples/cloud.yaml", "examples/pool.yaml", "vfio.yaml")
 LIGHT = [name for name, page in PAGES.items() if not any(w in page.read_text() for w in _HEAVY)]
 
 
-@depth.one_test_for_each(PAGES if depth.SLOW else depth.sample(LIGHT, 3))
+@depth.one_test_for_each(PAGES if depth.SLOW else depth.sample(LIGHT, 2))
 class Manual(testtools.TestCase):
     def check_page(self, name):
         self.useFixture(fixtures.Timeout(1800, gentle=True))

@@ -3,7 +3,7 @@
 import json
 
 from nova_mig.lab import cloud
-from tests.support import background, clouds, inside, pools
+from tests.support import background, clouds, depth, inside, pools
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import CLASS_1G, GPU, GPU2
@@ -105,6 +105,7 @@ class Pool(AgentTest):
         self.until(lambda: "1g.5gb:2" in self.layout() and not self.has_wish())
         self.assertIn(s.mdev_id(1), self.state().mdevs)
 
+    @depth.slow_test
     def test_each_fault_ends_with_its_cause_and_leaves_no_wish(self):
         self.start_reporting(s.mapped_once())
         before = self.layout()

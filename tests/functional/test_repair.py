@@ -55,7 +55,8 @@ class Repair(LabTest):
         self.assertTrue(self.lab.call(inside.domain, 1, "isActive"))
 
         self.control("nova-update")
-        self.assertEqual({CLASS_1G: 1, CLASS_2G: 1, CLASS_3G: 1}, self.state().free)
+        free = {CLASS_1G: 1, CLASS_2G: 1, CLASS_3G: 1, "CUSTOM_OTHER": 1}
+        self.assertEqual(free, self.state().free)
         self.assert_settled()
         self.lab.call(inside.requests)
         self.assertEqual([], self.report("apply").json["steps"])

@@ -34,7 +34,7 @@ def empty_host(**more):
 
 
 # A run against another release takes them all.
-@depth.one_test_for_each(depth.sample(CASES, 4) if sys.executable == PYTHON else CASES)
+@depth.one_test_for_each(depth.sample(CASES, 2) if sys.executable == PYTHON else CASES)
 class BesideNova(LabTest):
     TIMEOUT = 1600
 

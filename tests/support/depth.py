@@ -36,3 +36,8 @@ def slow_only(cls):
     for name in [] if SLOW else [name for name in vars(cls) if name.startswith("test_")]:
         delattr(cls, name)
     return cls
+
+
+def slow_test(test):
+    """The same for one test, of a kind of which tools/test runs others."""
+    return test if SLOW else None

@@ -233,6 +233,24 @@ class MakingRoom(RuleTest):
                 self.assertGreaterEqual(free, number, seed)
         self.assertLessEqual({None, 0, 1, 2}, set(outcomes))
 
+    def test_a_way_that_moves_hundreds_of_servers_is_refused(self):
+        seven = at(*(f"1g.5gb@{start}" for start in range(7)))
+        full = [node(f"a{n}", report(seven, seven)) for n in range(200)]
+        pool = pool_of(
+            *full, *(node(f"b{n}", report(seven, NONE, frozenset())) for n in range(200))
+        )
+        self.assertEqual(98, len(self.search(pool, G7, 14).moves))
+        search = room.Search(pool, room.Need(200, G7), pools.lookup(pool))
+        self.assertEqual((None, True), (search.run(), search.was_cut_short))
+
+    def test_cards_whose_servers_have_nowhere_to_go_do_not_use_up_the_search(self):
+        rng = random.Random(0)
+        cards = [[pools.random_report(rng, 0.9) for _ in range(4)] for _ in range(250)]
+        pool = pool_of(*(node(f"h{n}", *each) for n, each in enumerate(cards)))
+        idle = sum(not card.report.busy for card in pool)
+        search = room.Search(pool, room.Need(idle + 8, G7), pools.lookup(pool))
+        self.assertEqual((8, False), (len(search.run().moves), search.was_cut_short))
+
     def test_a_free_slice_beats_idle_space_and_anothers_hold_is_left(self):
         held = Wish(1, 1, NOW + 60, ((0, 0),), purpose=7)
         empty, whole = node("a", report(HALVES, NONE)), node("b", report(WHOLE, NONE), wish=held)

@@ -6,9 +6,11 @@ and to another host, since Nova cannot migrate within one.
 
 import functools
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Node
@@ -20,6 +22,7 @@ from nova_mig.rules.pool.cards import PoolCard
 
 MOST_SLICES = 200
 _MOST_TRIES = 100_000
+_MOST_MOVES = 100
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,13 @@ def _most(report: CardReport, profile: Profile) -> int:
 
 
 @functools.lru_cache(4096)
-def _options(report: CardReport, profile: Profile, can_change: bool, most: int) -> list[_Option]:
+def _options(
+    report: CardReport, profile: Profile, can_change: bool, most: int, *, idle: bool
+) -> list[_Option]:
     """The ways to have up to so many free slices on the card."""
     busy, found = report.busy, []
     places = [p for p in profile.places if can_change or p in report.slices - busy]
+    places = [p for p in places if not (idle and p.mask & solver.mask(busy))]
     before = solver.headroom(report.profiles, solver.mask(busy))
     alike = {place.start for place in busy if place.profile_id == profile.id}
     for number in range(1, most + 1):
@@ -143,20 +149,29 @@ class Search:
         self._homes: dict[str, list[PoolCard]] = {}
         self._claimed: defaultdict[PoolCard, set[SlicePosition]] = defaultdict(set)
         self._spent: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By host.
-        self._tries = 0
+        self._tries, self._needs_too_many_moves = 0, False
         self._best: Room | None = None
 
     @property
     def was_cut_short(self) -> bool:
         """Then a better way, or any, may have been missed."""
+        return self._is_out_of_tries or (self._needs_too_many_moves and self._best is None)
+
+    @property
+    def _is_out_of_tries(self) -> bool:
         return self._tries >= _MOST_TRIES
 
     def run(self) -> Room | None:
+        """Idle space alone is tried first, since a busy card has far fewer such ways to list."""
+        return self._run(idle=True) or self._run(idle=False)
+
+    def _run(self, *, idle: bool) -> Room | None:
+        self._tries = 0
         need, ranked = self._need, []
         for card in self._pool:
             for profile in profiles_for(card.report, need.profile, need.resource_class)[:1]:
                 most = min(need.count, _most(card.report, profile))
-                options = _options(card.report, profile, card.can_change, most)
+                options = _options(card.report, profile, card.can_change, most, idle=idle)
                 if options := [
                     o for o in options if all(self._homes_for(h.type) for h in o.leaving)
                 ]:
@@ -164,7 +179,8 @@ class Search:
         # A card that an earlier run has begun to clear goes first among equals.
         ranked.sort(key=lambda item: (item[1][0].rank[0], not item[0].wished, item[1][0].rank))
         gains = [max(len(option.places) for option in options) for _, options in ranked]
-        self._ranked, self._left = ranked, [*itertools.accumulate(reversed(gains))][::-1]
+        self._ranked, self._gains = ranked, gains
+        self._left = [*itertools.accumulate(reversed(gains))][::-1]
         self._choose(0, need.count, [])
         return self._best
 
@@ -178,23 +194,40 @@ class Search:
     def _choose(self, first: int, lacking: int, chosen: list[tuple[PoolCard, _Option]]) -> None:
         moves = sum(len(option.leaving) for _, option in chosen)
         if not lacking:
-            if self._best is None or moves < len(self._best.moves):
+            self._needs_too_many_moves |= moves > _MOST_MOVES
+            if moves <= _MOST_MOVES and (self._best is None or moves < len(self._best.moves)):
                 leaving = [(card, holder) for card, option in chosen for holder in option.leaving]
                 if (found := self._settle(leaving)) is not None:
                     self._best = Room({card: option.places for card, option in chosen}, found)
             return
         for index in range(first, len(self._ranked)):
             card, options = self._ranked[index]
-            # No later card gives a slice for fewer moves than this one's best.
-            least = moves + -(-lacking * len(options[0].leaving) // len(options[0].places))
+            if self._left[index] < lacking:
+                return
+            least = moves + self._least_moves(index, lacking)
+            if least > _MOST_MOVES:
+                self._needs_too_many_moves = True
+                return
             for option in (option for option in options if len(option.places) <= lacking):
                 beaten = self._best is not None and least >= len(self._best.moves)
-                if beaten or self._left[index] < lacking or self.was_cut_short:
+                if beaten or self._is_out_of_tries:
                     return
                 self._tries += 1
                 size = {name: n * len(option.places) for name, n in self._need.root.items()}
                 for _ in self._taking(card, option.places, size):
-                    self._choose(index + 1, lacking - len(option.places), [*chosen, (card, option)])
+                    # Further targets only take room away, so this spares a search that must fail.
+                    if self._settle([(card, holder) for holder in option.leaving]) is not None:
+                        rest = lacking - len(option.places)
+                        self._choose(index + 1, rest, [*chosen, (card, option)])
+
+    def _least_moves(self, first: int, lacking: int) -> int:
+        """A lower bound, as if each card from this one on gave all its slices at its best rate."""
+        moves = Fraction()
+        for index in range(first, min(first + lacking, len(self._ranked))):
+            best, taken = self._ranked[index][1][0], min(lacking, self._gains[index])
+            moves += Fraction(taken * len(best.leaving), len(best.places))
+            lacking -= taken
+        return math.ceil(moves)
 
     def _taking(self, card: PoolCard, places: Layout, root: Mapping[str, int]) -> Iterator[None]:
         """Yields once, with those slices and resources set aside, if the host has the resources."""
@@ -230,7 +263,7 @@ class Search:
         self, source: PoolCard, kind: str, tenant: Tenant
     ) -> Iterator[tuple[PoolCard, SlicePosition]]:
         for card in self._homes_for(kind):
-            if self.was_cut_short:
+            if self._is_out_of_tries:
                 return
             self._tries += 1
             report = card.report

@@ -121,7 +121,7 @@ class Fleet(Served):
         for specs in (
             {f"resources:{CLASS_2G}": "2"},
             {"resources:CUSTOM_MIG_9G_9GB": "1"},
-            {f"resources1:{CLASS_2G}": "1", f"resources2:{CLASS_3G}": "1"},
+            {f"resources1:{CLASS_2G}": "1", f"resources2:{CLASS_3G}": "1", "group_policy": "none"},
         ):
             self._create_flavor(extra_spec=specs)
         for path in ("/resource_classes/CUSTOM_MIG_OLD", "/traits/CUSTOM_MIG_OLD"):
