@@ -3,6 +3,7 @@
 import random
 import statistics
 import time
+from dataclasses import replace
 
 import requests
 
@@ -44,10 +45,16 @@ def raw(*more):
 
 
 def plant_reports():
-    rng, now = random.Random(0), time.time()
+    """Of many layouts. Each confirms what the planted providers offer, as on a healthy cloud."""
+    rng, now, real = random.Random(0), time.time(), frozenset([(s.CLASS_1G, 7)])
     clouds.plant_posts(
         [
-            pools.post(f"gpu{number:04}.test", card, pools.random_report(rng, 0.9), heard_at=now)
+            pools.post(
+                f"gpu{number:04}.test",
+                card,
+                replace(pools.random_report(rng, 0.9), real=real),
+                heard_at=now,
+            )
             for number in range(1000)
             for card in clouds.CARDS
         ]
