@@ -16,13 +16,12 @@ def start(folder):
     conf = nova.conf.CONF
     conf.clear()
     conf([f"--config-file={folder}/nova.conf"], project="nova", default_config_dirs=[])
-    specs = whitelist.Whitelist(
-        conf.pci.get("device_spec") or conf.pci.get("passthrough_whitelist")
-    )
+    name = "device_spec" if "device_spec" in conf.pci else "passthrough_whitelist"
+    specs = whitelist.Whitelist(conf.pci[name])
     if "get_alias_from_config" in inspect.getsource(manager.ComputeManager.init_host):
         request.get_alias_from_config.cache_clear()
         request.get_alias_from_config()
-    if conf.pci.get("report_in_placement"):
+    if "report_in_placement" in conf.pci and conf.pci.report_in_placement:
         from nova.compute import pci_placement_translator
 
         pci_placement_translator.ensure_no_dev_spec_with_devname(specs.specs)
