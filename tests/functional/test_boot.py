@@ -107,6 +107,7 @@ class Boot(AgentTest):
         self.assertIn("outage of the whole host", missing["message"])
         self.assertEqual({s.mdev_id(2)}, self.state().definitions)
 
+    @depth.slow_test
     def test_observe_mode_changes_nothing_and_a_damaged_record_costs_only_idle_slices(self):
         self.reboot(serving(), restore_hardware=True, mode="observe")
         self.nova_mig("boot", status=3)

@@ -150,6 +150,7 @@ class Vfs(AgentTest):
         said, status = self.lab.call(boot_beside_slow_units)
         self.assertEqual((0, s.mdev_id(1)), (status, self.state().on(FAR)), said)
 
+    @depth.slow_test
     def test_sriov_manage_is_judged_by_what_it_leaves(self):
         quirks = ["sriov-unbinds", "sriov-does-nothing", "sriov-too-early"]
         self.reboot(serving(gpus=[s.gpu(quirks=quirks)]), restore_hardware=True)

@@ -43,6 +43,7 @@ class Fixes(LabTest):
         left = [each for each in self.findings() if all(each[k] == found[k] for k in same)]
         self.assertEqual([], left, command)
 
+    @depth.slow_test
     def test_those_of_cards_and_mdevs(self):
         t4, off = "0000:61:00.0", s.vf(0, GPU2)
         cards = [s.gpu(), s.gpu([], GPU2, driver="none"), s.gpu([], t4, "t4")]

@@ -91,6 +91,7 @@ class Set(LayoutTest):
         self.assertIn(s.mdev_id(9), self.lab.call(set_with, sneak).err)
         self.assertEqual((s.MIXED, s.mdev_id(9)), (self.slices(), self.state().on(ALL[8])))
 
+    @depth.slow_test
     def test_a_card_that_was_emptied_stays_so_over_a_boot(self):
         self.start(s.mapped_once(None), restore_hardware=True)
         self.nova_mig("apply")
@@ -127,6 +128,7 @@ class Kills(LayoutTest):
 
 
 class Drain(LayoutTest):
+    @depth.slow_test
     def test_it_outlasts_restarts_and_a_reboot(self):
         self.start(s.mapped_once(nova_compute=True), restore_hardware=True)
         self.start_agent()

@@ -114,7 +114,9 @@ def _round(rng, tally):
 def race_the_repair(races):
     cloud.placement("PUT", f"/resource_classes/{s.CLASS_2G}")
     rng, tally = random.Random(2008883), Counter()
-    while tally["races"] < races:
+    # In a short run it can be that no claim wins, which would prove nothing.
+    outcomes = ("won", "removed", "at a retire")
+    while tally["races"] < (races if all(tally[name] for name in outcomes) else 10 * races):
         _round(rng, tally)
     return dict(tally)
 
