@@ -8,7 +8,7 @@ from nova_mig.lab import cloud, paths
 from nova_mig.lab.cards import products
 from nova_mig.lab.scenario import PROJECT
 from nova_mig.model.labels import VERIFIED
-from tests.support import agent, inside
+from tests.support import agent, depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import (
@@ -122,6 +122,7 @@ class Service(AgentTest):
 
 
 class Labels(AgentTest):
+    @depth.slow_test
     def test_labels_come_back_and_others_stay(self):
         document = s.pinned()
         document["providers"][0].update(traits=["CUSTOM_BY_HAND"])

@@ -3,6 +3,7 @@
 import os
 
 from nova_mig.lab import keystone
+from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 
@@ -30,6 +31,7 @@ class Doctor(LabTest):
         self.control("stop", "vgpu-manager")
         self.assertEqual("failed", self.checks(status=1)["vGPU manager"][0])
 
+    @depth.slow_test
     def test_debug_shows_requests_and_no_secret(self):
         self.start(s.without_mdevs(keystone="password"))
         self.assertIn("QEMU 8.2.2", self.checks(status=0)["migration"][1])

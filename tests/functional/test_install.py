@@ -44,6 +44,7 @@ class Install(LabTest):
 
 
 class Bare(Install):
+    @depth.slow_test
     def test_it_audits_the_example_with_no_extra_and_no_compiler(self):
         wheel = self.wheel()
         sources = {p for p in ROOT.glob("nova_mig/**/*") if p.is_file() and p.suffix != ".pyc"}

@@ -173,6 +173,7 @@ class ByTheAgent(LayoutTest):
         self.until(lambda: self.slices() == AFTER)
         self.assertNotIn("layout-refused", self.log())
 
+    @depth.slow_test
     def test_a_declared_layout_is_reached_as_servers_leave(self):
         groups = "[layout_whole]\ngpus = *A100*\nslices = 7g.40gb\n"
         self.start(s.mapped_once(), groups=groups, mode="observe")
