@@ -7,11 +7,11 @@ import json
 import logging
 from collections.abc import Sequence
 
-from nova_mig.cmd import make_room
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.fleet import wishing
 from nova_mig.fleet.observe import FleetObserver
+from nova_mig.fleet.pool import read_pool
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.report import Mark, Post
 from nova_mig.report import document, terminal
@@ -21,7 +21,7 @@ from nova_mig.rules.case import count, some
 from nova_mig.rules.fleet import specs
 from nova_mig.rules.layouts import notation
 from nova_mig.rules.pool import balance
-from nova_mig.rules.pool.cards import PoolCard
+from nova_mig.rules.pool.cards import PoolCard, profile_names
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 LOG = logging.getLogger(__name__)
@@ -33,8 +33,7 @@ def _bound(flag: str, words: Sequence[str], pool: Sequence[PoolCard]) -> dict[st
         found = dict(notation.slices(words))
     except ValueError as error:
         raise BadInput(f"{flag}: {error}.") from None
-    known = {p.name for each in {card.report for card in pool} for p in each.profiles}
-    for name in sorted(found.keys() - known):
+    for name in sorted(found.keys() - profile_names(pool)):
         LOG.warning("nova-mig: %s: no card in service has the profile %s.", flag, name)
     return found
 
@@ -53,11 +52,7 @@ def _is_as_planned(card: PoolCard, post: Post) -> bool:
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    cloud = observer.all_trees()
-    if not args.placement_only:
-        hypervisors = observer.attempt("compute nodes", observer.compute.hypervisors)
-        cloud = dataclasses.replace(cloud, hypervisors=hypervisors)
-    pool, unheard = make_room.gather(cloud)
+    cloud, pool, unheard = read_pool(observer, placement_only=args.placement_only)
     floors, ceilings = _bound("--floor", args.floor, pool), _bound("--ceiling", args.ceiling, pool)
     for name in (name for name in floors if floors[name] > ceilings.get(name, floors[name])):
         raise BadInput(f"the floor of {name} is above its ceiling. Lower it.")

@@ -10,16 +10,17 @@ from dataclasses import replace
 
 from nova_mig.cmd import explain
 from nova_mig.cmd.signals import stop_on_signals
-from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.errors import BadInput, Refused
 from nova_mig.fleet import make_room
 from nova_mig.fleet.observe import FleetObserver
+from nova_mig.fleet.pool import read_pool
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.report import document, terminal
 from nova_mig.report import pool as report
 from nova_mig.report.terminal import paragraph
-from nova_mig.rules.case import count, some
+from nova_mig.rules.case import count
 from nova_mig.rules.fleet import explain as flavors
 from nova_mig.rules.fleet import specs
 from nova_mig.rules.layouts import notation
@@ -35,11 +36,10 @@ LOG = logging.getLogger(__name__)
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     _check_flags(args)
     times = make_room.Times(args.wait, args.hold * 60)
-    cloud = _read(observer)
-    pool, unchecked = gather(cloud)
+    cloud, pool, unchecked = read_pool(observer)
     need = _need(args, observer, cloud, pool)
     if args.yes and args.migrate and make_room.finish_earlier_moves(observer, pool, need, times):
-        pool, unchecked = gather(_read(observer))
+        _, pool, unchecked = read_pool(observer)
     search = room.Search(pool, need, make_room.Tenants(observer, args.migrate))
     found = search.run()
     _print(args, found, unchecked, is_cheapest=not search.was_cut_short)
@@ -57,15 +57,6 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     return 0
 
 
-def _read(observer: FleetObserver) -> Cloud:
-    """An agent goes on reporting while its nova-compute is down. Only Nova tells of that."""
-    cloud = observer.all_trees()
-    hypervisors = observer.attempt("compute nodes", observer.compute.hypervisors)
-    if hypervisors is None:
-        LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
-    return replace(cloud, hypervisors=hypervisors)
-
-
 def _check_flags(args: argparse.Namespace) -> None:
     if not 1 <= args.count <= room.MOST_SLICES:
         raise BadInput(f"--count must be from 1 to {room.MOST_SLICES}.")
@@ -77,22 +68,6 @@ def _check_flags(args: argparse.Namespace) -> None:
         LOG.warning("nova-mig: without --yes there is nothing to wait for.")
 
 
-def gather(cloud: Cloud) -> tuple[list[PoolCard], list[Unchecked]]:
-    """A host that is not heard is left out, and named."""
-    pool, unchecked = cards.gather(cloud)
-    for entry in unchecked:
-        LOG.warning("nova-mig: %s is left out: %s", entry.subject, entry.reason)
-    if broken := cards.hosts_with_errors(cloud):
-        LOG.warning("nova-mig: hosts that report errors are left out: %s.", some(broken, 5))
-    if not any(node.posts for node in cloud.nodes):
-        raise Unavailable(
-            "no agent reports its cards. Set publish and accept_layouts in nova-mig.conf."
-        )
-    if unchecked and not pool:
-        raise Unavailable("no host's report can be used.")
-    return pool, unchecked
-
-
 def _need(
     args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, pool: Sequence[PoolCard]
 ) -> Need:
@@ -102,7 +77,7 @@ def _need(
             ((name, _),) = notation.slices([args.what])
         except ValueError as error:
             raise BadInput(f"{error}.") from None
-        known = sorted({p.name for each in {card.report for card in pool} for p in each.profiles})
+        known = sorted(cards.profile_names(pool))
         if name not in known:
             raise BadInput(
                 f"no card in service has the profile {name}; they have "

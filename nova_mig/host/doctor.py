@@ -14,8 +14,9 @@ from nova_mig.host.observe import own_tree
 from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
+from nova_mig.model.host import dotted
 from nova_mig.rules.case import count
-from nova_mig.rules.checks.libvirt import spell, too_old_for
+from nova_mig.rules.checks.libvirt import too_old_for
 from nova_mig.rules.checks.managers import others
 from nova_mig.rules.nova import mapping, migration
 from nova_mig.systems.libvirt import libvirt_link, mdevctl
@@ -90,7 +91,7 @@ def _services(found: find_nova.LocatedNova, options: Options) -> Iterator[Check]
             source = "libvirt_uri" if options.libvirt_uri else "nova.conf"
             if not libvirt.may_write():
                 raise Unavailable(f"The connection is read-only. Check {source}.")
-            version = spell(libvirt.daemon_version())
+            version = dotted(libvirt.daemon_version(), parts=2)
             return (
                 f"{version} at {libvirt_link.shown(found.libvirt_uri)}, from {source}"
                 f"{''.join(f', {k} {v}' for k, v in deployments.libvirt_files(found.libvirt_uri))}"
@@ -129,7 +130,8 @@ def _live_migration(libvirt: Libvirt, release: int | None) -> Iterator[Check]:
     # A card without mdevs needs the later ones.
     for framework in sorted(frameworks, key=lambda each: each.nova_sets_types)[:1]:
         if lacking := migration.lacking(framework, *versions):
-            why = f"Servers with a vGPU can only migrate cold. Live needs {'; '.join(lacking)}."
+            needs = "; ".join(map(str, lacking))
+            why = f"Servers with a vGPU can only migrate cold. Live needs {needs}."
             yield Check("migration", Result.WARNING, why)
         else:
             yield Check("migration", Result.OK, "Nova, libvirt and QEMU allow a live one")

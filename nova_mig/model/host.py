@@ -15,6 +15,12 @@ MAX_CARDS = 64
 _YEAR_3000 = 32503680000
 
 
+def dotted(version: int, parts: int = 3) -> str:
+    """libvirt's or QEMU's version, from the number that libvirt gives for it."""
+    numbers = version // 1_000_000, version // 1000 % 1000, version % 1000
+    return ".".join(map(str, numbers[:parts]))
+
+
 @dataclass(frozen=True)
 class Domain:
     """A libvirt domain. Nova gives it the UUID of its server."""

@@ -74,7 +74,7 @@ def read_and_plan():
         (None, 0),
     ):
         start = time.monotonic()
-        pool = cards.gather(cloud)[0]
+        pool = cards.gather(cloud).cards
         if name:
             assert room.Search(pool, room.Need(number, name), pools.lookup(pool)).run()
         else:

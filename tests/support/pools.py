@@ -52,7 +52,7 @@ def node(name, *reports, room=64, **more):
 
 
 def pool_of(*nodes):
-    return cards.gather(clouds.cloud_of(*nodes))[0]
+    return cards.gather(clouds.cloud_of(*nodes)).cards
 
 
 def lookup(pool):

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Gpu
+from nova_mig.model.host import dotted
 from nova_mig.model.step import Action
 from nova_mig.rules.case import PlannedHost
 
 _TAKES_VENDOR_DRIVERS = 10_000_000
-
-
-def spell(version: int) -> str:
-    return f"{version // 1_000_000}.{version // 1000 % 1000}"
 
 
 def too_old_for(gpu: Gpu, version: int | None) -> Finding | None:
@@ -22,7 +19,7 @@ def too_old_for(gpu: Gpu, version: int | None) -> Finding | None:
         Severity.ERROR,
         gpu.address,
         f"The VFs of {gpu.address} have no mdevs and stay bound to {gpu.vf_driver}. libvirt "
-        f"{spell(version)} starts no server on such a VF.",
+        f"{dotted(version, parts=2)} starts no server on such a VF.",
         "Upgrade to libvirt 10.0 or later, or boot a kernel under which the driver has mdevs.",
     )
 

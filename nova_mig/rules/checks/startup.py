@@ -7,7 +7,7 @@ from nova_mig.model.pci import DeviceSpec, Pci
 from nova_mig.rules.case import PlannedHost
 from nova_mig.rules.checks.spelling import Quirk
 from nova_mig.rules.join import provider_files
-from nova_mig.rules.nova import pci
+from nova_mig.rules.nova import migration, pci
 
 _NEWEST = 999  # An unknown release is taken for the strictest.
 
@@ -42,10 +42,12 @@ def _in_pci(case: PlannedHost, config: Pci, release: int) -> Iterator[Quirk]:
             "Placement has PCI devices of this host, but report_in_placement is off",
             "Write in [pci]: report_in_placement = true",
         )
+    too_old = [lack for lack in migration.lacking_for_the_tag(host) if lack.has]
     for spec in config.specs:
         has_tag = spec.live_migratable is not None and release >= pci.UNMANAGED
-        if has_tag and (why := pci.too_old_for_the_tag(host)):
-            yield spec.where, f"This line has live_migratable, but {why}", "Remove the tag."
+        if has_tag and too_old:
+            cause = f"This line has live_migratable, but it takes {too_old[0]}"
+            yield spec.where, cause, "Remove the tag."
         if spec.one_time_use and not reported and release >= pci.ONE_TIME_USE:
             cause = "This line has one_time_use, which needs report_in_placement"
             yield spec.where, cause, "Turn that on, or remove the tag."

@@ -14,7 +14,7 @@ from nova_mig.rules.frameworks import vfio, vfio_layouts
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.layouts import notation
-from nova_mig.rules.nova import pci
+from nova_mig.rules.nova import migration, pci
 
 
 @dataclass(frozen=True)
@@ -159,10 +159,10 @@ def _lines(
     if specs and pci.class_of(specs[0], card.gpu) != name and traits:
         notes.append(f"{card.address} keeps {', '.join(sorted(traits))}. Check that it still fits.")
     live = next((spec.live_migratable for spec in specs if spec.live_migratable is not None), None)
-    if why := pci.against_live_migration(view.host) if live is None else None:
+    if live is None and (lacking := migration.lacking_for_the_tag(view.host)):
         comments.append(
-            f"Without live_migratable, since {why}. Servers that are built meanwhile can never "
-            "migrate live, even once it is added."
+            f"Without live_migratable, since it takes {lacking[0]}. Servers that are built "
+            "meanwhile can never migrate live, even once it is added."
         )
     elif live is None:
         live = True

@@ -2,7 +2,9 @@
 
 import functools
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Node
@@ -53,22 +55,28 @@ def limits(report: CardReport) -> Counter[str]:
     return +found
 
 
-def gather(cloud: Cloud) -> tuple[list[PoolCard], list[Unchecked]]:
-    """Those on which a server could be built now, and what is not known."""
-    found, unchecked, now = [], [], cloud.observed_at
+class Gathered(NamedTuple):
+    cards: list[PoolCard]  # Those on which a server could be built now.
+    unchecked: list[Unchecked]
+    hosts_with_errors: list[str]
+
+
+def gather(cloud: Cloud) -> Gathered:
+    found, now = Gathered([], [], []), cloud.observed_at
     for node in (node for node in cloud.nodes if node.posts):
         heard = reports.hear(node, now)
-        unchecked += heard.unchecked
+        found.unchecked.extend(heard.unchecked)
+        if any(Mark.ERRORS in report.marks for report in heard.cards.values()):
+            found.hosts_with_errors.append(node.name)
         for post in node.posts if explain.in_service(cloud, node) else ():
             report = heard.cards.get(post.card)
             if report and report.is_sound:
-                found.append(PoolCard(node, post, report, numbers.wish_of(post, now)))
-    return found, unchecked
+                found.cards.append(PoolCard(node, post, report, numbers.wish_of(post, now)))
+    return found
 
 
-def hosts_with_errors(cloud: Cloud) -> list[str]:
-    heard = ((node, reports.hear(node, cloud.observed_at)) for node in cloud.nodes if node.posts)
-    return [n.name for n, it in heard if any(Mark.ERRORS in r.marks for r in it.cards.values())]
+def profile_names(pool: Iterable[PoolCard]) -> set[str]:
+    return {p.name for report in {card.report for card in pool} for p in report.profiles}
 
 
 def is_compatible(source: CardReport, destination: CardReport, *, live: bool) -> bool:
