@@ -84,6 +84,7 @@ class Outages(FaultTest):
         self.until(lambda: self.metric("passes_total", result="good"))
         self.lab.call(send, "libvirt", signal.SIGSTOP)
         self.lab.call(agent.send, signal.SIGHUP)
+        self.until_logged("Reloaded")  # Two signals during one pass make one reload.
         self.pass_by(1, result="partial")
         self.lab.call(agent.send, signal.SIGHUP)  # It drops connections on which calls are stuck.
         self.until_logged("Reloaded", 2)
