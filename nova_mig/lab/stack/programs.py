@@ -61,7 +61,7 @@ def _download(folder: Path) -> None:
 
 
 def _install_glance() -> None:
-    folder, uv = glance(), (sys.executable, "-m", "uv", "--quiet")
+    folder, uv = glance(), (paths.SERVICE_PYTHON, "-m", "uv", "--quiet")
     print(f"nova-mig-lab: installing Glance into {folder}", file=sys.stderr)
     sandbox.call(*uv, "venv", "--allow-existing", "--python", paths.SERVICE_PYTHON, folder)
     sandbox.call(*uv, "pip", "install", "--compile-bytecode", "--python", folder, *_GLANCE)
