@@ -7,6 +7,7 @@ from pathlib import Path
 import fixtures
 import testtools
 from selenium import webdriver
+from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.support.select import Select
 
 from nova_mig.report import page
@@ -26,7 +27,7 @@ def browser(folder):
         options.add_argument(f"--{flag}")
     driver = shutil.which("chromedriver")
     assert driver, "chromedriver is missing. Run tools/install."
-    return webdriver.Chrome(options, webdriver.ChromeService(driver))
+    return webdriver.Chrome(options=options, service=Service(driver))
 
 
 def big_cloud(hosts):
