@@ -34,4 +34,5 @@ def decode(data: bytes | str, kind: type[T]) -> T:
 
 
 def convert(document: object, kind: type[T]) -> T:
-    return msgspec.convert(document, kind, dec_hook=_typed)
+    # Before 0.23, only msgspec's decoder calls the hook for the keys of a dict.
+    return decode(encode(msgspec.convert(document, kind, dec_hook=_typed)), kind)

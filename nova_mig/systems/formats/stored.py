@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 
@@ -55,8 +55,10 @@ class Format(Generic[T]):
                     f"{where}: it has version {header.version}, and this nova-mig reads up to "
                     f"{self.version}. Upgrade nova-mig."
                 )
-            whole = codec.decode(text, dict[str, Any])
-            return codec.convert(whole.get(self.key) if self.key else whole, self.kind)
+            if not self.key:
+                return codec.decode(text, self.kind)
+            parts = codec.decode(text, dict[str, msgspec.Raw])
+            return codec.decode(bytes(parts.get(self.key, b"null")), self.kind)
         except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
             raise BadInput(f"{where}: damaged ({error}). {self.if_damaged}") from None
 
