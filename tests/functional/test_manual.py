@@ -23,3 +23,8 @@ class Manual(testtools.TestCase):
         self.assertFalse(manual.matches("1 error\n...\n", "2 errors\n"))
         self.assertFalse(manual.matches("0000:42:00.4", "0000:42:00.5"))
         self.assertFalse(manual.matches("", "nova-mig: no such file\n"))
+
+    def test_the_progress_of_a_slow_read_is_no_difference(self):
+        progress = "Reading Placement.\nRead 1 of 2 trees one by one.\nRead 0 servers.\n"
+        self.assertTrue(manual.matches("CLASS\n", f"{progress}CLASS\n"))
+        self.assertFalse(manual.matches("CLASS\n", "Reading Nova failed.\nCLASS\n"))

@@ -37,6 +37,12 @@ _VARYING = (
     r"(?<=this is )[\d.]+|[\d.]+(?= at qemu)",
     r"\b(?<![\w:.])\d+\.\d+(?![\w.])",
 )
+# Only a slow read of the cloud prints these.
+_PROGRESS = re.compile(
+    r"^(Reading (Placement|Nova|the allocations on \S+)"
+    r"|Read \d+ (servers|of \d+ trees one by one))\.\n",
+    re.MULTILINE,
+)
 _SHELL = 'exec 2>&1 </dev/null; cd "$1"; export ROOT=$2 HOME=$1; set -a; . ./.env; eval "$3"'
 
 
@@ -46,6 +52,7 @@ def pages():
 
 
 def _steady(text):
+    text = _PROGRESS.sub("", text)
     for pattern in _VARYING:
         text = re.sub(pattern, "X", text)
     return text.strip()
