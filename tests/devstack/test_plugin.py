@@ -16,8 +16,6 @@ STACK = Path(__file__).with_name("stack.sh")
 
 
 class Plugin(AgentTest):
-    TIMEOUT = 600
-
     def setUp(self):
         super().setUp()
         self.scratch = Path(self.useFixture(fixtures.TempDir()).path)

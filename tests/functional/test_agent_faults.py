@@ -139,8 +139,6 @@ class Outages(FaultTest):
 
 @depth.one_test_for_each(depth.sample(["password", "application_credential"], 1))
 class Keystone(FaultTest):
-    TIMEOUT = 400
-
     def check_it_outlives_its_token_and_an_outage_with(self, kind):
         self.start(s.broken(keystone=kind), debug=True)
         self.start_agent()

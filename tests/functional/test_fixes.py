@@ -28,8 +28,6 @@ def add_inventory(name, resource_class):
 
 
 class Fixes(LabTest):
-    TIMEOUT = 400
-
     def findings(self):
         return json.loads(self.lab.run("nova-mig", "audit", "--format=json").stdout)["findings"]
 

@@ -169,8 +169,6 @@ class Audit(LabTest):
 
 
 class Quota(LabTest):
-    TIMEOUT = 500
-
     def sync(self, text, *flags, status=0):
         path = paths.ROOT / "quota.conf"
         self.lab.call(path.write_text, text)

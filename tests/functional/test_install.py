@@ -15,8 +15,6 @@ ROOT = Path(__file__).parents[2]
 
 
 class Install(LabTest):
-    TIMEOUT = 600
-
     def setUp(self):
         super().setUp()
         self.folder = Path(self.useFixture(fixtures.TempDir()).path)

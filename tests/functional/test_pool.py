@@ -13,8 +13,6 @@ BOTH = {"publish": True, "accept_layouts": True}
 
 
 class Pool(AgentTest):
-    TIMEOUT = 400
-
     def audit(self):
         done = self.lab.run(
             "nova-mig", "audit", "--fleet", LAB, "--placement-only", "--format=json"

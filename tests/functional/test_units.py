@@ -10,8 +10,6 @@ AGENT, BOOT = "nova-mig-agent", "nova-mig-boot"
 
 @depth.slow_only
 class Units(AgentTest):
-    TIMEOUT = 600
-
     def log(self):
         return self.lab.call(systemd.LOG.read_text)
 

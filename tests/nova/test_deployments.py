@@ -274,7 +274,6 @@ def spoil_the_host():
 
 
 class Deployments(LabTest):
-    TIMEOUT = 600
     MAPPING = ([TYPE_1G, s.CLASS_1G], [TYPE_1G, s.CLASS_1G], [TYPE_2G, s.CLASS_2G], None)
 
     def test_each_layout(self):

@@ -12,7 +12,7 @@ QUICK = {"settle_time": 0.2, "build_wait": 0, "nova_start_wait": 0}
 
 
 class LabTest(testtools.TestCase):
-    TIMEOUT = 180
+    TIMEOUT = 600  # Only to end a hang. A busy machine takes three times as long as an idle one.
 
     def start(self, scenario, **options):
         self.useFixture(fixtures.Timeout(self.TIMEOUT, gentle=True))
