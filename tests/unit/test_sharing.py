@@ -84,6 +84,19 @@ class TimeSliced(RuleTest):
         self.assertEqual({"VGPU": 1}, world.free())
         self.assert_findings(world, ("sizes-mixed", GPU))
 
+    def test_a_lost_mdevs_size_beats_that_of_a_build(self):
+        world = World(
+            a40(
+                {A40_2Q: VFS[2:], A40_4Q: [VF0, VF1]},
+                {"VGPU": [VF0, VFS[2]]},
+                mdevs=[s.mdev(1, VF0, A40_4Q, defined=True, active=False)],
+                servers=[s.server(1, "stopped", [VF0], [1]), s.server(2, "building", [VFS[2]])],
+            )
+        )
+        self.assertEqual((), world.assess().plan.violations)
+        world.apply()
+        self.assertIn(s.mdev_id(1), world.machine.vgpus)
+
     def test_mixed_size_mode_is_unchecked_and_untouched(self):
         result = World(a40(card={"mixed_sizes": True}, mdevs=[s.mdev(1, VF0, A40_4Q)])).assess()
         self.assertEqual(((), [GPU]), (result.steps, [entry.subject for entry in result.unchecked]))
