@@ -133,6 +133,7 @@ class Places(RuleTest):
     @seeded
     @given(seeds)
     @example(92155)  # A deleted provider's labels from the file are part of a pinned one's.
+    @example(1821)  # A set's second slice serves more flavors on a VF with a further label.
     def test_no_request_loses_a_place_that_it_could_have_kept(self, seed):
         """Against every other way to hand out the idle slices."""
         world = self.random_world(random.Random(seed))

@@ -181,6 +181,26 @@ def _serve_labelled(view: JoinedHost, result: Allotment, vfs: list[VfState]) -> 
         given[key] += result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
         if not queues[key]:
             del queues[key]
+    _trade_up(result, vfs, given)
+
+
+def _trade_up(result: Allotment, vfs: list[VfState], given: Counter[tuple[str, Labels]]) -> None:
+    """A set with several slices gives one to a rival that has all of its labels, and more."""
+    refused = [vf for vf in vfs if vf.address not in result.granted and _can_boot(vf)]
+    for vf in [vf for vf in reversed(vfs) if vf.address in result.granted]:
+        rivals = [
+            other
+            for other in refused
+            if other.card is vf.card and other.type == vf.type
+            if vf.labels != other.labels and vf.labels <= other.labels
+        ]
+        if rivals and given[vf.resource_class, vf.labels] > 1:
+            rival = max(rivals, key=lambda other: len(other.labels))
+            refused.remove(rival)
+            given[vf.resource_class, vf.labels] -= 1
+            result.granted ^= {vf.address, rival.address}
+            if rival.address in result.capped:
+                result.capped ^= {vf.address, rival.address}
 
 
 def _serve_card(view: JoinedHost, result: Allotment, vf: VfState) -> None:
