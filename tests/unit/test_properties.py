@@ -115,11 +115,14 @@ class PlanProperties(testtools.TestCase):
     @given(seeds)
     def test_free_capacity_is_what_can_boot(self, seed):
         world = random_world(seed)
+        # One size stays scattered when the other's mdevs have gone.
+        scattered = may_scatter(world)
         world.apply()
         # A card without VFs keeps its leftovers while a server is being built on it.
         building = (vf for sv in world.scenario.servers if not sv.mdevs for vf in sv.holds)
         if (
             hides_a_lost_slice(world)
+            or scattered
             or may_scatter(world)
             or any(vf == vf.first_on_bus for vf in building)
         ):
