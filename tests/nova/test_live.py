@@ -61,11 +61,12 @@ class LiveMigration(LabTest):
 
     def test_make_room_moves_a_server_live(self):
         """The other host is Nova's fake one and has no agent, so its report is planted."""
-        self.start(empty_host(keystone="password"))
+        # Nova and the agent write at once, and SQLite would fail one of them.
+        self.start(empty_host(keystone="password", database="mysql"))
         free = pools.at(*(f"1g.5gb@{start}" for start in range(4)))
         told = pools.report(free, pools.at(), frozenset([Mark.MIGRATES_LIVE]), (580, 126, 9))
         post = pools.post("other.test", "0000:81:00.0", told, heard_at=time.time())
-        self.lab.call(clouds.plant_posts, [post])
+        self.lab.call(clouds.send_post, post)
         done = run_case(self.lab, "migration", 800)
         self.assertEqual(0, done.returncode, done.stdout + done.stderr)
         self.assertIn("Ran 1 test", done.stdout)

@@ -72,13 +72,29 @@ def plant_hosts(first, last):
                 _add(db, classes, f"{host}_{PciAddress(vf).libvirt_name}", root, {s.CLASS_1G: 1})
 
 
-def plant_posts(posts):
+def _name_all(posts):
     for kind, names in (
         ("resource_classes", {name for post in posts for name in post.numbers}),
         ("traits", {name for post in posts for name in post.traits}),
     ):
         for name in names:
             cloud.placement("PUT", f"/{kind}/{name}")
+
+
+def send_post(post):
+    """Through the API, so on any database."""
+    _name_all([post])
+    made = cloud.placement("POST", "/resource_providers", {"name": post_name(post.host, post.card)})
+    inventories = {name: {"total": total} for name, total in post.numbers.items()}
+    for generation, (part, value) in enumerate(
+        [("inventories", inventories), ("traits", sorted(post.traits))]
+    ):
+        body = {"resource_provider_generation": generation, part: value}
+        cloud.placement("PUT", f"/resource_providers/{made['uuid']}/{part}", body)
+
+
+def plant_posts(posts):
+    _name_all(posts)
     with contextlib.closing(sqlite3.connect(paths.ROOT / "placement.db")) as db, db:
         classes = dict(db.execute("SELECT name, id FROM resource_classes"))
         traits = dict(db.execute("SELECT name, id FROM traits"))
