@@ -134,6 +134,8 @@ class Places(RuleTest):
     @given(seeds)
     @example(92155)  # A deleted provider's labels from the file are part of a pinned one's.
     @example(1821)  # A set's second slice serves more flavors on a VF with a further label.
+    @example(67108863)  # A set that is well served on one card leaves the other to its rival.
+    @example(14786)  # A set that could not boot at all takes no more than one place from another.
     def test_no_request_loses_a_place_that_it_could_have_kept(self, seed):
         """Against every other way to hand out the idle slices."""
         world = self.random_world(random.Random(seed))

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.labels import Labels
-from nova_mig.rules.join import missing, pools
+from nova_mig.rules.join import missing, pools, trades
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.missing import MissingVgpu
 from nova_mig.rules.join.pools import Pool, PoolKey
@@ -87,6 +87,10 @@ def share_out(view: JoinedHost) -> Allotment:
     remnants = _remnants(labelled)
     _serve_labelled(view, result, [vf for vf in labelled if vf.address not in remnants])
     _serve_labelled(view, result, [vf for vf in labelled if vf.address in remnants])
+    for giver, taker in list(trades.find(labelled, result.granted, result.pools)):
+        result.granted ^= {giver, taker}
+        if taker in result.capped:
+            result.capped ^= {giver, taker}
     for vf in (vf for vf in waiting if not vf.labels):
         result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
     for vf in view.vfs.values():  # What is left over makes an excluded VF's offer true.
@@ -181,26 +185,6 @@ def _serve_labelled(view: JoinedHost, result: Allotment, vfs: list[VfState]) -> 
         given[key] += result.grant(vf, vf.type, view.mapping.caps.get(vf.type or ""), True)
         if not queues[key]:
             del queues[key]
-    _trade_up(result, vfs, given)
-
-
-def _trade_up(result: Allotment, vfs: list[VfState], given: Counter[tuple[str, Labels]]) -> None:
-    """A set with several slices gives one to a rival that has all of its labels, and more."""
-    refused = [vf for vf in vfs if vf.address not in result.granted and _can_boot(vf)]
-    for vf in [vf for vf in reversed(vfs) if vf.address in result.granted]:
-        rivals = [
-            other
-            for other in refused
-            if other.card is vf.card and other.type == vf.type
-            if vf.labels != other.labels and vf.labels <= other.labels
-        ]
-        if rivals and given[vf.resource_class, vf.labels] > 1:
-            rival = max(rivals, key=lambda other: len(other.labels))
-            refused.remove(rival)
-            given[vf.resource_class, vf.labels] -= 1
-            result.granted ^= {vf.address, rival.address}
-            if rival.address in result.capped:
-                result.capped ^= {vf.address, rival.address}
 
 
 def _serve_card(view: JoinedHost, result: Allotment, vf: VfState) -> None:
