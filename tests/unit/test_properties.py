@@ -85,10 +85,28 @@ def hides_a_lost_slice(world):
     return False
 
 
+def hides_a_wrong_total(world):
+    """A fenced provider's total is read only when its VF has an mdev, or by the lift itself."""
+    return any(
+        vf != vf.first_on_bus and offer.reserved == offer.total > 1
+        for vf, offer in world.offers.items()
+    )
+
+
 def may_scatter(world):
     """The driver picks the slice, so two sizes on one profile can take more than they need."""
     shared = (card for card in world.machine.cards if "RTX" in card.product.name)
     return any(len({v.type.framebuffer_gb for v in card.vgpus}) > 1 for card in shared)
+
+
+def is_scattered(world):
+    """vGPUs are on several slices of a card for which nova.conf maps two sizes."""
+    for card in (card for card in world.machine.cards if "RTX" in card.product.name):
+        mapped = {world.mapping.type_of(vf) for vf in card.vfs}
+        sizes = {kind.framebuffer_gb for kind in card.product.types if kind.id in mapped}
+        if len(sizes) > 1 and len({v.instance.id for v in card.vgpus if v.instance}) > 1:
+            return True
+    return False
 
 
 class PlanProperties(testtools.TestCase):
@@ -113,10 +131,11 @@ class PlanProperties(testtools.TestCase):
 
     @seeded
     @given(seeds)
+    @example(6941890)
     def test_free_capacity_is_what_can_boot(self, seed):
         world = random_world(seed)
-        # One size stays scattered when the other's mdevs have gone.
-        scattered = may_scatter(world)
+        # One size stays scattered when the other's mdevs have gone, or before they come.
+        scattered = may_scatter(world) or is_scattered(world)
         world.apply()
         # A card without VFs keeps its leftovers while a server is being built on it.
         building = (vf for sv in world.scenario.servers if not sv.mdevs for vf in sv.holds)
@@ -153,10 +172,11 @@ class PlanProperties(testtools.TestCase):
 
     @seeded
     @given(seeds, st.booleans())
+    @example(23958964, True)
     def test_a_second_plan_is_empty(self, seed, conflicts):
         world = random_world(seed, conflicts)
-        # Such a loss shows only once the spare slices are pinned.
-        hidden = hides_a_lost_slice(world) or may_scatter(world)
+        # Such a fault shows only once the spare slices are pinned.
+        hidden = hides_a_lost_slice(world) or hides_a_wrong_total(world) or may_scatter(world)
         self.assertLessEqual(world.apply(), 1 + (hidden or may_scatter(world)))
 
     @settings(seeded, max_examples=seeded.max_examples // 5)
