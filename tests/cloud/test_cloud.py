@@ -6,7 +6,7 @@ from nova_mig.lab import paths
 from tests.cloud import lifecycle
 from tests.support import depth, inside, servers
 from tests.support import scenarios as s
-from tests.support.agent import AgentTest
+from tests.support.agent import CloudTest
 from tests.support.scenarios import ALL, CLASS_1G, CLASS_2G, CLASS_3G, CLASS_4G, GPU, HOST, TYPE_1G
 
 ROOT = Path(__file__).parents[2]
@@ -20,7 +20,7 @@ def active(flavor):
     return found["id"]
 
 
-class Demo(AgentTest):
+class Demo(CloudTest):
     TIMEOUT = 1200
 
     def test_the_bug_and_its_repair_as_the_readme_shows_them(self):
@@ -45,7 +45,7 @@ class Demo(AgentTest):
 
 
 @depth.slow_only
-class Lifecycle(AgentTest):
+class Lifecycle(CloudTest):
     TIMEOUT = 3600
 
     def test_no_operation_fails_beside_the_agent(self):

@@ -7,14 +7,14 @@ from tests.cloud import lifecycle
 from tests.cloud.test_cloud import OTHER, OTHERS_LOG
 from tests.support import background, cli, depth, servers
 from tests.support import scenarios as s
-from tests.support.agent import AgentTest
+from tests.support.agent import CloudTest
 from tests.support.scenarios import CLASS_3G, CLASS_7G, HOST
 
 LAB = "--os-cloud=lab"
 
 
 @depth.slow_only
-class MakeRoom(AgentTest):
+class MakeRoom(CloudTest):
     TIMEOUT = 1800
 
     def layouts(self):

@@ -7,7 +7,7 @@ from nova_mig.lab.stack import control
 from tests.cloud import lifecycle
 from tests.support import depth, servers
 from tests.support import scenarios as s
-from tests.support.agent import AgentTest
+from tests.support.agent import CloudTest
 from tests.support.scenarios import CLASS_1G, GPU, TYPE_1G, TYPE_3G
 
 ALIASES = ("--os-cloud=lab", f"--aliases={control.NOVA_CONF}")
@@ -29,7 +29,7 @@ def build(flavor, resource_class, kind):
 
 
 @depth.slow_only
-class Move(AgentTest):
+class Move(CloudTest):
     TIMEOUT = 1800
 
     def take_lines(self, printed):
@@ -53,6 +53,7 @@ class Move(AgentTest):
         self.start(s.host(providers={}, cloud=True), restore_hardware=True)
         call = self.lab.call
         self.start_agent()
+        self.until(lambda: len(self.state().mdevs) == 4)
         call(servers.add_flavor, "old", CLASS_1G)
         old = call(lifecycle.build, "old", CLASS_1G)
         preview = self.report_of("config", "move", status=3)

@@ -97,3 +97,10 @@ class AgentTest(LabTest):
     def pass_by(self, number=2, **labels):
         goal = self.metric("passes_total", **labels) + number
         self.until(lambda: self.metric("passes_total", **labels) >= goal)
+
+
+class CloudTest(AgentTest):
+    """A real build fails if an mdev changes under it, so here the agent waits as shipped."""
+
+    def start(self, scenario, **options):
+        super().start(scenario, agent_build_wait=180, **options)

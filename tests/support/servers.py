@@ -58,7 +58,14 @@ def settled(server):
     return until(look, f"the task of {server}")
 
 
+def _hosts_are_up():
+    services = api("GET", "/os-services?binary=nova-compute")["services"]
+    return all(service["state"] == "up" for service in services)
+
+
 def build(flavor, **more):
+    # After a long stop, a nova-compute takes calls 5 s before the scheduler hears of it.
+    until(_hosts_are_up, "the wait for each host's heartbeat")
     return settled(launch(flavor, **more))
 
 
