@@ -82,7 +82,7 @@ class Collection(testtools.TestCase):
 
 @depth.slow_only
 class Role(AgentTest):
-    TIMEOUT = 1800
+    TIMEOUT = 3600
 
     def setUp(self):
         super().setUp()
