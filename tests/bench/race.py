@@ -69,7 +69,8 @@ def measure():
     yield None, "Builds, one to three at a time, while stale mdevs are planted without pause"
     with LabFixture(s.host({TYPE_1G: [VF0, VF1]}, {}, cloud=True)) as lab:
         lab.call(prepare)
-        for name, builds, wait in (("as shipped", BUILDS, 180), ("with no wait", BUILDS // 10, 0)):
+        runs = ("as shipped", BUILDS, agent.SHIPPED_WAIT), ("with no wait", BUILDS // 10, 0)
+        for name, builds, wait in runs:
             made, failed, undeleted, removals, seconds = lab.call(churn, builds, wait)
             yield (
                 (not failed and made.total() >= ENOUGH) if wait else None,

@@ -11,10 +11,12 @@ import time
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from nova_mig.conf import opts
 from nova_mig.lab import paths
 from tests.support.lab import LabTest
 
 LOG = paths.ROOT / "agent.log"
+SHIPPED_WAIT = next(opt.default for opt in opts.OPTIONS if opt.name == "agent_build_wait")
 _inside = {}
 
 
@@ -103,4 +105,4 @@ class CloudTest(AgentTest):
     """A real build fails if an mdev changes under it, so here the agent waits as shipped."""
 
     def start(self, scenario, **options):
-        super().start(scenario, agent_build_wait=180, **options)
+        super().start(scenario, agent_build_wait=SHIPPED_WAIT, **options)
