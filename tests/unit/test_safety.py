@@ -285,6 +285,40 @@ class EachRule(testtools.TestCase):
         plan = Plan((pin(VF1, TYPE_1G)(result), fence(VF0)(result)))
         self.assertEqual([2], [found.rule for found in safety.verify(result, NO_GOALS, plan)])
 
+    def assert_needs_its_pin(self, document, vf):
+        result = World(document).assess()
+        self.assertEqual((), result.plan.violations)
+        rest = tuple(step for step in result.steps if (step.action, step.vf) != (Action.PIN, vf))
+        (found,) = safety.verify(result, NO_GOALS, Plan(rest))
+        self.assertIn("empty VFs", found.what)
+
+    def test_a_free_slice_under_max_instances(self):
+        self.assert_needs_its_pin(
+            s.host(s.conf({TYPE_1G: [VF0, VF1]}, {TYPE_1G: 2}), {}, ONE_SLICE), VF0
+        )
+
+    def test_a_free_slice_beside_another_that_is_kept_for_a_server(self):
+        building = [s.server(1, "building", [VF2])]
+        self.assert_needs_its_pin(
+            s.host(
+                {TYPE_1G: [VF0, VF1], TYPE_2G: [VF2]},
+                {CLASS_1G: [VF2]},
+                [s.gpu(["2g.10gb@0", "1g.5gb@6"])],
+                servers=building,
+            ),
+            VF0,
+        )
+
+    def test_two_sizes_that_could_each_have_the_card(self):
+        mapping = {s.A40_2Q: [VF0], s.A40_4Q: [VF1]}
+        self.assert_needs_its_pin(s.host(mapping, {}, [s.gpu([], card="a40")]), VF0)
+
+    def test_turning_on_vfs_after_a_vgpu_was_made(self):
+        result = World(s.host({s.A40_2Q: [VF0]}, {}, [s.gpu([], card="a40")])).assess()
+        turn_on = Step(Action.ENABLE_VFS, WholeCard(result.host.gpus[0].address), "")
+        found = safety.verify(result, NO_GOALS, Plan((*result.steps, turn_on)))
+        self.assertEqual([1], [violation.rule for violation in found])
+
 
 class Enforced(testtools.TestCase):
     def test_a_planner_that_forgets_its_fences_changes_nothing_but_what_servers_need(self):

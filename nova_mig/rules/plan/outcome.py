@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
+from nova_mig.model.gpu import VgpuType
 from nova_mig.rules import frameworks
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join.cards import State
@@ -55,20 +56,39 @@ def _leaves_nova_nothing_false_to_count(ledger: Ledger) -> str | None:
 
 
 def _leaves_no_slice_to_be_counted_twice(ledger: Ledger) -> str | None:
-    """While a slice is free, Nova offers every empty VF of its type."""
-    view, allotted = ledger.state.view, ledger.state.allotted
-    if any(vf.address in allotted.withheld for vf in ledger.vfs):
-        return None  # Slices stay free for a server, or for a VF that is excluded.
+    """While a slice is free, Nova offers every empty VF of its types, up to max_instances."""
     empty = Counter(vf.type for vf in _open_vfs(ledger) if not ledger.active[vf.address])
     held, promised = ledger.held(), ledger.promised()
-    for name, number in empty.items():
-        if name in view.mapping.caps or ledger.is_uncertain(name) or not ledger.room(name, held):
+    for name, vfs in empty.items():
+        kind = ledger.type(name)
+        if not (kind and ledger.room(name, held)):
             continue
+        if ledger.is_uncertain(name) or _stays_free(ledger, kind):
+            continue
+        number = _within_the_cap(ledger, kind.id, vfs)
         # Without mdevs, Nova cannot give an empty VF a vGPU at all.
         room = ledger.room(name, promised) if ledger.card.framework.nova_sets_types else 0
         if number > room:
             return f"Nova would offer {number} empty VFs for {name}, with room for {room}"
+        promised.extend([kind] * number)
     return None
+
+
+def _stays_free(ledger: Ledger, kind: VgpuType) -> bool:
+    """Whether a slice of the type's profile is kept for a server, or for an excluded VF."""
+    withheld = (vf for vf in ledger.vfs if vf.address in ledger.state.allotted.withheld)
+    others = filter(None, (ledger.type(vf.type) for vf in withheld))
+    return any(other.profile_id == kind.profile_id for other in others)
+
+
+def _within_the_cap(ledger: Ledger, name: str, number: int) -> int:
+    """Of so many empty VFs, as many as Nova would offer. Other cards count as allotted."""
+    caps, allotted = ledger.state.view.mapping.caps, ledger.state.allotted
+    if name not in caps:
+        return number
+    granted = (vf for vf in ledger.vfs if vf.type == name and vf.address in allotted.granted)
+    unfilled = sum(not ledger.active[vf.address] for vf in granted)
+    return min(number, caps[name] - allotted.counted[name] + unfilled)
 
 
 def _loses_no_place(ledger: Ledger) -> str | None:

@@ -90,6 +90,8 @@ def _takes_nothing_busy(now: Moment) -> str | None:
         if target.place in busy and (works or step.action is Action.DESTROY):
             return "a server has the slice, or may have it"
     elif isinstance(target, WholeCard) and now.ledger:
+        if now.ledger.made:
+            return "that would remove a vGPU that the plan has just made"
         obstacle = turn_on.obstacle(now.state, now.ledger.card)
         return obstacle and f"the card {obstacle}"
     return None
