@@ -133,13 +133,27 @@ class NvmlInfo:
             return int(not self.mig)
         return sum(piece.profile_id == profile_id for piece in self.slices)
 
-    def room_for(self, kind: VgpuType, held: Iterable[VgpuType]) -> int:
-        """How many more the driver would make, if these are packed as tightly as they can be."""
+    def sizes_in_use(self, vgpus: Iterable["Vgpu"]) -> Counter[tuple[int | None, int]]:
+        """By profile and size, the slices on which a guest runs. They can take no other size."""
+        kinds = {vgpu.uuid: self.type(vgpu.type) for vgpu in vgpus if vgpu.active}
+        return Counter(
+            (piece.profile_id, self.size(kind))
+            for piece in self.slices
+            if piece.mdev and (kind := kinds.get(piece.mdev))
+        )
+
+    def room_for(
+        self, kind: VgpuType, held: Iterable[VgpuType], in_use: Counter[tuple[int | None, int]]
+    ) -> int:
+        """How many more the driver would make, if these are as tightly packed as in_use allows."""
         beside = [other for other in held if other.profile_id == kind.profile_id]
         others = [other for other in beside if self.size(other) != self.size(kind)]
         taken = Counter(map(self.size, others))
         per_slice = {self.size(other): other.per_slice for other in others}
-        lost = sum(math.ceil(number / per_slice[size]) for size, number in taken.items())
+        lost = sum(
+            max(math.ceil(number / per_slice[size]), in_use[kind.profile_id, size])
+            for size, number in taken.items()
+        )
         seats = (self.places_for(kind.profile_id) - lost) * kind.per_slice
         return max(0, seats - len(beside) + len(others))
 

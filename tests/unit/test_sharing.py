@@ -193,6 +193,40 @@ class SharedSlices(RuleTest):
         self.assertEqual({"VGPU": 3 + 2}, world.free())
         self.assert_findings(world)
 
+    def test_a_slice_on_which_a_guest_runs_keeps_its_size(self):
+        mdevs = [s.mdev(n, VFS[n], RTX_12Q) for n in range(4)]
+        world = World(rtx({RTX_12Q: VFS[:2] + VFS[4:8], RTX_8Q: VFS[8:16]}, mdevs=mdevs))
+        # The first two share a slice, so their guests are moved apart.
+        first, second, third = (world.machine.vgpus[s.mdev_id(n)] for n in range(3))
+        second.instance_id, third.instance_id = third.instance_id, second.instance_id
+        first.open = second.open = True
+        self.assertIsNot(first.instance, second.instance)
+        self.assertEqual(1, world.apply())
+        world.nova_update()
+        self.assertEqual([RTX_12Q] * 4, [vgpu.type.id for vgpu in world.machine.vgpus.values()])
+        self.assertEqual((), world.assess().steps)
+
+    def beside_an_empty_slice(self, providers, servers):
+        """A 12 GB pin is on one slice. A stale mdev is on the one that the driver fills first."""
+        mapping = {RTX_12Q: [VF1, VFS[2], VFS[4]], RTX_8Q: [VFS[3]]}
+        mdevs = [s.mdev(0, VF0, RTX_8Q), s.mdev(1, VF1, RTX_12Q)]
+        world = World(
+            s.host(mapping, providers, [s.gpu(s.GFX[:2], card=s.RTX)], mdevs=mdevs, servers=servers)
+        )
+        self.assertEqual(1, world.apply())
+        self.assertEqual(set(VFS[1:4]), {vgpu.parent for vgpu in world.machine.vgpus.values()})
+
+    def test_a_size_without_a_slice_is_pinned_first(self):
+        self.beside_an_empty_slice({}, [])
+
+    def test_a_build_of_that_size_goes_before_a_build_of_the_other(self):
+        builds = [s.server(n, "building", [VFS[n]]) for n in (2, 3)]
+        self.beside_an_empty_slice({"VGPU": VFS[2:4]}, builds)
+
+    def test_a_build_of_that_size_goes_before_a_lost_mdev_that_waits_for_a_fence(self):
+        servers = [s.server(2, "stopped", [VFS[2]], [2]), s.server(3, "building", [VFS[3]])]
+        self.beside_an_empty_slice({"VGPU": VFS[2:5]}, servers)
+
     def test_a_slice_that_no_vf_needs_is_reported(self):
         self.assert_findings(repaired(rtx({RTX_8Q: VFS[:3]})), ("slice-unreachable", GPU))
 

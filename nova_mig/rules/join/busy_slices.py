@@ -90,7 +90,8 @@ def _project(host: Host, gpu: Gpu, layout: Layout | None, types: set[str]) -> Gp
     held = list(filter(None, (hardware.type(mdev.type) for mdev in active)))
     every = not gpu.framework.nova_sets_types
     kinds = sorted((k for k in hardware.types if every or k.id in types), key=lambda k: k.id)
-    room = {kind.id: hardware.room_for(kind, held) for kind in kinds}
+    in_use = hardware.sizes_in_use(active)
+    room = {kind.id: hardware.room_for(kind, held, in_use) for kind in kinds}
 
     def shown(vf: VgpuParent) -> VgpuParent:
         empty = all(mdev.vf != vf.address for mdev in active)

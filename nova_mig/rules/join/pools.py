@@ -127,7 +127,8 @@ def _of_profile(
         return
     sizes = {kind.id: size for kind in kinds if (size := hardware.size(kind))}
     per_slice = {hardware.size(kind): kind.per_slice for kind in kinds}
-    given: Counter[int] = Counter()
+    in_use = hardware.sizes_in_use(mdev for vf in view.on(card) for mdev in vf.actives)
+    given = Counter({size: in_use[profile, size] for size in per_slice})
     for wanted in _demands(view, card, sizes, missing):
         while given.total() < places and (
             short := [size for size in wanted if wanted[size] > given[size] * per_slice[size]]

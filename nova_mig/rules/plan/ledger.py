@@ -29,6 +29,8 @@ class Ledger:
         # Slices that the driver does not give out, though no vGPU is known to have them.
         self._unseen = Counter({key: pool.seats - pool.supply for key, pool in own.items()})
         self._awaited = self._awaited_by_servers()
+        actives = (vgpu for vf in self.vfs for vgpu in vf.actives)
+        self._in_use = card.hardware.sizes_in_use(actives) if card.hardware else Counter()
 
     def _awaited_by_servers(self) -> dict[str, tuple[VfState, str]]:
         """The vGPUs that servers lack: by UUID where a domain names one, and else by VF."""
@@ -39,7 +41,8 @@ class Ledger:
             if lost.vf and lost.vf.card is self.card and lost.type and not lost.obstacle
         }
         named = {vf.address for vf, _ in found.values()}
-        for vf in self.vfs:
+        # Of two claims that cannot share a card, either may win, so the allotment decides.
+        for vf in sorted(self.vfs, key=lambda vf: vf.address not in allotted.granted):
             claimed = vf.allocated and vf.reported_by_nova and not (vf.active or vf.is_card)
             if (
                 claimed
@@ -115,7 +118,7 @@ class Ledger:
 
     def room(self, name: str | None, beside: list[VgpuType]) -> int:
         kind = self.type(name)
-        return self.hardware.room_for(kind, beside) if self.hardware and kind else 0
+        return self.hardware.room_for(kind, beside, self._in_use) if self.hardware and kind else 0
 
     def unseen(self, name: str | None) -> int:
         key = pools.key(self.card, name)

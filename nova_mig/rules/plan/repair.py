@@ -14,6 +14,7 @@ from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import busy_slices, pins
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import State
+from nova_mig.rules.join.pools import Pool
 from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.nova.mapping import DEFINES_MDEVS, GROUPS_FOR_ANY_TYPE
@@ -26,12 +27,14 @@ def plan(view: JoinedHost, allotted: Allotment) -> list[Step]:
     losing: set[object] = {step.vf for step in removals}
     fences = list(_fences(view, allotted, losing))
     early, late = _restores(view, allotted, removals)
-    changes = [*_announcements(view, removals), *removals, *late]
+    pinning = list(_pins(view, allotted))
+    opening = [s for s in pinning if s.vf and _opens_for_a_server(view, allotted, view.vfs[s.vf])]
+    changes = [*_announcements(view, removals), *removals, *opening, *late]
     steps = [
         *early,
         *fences,
         *(_servers_first(changes, late) if view.host.nova.starting else changes),
-        *_pins(view, allotted),
+        *(step for step in pinning if step not in opening),
         *_lifts(view, allotted, {step.key for step in fences}),
         *_retirements(view),
         *_deletions(view),
@@ -190,6 +193,32 @@ def _with_losses(step: Step, provider: Provider) -> Step:
     return replace(step, lost_traits=traits, lost_aggregates=provider.aggregates or ())
 
 
+def _opens(view: JoinedHost, allotted: Allotment, vf: VfState) -> bool:
+    """Whether its size has no slice yet, beside a size that has.
+
+    Such a vGPU is made first, since the driver may put the other size on the empty slice.
+    """
+    own = allotted.pool(vf, vf.type)
+    if not (own and own.size and own.slices):
+        return False
+    sizes = [pool for pool in allotted.pools_on(vf.card).values() if pool.slices == own.slices]
+    seated = {pool.size for pool in sizes if _is_seated(view, allotted, pool)}
+    return bool(seated) and own.size not in seated
+
+
+def _is_seated(view: JoinedHost, allotted: Allotment, pool: Pool) -> bool:
+    """Whether it has an mdev that stays, or that comes back for a server."""
+    restored = (allotted.pool(lost.vf, lost.type) for lost in allotted.restored if lost.vf)
+    return any(other is pool for other in restored) or any(
+        mdev not in pool.idle or (mdev.vf and allotted.keeps(view.vfs[mdev.vf], mdev))
+        for mdev in pool.mdevs
+    )
+
+
+def _opens_for_a_server(view: JoinedHost, allotted: Allotment, vf: VfState) -> bool:
+    return vf.allocated and _opens(view, allotted, vf)
+
+
 def _pins(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     taken = view.named | {mdev.uuid for mdev in view.host.mdevs}
     active = {mdev.uuid for mdev in view.host.mdevs if mdev.active}
@@ -197,7 +226,7 @@ def _pins(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     wanted = [
         view.vfs[address] for address in sorted(allotted.granted - skipped - set(allotted.totals))
     ]
-    for vf in sorted(wanted, key=lambda vf: not vf.allocated):
+    for vf in sorted(wanted, key=lambda vf: (not vf.allocated, not _opens(view, allotted, vf))):
         pool = allotted.pool(vf, vf.type)
         assert vf.type and pool
         if vf.active and allotted.keeps(vf, vf.active):
