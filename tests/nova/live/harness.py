@@ -110,6 +110,10 @@ class Harness(base.ServersTestBase):
         """Nova's periodic update, without the net that swallows its failures."""
         self.manager.rt.update_available_resource(self.context, s.HOST)
 
+    def update_beside_changes(self):
+        """With that net, since one update can list an mdev that the agent then removes."""
+        self.manager._update_available_resource_for_node(self.context, s.HOST)
+
     def expire_cache(self):
         times = self.manager.reportclient._association_refresh_time
         for provider in times:

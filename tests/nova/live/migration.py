@@ -37,7 +37,7 @@ class Migration(Served):
         command = ["nova-mig", "make-room", "7g.40gb", "--yes", "--migrate=live", "--os-cloud=lab"]
         with tempfile.TemporaryFile("w+") as output:
             running = subprocess.Popen(command, stdout=output, stderr=output)
-            self.until(lambda: self.update() or running.poll() is not None)
+            self.until(lambda: self.update_beside_changes() or running.poll() is not None)
             output.seek(0)
             said = output.read()
         self.assertEqual(status, running.returncode, said + self.agent_log())
@@ -63,7 +63,7 @@ class Migration(Served):
 
         self.fails = True
         self.assertIn("ended as", self.make_room(status=1))
-        self.until(lambda: self.update() or self.layout() == before)
+        self.until(lambda: self.update_beside_changes() or self.layout() == before)
         self.assertEqual(s.HOST, self.show(server)["OS-EXT-SRV-ATTR:host"])
         self.assert_has_its_gpu(server)
 
