@@ -171,6 +171,19 @@ class Reslicing(RuleTest):
         self.assertEqual((dict.fromkeys([VF0, VF1], s.TYPE_3G), {}), (types(host), host.free()))
         self.assertEqual((), host.intents.drains)
 
+    def test_a_server_that_arrives_first_ends_a_change_that_needs_an_idle_card(self):
+        """An audit can look before the agent has turned the change back."""
+        for vf in (VF0, VF2):
+            host = Host(servers=[s.guest(1, "running", vf)])
+            idle = Host()
+            idle.ask(requests.to_layout, idle.target("1g.5gb:2"))
+            host.intents = idle.intents
+            plan = host.assess().plan
+            self.assertEqual((), plan.violations)
+            self.assertNotIn("destroy", [step.action.value for step in plan.steps])
+            host.apply()
+            self.assertEqual((FULL, {CLASS_1G: 2}), (types(host), host.free()))
+
     def test_a_declared_layout_and_keep_free_say_what_does_work(self):
         for goals in (
             LayoutGoals(declared=(Declared("[layout_all]", (("3g.20gb", 2),)),)),

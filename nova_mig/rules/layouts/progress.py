@@ -10,6 +10,7 @@ from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.host_state import HostState
+from nova_mig.rules.join.state import JoinedHost
 from nova_mig.rules.layouts import requests, solver
 
 
@@ -43,8 +44,9 @@ def _after_the_drain(result: HostState, card: Card, drain: Drain) -> Reslice | N
     return replace(answer, undrains=True, drain=drain) if isinstance(answer, Reslice) else None
 
 
-def _is_taken(result: HostState, card: Card, asked: Reslice) -> bool:
-    return asked.needs_idle and bool(vfio.servers(result.view, card))
+def is_taken(view: JoinedHost, card: Card, asked: Reslice) -> bool:
+    """Whether a server has come to a card that must be idle for the new layout."""
+    return asked.needs_idle and bool(vfio.servers(view, card))
 
 
 def _is_complete(result: HostState, card: Card) -> bool:
@@ -56,7 +58,7 @@ def _is_complete(result: HostState, card: Card) -> bool:
 def _has_ended(result: HostState, card: Card, asked: Reslice) -> bool:
     assert card.hardware
     reached = {piece.place for piece in card.hardware.slices} == set(asked.goal)
-    return reached and _is_complete(result, card) and not _is_taken(result, card, asked)
+    return reached and _is_complete(result, card) and not is_taken(result.view, card, asked)
 
 
 def _back(asked: Reslice, layout: Layout | None, refused: bool) -> Reslice | Drain | None:
@@ -74,7 +76,7 @@ def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Resli
     possible = {place for profile in room.profiles for place in profile.places}
     if not possible.issuperset((*asked.goal, *(asked.former or ()))):
         return None  # Another card sits there now.
-    if not (refused or _is_taken(result, card, asked)):
+    if not (refused or is_taken(result.view, card, asked)):
         if room.busy <= goal:
             return asked
         if (other := room.solve(solver.counts(goal))) is not None:

@@ -17,7 +17,7 @@ from nova_mig.rules.join.busy_slices import CardLayout
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.join.state import JoinedHost
-from nova_mig.rules.layouts import solver
+from nova_mig.rules.layouts import progress, solver
 from nova_mig.rules.plan import drift, policies, repair
 
 
@@ -28,7 +28,7 @@ def goal(view: JoinedHost, card: Card, room: CardLayout) -> Layout | None:
         # Nova undoes the fence of a VF that it can use. That of a card's provider lasts.
         return room.busy if card.framework.provider_per_vf else None
     if intents and (asked := intents.reslice(card.address)) and room.busy <= set(asked.goal):
-        return frozenset(asked.goal)
+        return None if progress.is_taken(view, card, asked) else frozenset(asked.goal)
     return None
 
 
