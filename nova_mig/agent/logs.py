@@ -2,6 +2,7 @@
 
 import logging
 
+from oslo_config import cfg
 from oslo_log import log
 
 from nova_mig.conf import mending
@@ -22,7 +23,9 @@ def set_up(options: Options, debug: bool) -> None:
     conf.register_opts([option for option in mending.logging_options() if option.dest not in conf])
     if debug:
         conf.set_override("debug", True)
-    if not (conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog):
+    elsewhere = conf.log_file or conf.log_dir or conf.use_journal or conf.use_syslog
+    source = conf.get_location("use_stderr")
+    if not elsewhere and source and source.location is cfg.Locations.opt_default:
         conf.set_default("use_stderr", True)
     root = logging.getLogger()
     earlier = list(root.handlers)

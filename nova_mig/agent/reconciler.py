@@ -22,20 +22,23 @@ from nova_mig.rules.layouts import declarations, progress
 from nova_mig.rules.nova.trust import Doubt
 from nova_mig.rules.plan import last_seen, overdue, policies
 from nova_mig.rules.plan.policies import BackoffKey, backoff_key
+from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 
 _SOON_SECONDS = 5
 _LONGEST_REST_SECONDS = 600
 
 
 class Reconciler:
-    def __init__(self, stop: threading.Event, log: FindingsLog) -> None:
+    def __init__(
+        self, stop: threading.Event, log: FindingsLog, timer: Timer = SYSTEM_TIMER
+    ) -> None:
         self._stop, self._log = stop, log
-        self._unreadable: Stopwatches[PciAddress] = Stopwatches()
-        self._unpublished: Stopwatches[PciAddress] = Stopwatches()
-        self._slice_ages: Stopwatches[tuple[PciAddress, SlicePosition]] = Stopwatches()
-        self._build_wait, self._start_wait = DeferredWait(0), DeferredWait(0)
+        self._unreadable: Stopwatches[PciAddress] = Stopwatches(timer)
+        self._unpublished: Stopwatches[PciAddress] = Stopwatches(timer)
+        self._slice_ages: Stopwatches[tuple[PciAddress, SlicePosition]] = Stopwatches(timer)
+        self._build_wait, self._start_wait = DeferredWait(0, timer), DeferredWait(0, timer)
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
-        self._rests: defaultdict[BackoffKey, Backoff] = defaultdict(Backoff)
+        self._rests: defaultdict[BackoffKey, Backoff] = defaultdict(lambda: Backoff(timer))
 
     def configure(self, options: Options) -> None:
         self._options = options
@@ -72,6 +75,7 @@ class Reconciler:
             if last_seen.update(result) != result.host.last_seen:
                 with site.lock():
                     result = record(site, self._judge, self._judge(site.look()))
+            site.remember_nova(result.host)
             on_look(result)
             outcome = Outcome(result, result)
         self._learn(outcome)

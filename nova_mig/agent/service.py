@@ -18,7 +18,8 @@ from nova_mig.agent.timers import Backoff
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
 from nova_mig.host.apply import Outcome
-from nova_mig.host.observe import Observer, require_root
+from nova_mig.host.host_systems import THIS_HOST
+from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.systems.libvirt.libvirt_events import Events
 from nova_mig.systems.linux import runtime, signals, systemd
@@ -56,7 +57,7 @@ class Agent:
         self._disconnect()
 
     def run(self, *, once: bool = False) -> int:
-        require_root()
+        THIS_HOST.require_root()
         with runtime.lock("agent", 0, "another nova-mig-agent runs on this host. Stop it first."):
             signals.relay((signal.SIGHUP, signal.SIGINT, signal.SIGTERM), self._on_signal)
             LOG.info("Started in %s mode.", self._options.conf.mode)

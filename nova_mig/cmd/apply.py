@@ -5,15 +5,14 @@ import json
 import logging
 import sys
 import threading
-import time
 from dataclasses import replace
 
 from nova_mig.cmd import flags, host
-from nova_mig.cmd.signals import stop_on_signals
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput, Refused
+from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.host import boot, saved_plan
 from nova_mig.host.apply import Applier, Outcome
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.model.host import Host
@@ -23,10 +22,11 @@ from nova_mig.model.step import Action
 from nova_mig.report import document, terminal, text
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.case import count, some
-from nova_mig.rules.layouts import declarations
+from nova_mig.rules.layouts import declarations, outlook
 from nova_mig.rules.nova import retirement
 from nova_mig.rules.plan import approval, last_seen
 from nova_mig.systems.linux import systemd
+from nova_mig.systems.linux.timer import Timer
 
 LOG = logging.getLogger(__name__)
 _MOST_SHOWN = 20
@@ -36,8 +36,8 @@ _HALF_DONE = (
 )
 
 
-def run(args: argparse.Namespace) -> int:
-    return _apply(args) if args.command == "apply" else _boot(args)
+def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
+    return _apply(args, systems) if args.command == "apply" else _boot(args, systems)
 
 
 class _Job:
@@ -85,21 +85,19 @@ class _Job:
             )
 
 
-def _apply(args: argparse.Namespace) -> int:
+def _apply(args: argparse.Namespace, systems: HostSystems) -> int:
     job = _Job(args)
-    site = LiveHost(Observer(job.options, aggregates=True))
+    site = LiveHost(Observer(job.options, aggregates=True, systems=systems))
     if args.wait:
         _refuse_endless_wait(job.judge(site.look()))
-    if args.forget_labels:
-        with site.lock():
-            site.save_last_seen(last_seen.without_lost_labels(assess(site.look())))
-    stop = stop_on_signals()
+    forgotten = {"forgotten_labels": _forget_labels(site, job)} if args.forget_labels else {}
+    stop = systems.stop_on_signals()
     outcome = Applier(site, stop, job.judge).run(job.intend)
-    while args.wait and not outcome.failures and _sleep_until_due(outcome.after, stop):
+    while args.wait and not outcome.failures and _sleep_until_due(outcome.after, site.timer, stop):
         later = Applier(site, stop, job.judge).run()
         outcome = Outcome(outcome.before, later.after, outcome.taken + later.taken, later.failures)
     after = outcome.after
-    print_outcome(args, outcome)
+    print_outcome(args, outcome, forgotten)
     job.require_approval(after)
     _warn_of_next_boot(site, after)
     waiting = args.wait and after.host.tree and after.host.tree.retired
@@ -113,9 +111,35 @@ def _apply(args: argparse.Namespace) -> int:
     return 3 if after.errors or after.doubt or waiting else int(bool(after.steps))
 
 
-def _boot(args: argparse.Namespace) -> int:
-    options, stop = flags.options(args), stop_on_signals()
-    outcome = boot.restore(LiveHost(Observer(options, aggregates=True), "boot"), stop)
+def _forget_labels(site: LiveHost, job: _Job) -> list[document.Document]:
+    """Only if the run that follows is not refused."""
+    with site.lock():
+        result = job.judge(site.look())
+        if result.is_blind:
+            entry = result.host.unchecked[0]
+            raise Unavailable(
+                f"could not check {entry.subject}: {entry.reason} Nothing was changed."
+            )
+        lost = {vf.address: vf.lost_labels for vf in result.view.vfs.values() if vf.lost_labels}
+        kept = last_seen.without_lost_labels(result)
+        job.intend(job.judge(outlook.advanced(job.judge(replace(result.host, last_seen=kept)))))
+        if lost and not site.save_last_seen(kept):
+            raise Unavailable("the labels cannot be forgotten. Make state_dir writable.")
+    for vf, labels in lost.items():
+        LOG.warning("nova-mig: forgot the labels of %s: %s.", vf, labels)
+    if not lost:
+        LOG.warning("nova-mig: no labels wait to be put back, so none was forgotten.")
+    return [
+        {"vf": vf, "traits": sorted(labels.traits), "aggregates": sorted(labels.aggregates)}
+        for vf, labels in lost.items()
+    ]
+
+
+def _boot(args: argparse.Namespace, systems: HostSystems) -> int:
+    options, stop = flags.options(args), systems.stop_on_signals()
+    outcome = boot.restore(
+        LiveHost(Observer(options, aggregates=True, systems=systems), "boot"), stop
+    )
     print_outcome(args, outcome)
     if report_unchecked(outcome.after.unchecked) or outcome.failures or stop.is_set():
         return 1
@@ -143,7 +167,7 @@ def print_outcome(
 def _warn_of_next_boot(site: LiveHost, result: Assessment) -> None:
     if result.unchecked or not any(vf.active and vf.changeable for vf in result.view.vfs.values()):
         return
-    if not systemd.boot_unit_enabled():
+    if not site.systems.boot_unit_enabled():
         cause = f"{systemd.BOOT_UNIT} is not enabled"
     elif not site.options.repairs:
         cause = "mode is observe"
@@ -171,13 +195,13 @@ def _refuse_endless_wait(result: Assessment) -> None:
         )
 
 
-def _sleep_until_due(result: Assessment, stop: threading.Event) -> bool:
+def _sleep_until_due(result: Assessment, timer: Timer, stop: threading.Event) -> bool:
     """Without the lock, so that an agent can go on. False if there is nothing to wait for."""
     host = result.host
     dues = [retirement.deletable_at(host.nova, r) for r in host.tree.retired] if host.tree else []
     ahead = [due for due in dues if due is not None and due > host.observed_at]
     if not ahead or result.doubt:
         return False
-    seconds = max(0.0, max(ahead) - time.time())
+    seconds = max(0.0, max(ahead) - timer.now())
     LOG.info("Waiting %.0f s for Nova's cache to forget the retired providers.", seconds)
-    return not stop.wait(min(seconds, threading.TIMEOUT_MAX))
+    return not timer.wait(stop, seconds)

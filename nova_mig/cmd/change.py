@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from nova_mig.cmd import apply, flags
-from nova_mig.cmd.signals import stop_on_signals
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.host.apply import Applier, Outcome
+from nova_mig.host.host_systems import HostSystems
 from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.model.address import PciAddress
@@ -25,7 +25,7 @@ from nova_mig.rules.config import pci_lines
 from nova_mig.rules.config.pci_lines import CardLines, Choices
 from nova_mig.rules.frameworks import vfio_layouts
 from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.layouts import notation, requests, solver
+from nova_mig.rules.layouts import notation, outlook, requests, solver
 from nova_mig.rules.layouts.requests import Refusal
 from nova_mig.rules.plan import policies, turn_on
 
@@ -68,12 +68,12 @@ def require_sight(result: Assessment, address: PciAddress, *, slices: bool = Tru
 
 
 class Change:
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: argparse.Namespace, systems: HostSystems) -> None:
         self.args = args
         self.options = replace(flags.options(args), new_host=True)
-        self.site = LiveHost(Observer(self.options, aggregates=True))
+        self.site = LiveHost(Observer(self.options, aggregates=True, systems=systems))
         self.first = assess(self.site.look())
-        self._stop = stop_on_signals()
+        self._stop = systems.stop_on_signals()
         self._requests: Sequence[Request] = ()
         self.asked: dict[PciAddress, Reslice | Drain | None] = {}
 
@@ -105,7 +105,8 @@ class Change:
         return self._finish(outcome)
 
     def _rehearse(self) -> int:
-        result = self._judge(replace(self.first.host, intents=self._intend(self.first)))
+        first = outlook.as_a_run_begins(self.first)
+        result = self._judge(replace(first.host, intents=self._intend(first)))
         lines = self._new_lines(result)
         if self.args.format == "json":
             print(json.dumps({**document.plan(result), **_as_json(lines)}, indent=2))

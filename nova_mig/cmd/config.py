@@ -10,6 +10,7 @@ from nova_mig.cmd import flags, host
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf.items import class_rule
 from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.finding import Severity
 from nova_mig.model.nova import NovaCompute
 from nova_mig.report import document, generated, layouts, terminal
@@ -25,8 +26,8 @@ from nova_mig.systems.nova import nova_conf, nova_files, provider_config
 LOG = logging.getLogger(__name__)
 
 
-def run(args: argparse.Namespace) -> int:
-    return {"generate": _generate, "check": _check, "move": _move}[args.verb](args)
+def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
+    return {"generate": _generate, "check": _check, "move": _move}[args.verb](args, systems)
 
 
 def _is_new(result: Assessment) -> bool:
@@ -41,13 +42,13 @@ def type_named(view: JoinedHost, text: str) -> str:
         raise BadInput(f"--vgpu-type: {error}.") from None
 
 
-def _look(args: argparse.Namespace) -> tuple[Assessment, Choices]:
+def _look(args: argparse.Namespace, systems: HostSystems) -> tuple[Assessment, Choices]:
     try:
         flag_rules = list(map(class_rule, args.class_rule))
     except ValueError as error:
         raise BadInput(f"--class-rule: {error}.") from None
     rules = flags.options(args).class_rules
-    result = assess(host.observe(args, new_host=True))
+    result = assess(host.observe(args, systems, new_host=True))
     if result.host.unchecked and not _is_new(result):
         entry = result.host.unchecked[0]
         raise Unavailable(
@@ -57,8 +58,8 @@ def _look(args: argparse.Namespace) -> tuple[Assessment, Choices]:
     return result, Choices(rules, flag_rules, types)
 
 
-def _generate(args: argparse.Namespace) -> int:
-    result, choices = _look(args)
+def _generate(args: argparse.Namespace, systems: HostSystems) -> int:
+    result, choices = _look(args, systems)
     choices = replace(choices, with_list=args.nova_mig_conf)
     made = generate.generate(result.view, choices, map_once=args.map_once)
     had = {vgpu.vf: vgpu.type for vgpu in result.host.mdevs if vgpu.active}
@@ -92,8 +93,8 @@ def _generate(args: argparse.Namespace) -> int:
     return int(bool(overdue.unreadable(result)))
 
 
-def _move(args: argparse.Namespace) -> int:
-    result, choices = _look(args)
+def _move(args: argparse.Namespace, systems: HostSystems) -> int:
+    result, choices = _look(args, systems)
     if not result.is_mapped:
         raise Refused("nova.conf gives no mapping to move from. Run nova-mig audit.")
     seen = move.preview(result, choices)
@@ -121,9 +122,9 @@ def _with_files(args: argparse.Namespace, nova: NovaCompute) -> NovaCompute:
     return replace(nova, provider_files=provider_config.read(yamls)) if yamls else nova
 
 
-def _check(args: argparse.Namespace) -> int:
+def _check(args: argparse.Namespace, systems: HostSystems) -> int:
     # The flag names the next release. Only where none is detected is it the present one too.
-    now = host.observe(args, new_host=True)
+    now = host.observe(args, systems, new_host=True)
     seen = preview.preview(now, _with_files(args, now.nova), args.nova_release)
     result, release = seen.result, seen.result.host.nova.release
     errors = sum(found.severity is Severity.ERROR for found in seen.findings)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from nova_mig.cmd.change import Change, Request, card_named, require_sight
 from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.model.labels import VERIFIED
@@ -18,8 +19,8 @@ from nova_mig.rules.nova import pci
 LOG = logging.getLogger(__name__)
 
 
-def run(args: argparse.Namespace) -> int:
-    return (_drain if args.command == "drain" else _undrain)(Change(args))
+def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
+    return (_drain if args.command == "drain" else _undrain)(Change(args, systems))
 
 
 def _drain(change: Change) -> int:
@@ -65,7 +66,10 @@ def _intents(result: Assessment) -> Intents:
 
 
 def _kept(result: Assessment, address: PciAddress) -> Drain:
-    if (drain := _intents(result).drain(address)) is None:
+    """Also one that a re-slice is about to end."""
+    intents = _intents(result)
+    ending = intents.reslice(address)
+    if (drain := intents.drain(address) or (ending.drain if ending else None)) is None:
         raise BadInput(f"{address} is not drained. nova-mig layout show tells.")
     return drain
 

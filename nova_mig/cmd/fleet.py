@@ -14,11 +14,11 @@ from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.fleet import clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.nova import DEFAULT_REFRESH
 from nova_mig.report import document, fleet, terminal
 from nova_mig.report.terminal import paragraph, text
 from nova_mig.rules.case import count
 from nova_mig.rules.fleet import survey, upgrade
+from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.provider_names import post_name
@@ -27,14 +27,14 @@ LOG = logging.getLogger(__name__)
 _QUIET_SECONDS = 2
 
 
-def run(args: argparse.Namespace, connection: Any = None) -> int:
+def run(args: argparse.Namespace, connection: Any = None, timer: Timer = SYSTEM_TIMER) -> int:
     known = None
     if getattr(args, "aliases", None):
         from nova_mig.fleet import aliases
 
         known = aliases.load(args.aliases)
     api = CloudApi(connection or cloud_api.connect(args.os_cloud, args.timeout))
-    observer = FleetObserver(api, _progress(), known)
+    observer = FleetObserver(api, _progress(), known, timer)
     own = {"audit": _audit, "clean": _clean}.get(args.command)
     command = own or importlib.import_module(f"nova_mig.cmd.{args.command.replace('-', '_')}").run
     return int(command(args, api, observer))
@@ -55,13 +55,6 @@ def _progress() -> Callable[[str], None]:
     return report
 
 
-def _refresh(args: argparse.Namespace) -> int:
-    """With snapshots to tell each host's setting, a host that has none waits for ever."""
-    if args.refresh is None:
-        return 0 if args.snapshots else DEFAULT_REFRESH
-    return int(args.refresh)
-
-
 def _clean_command(args: argparse.Namespace) -> str:
     """It must judge the wait as this audit does, and in the same cloud."""
     given = {"os-cloud": getattr(args, "os_cloud", None), "refresh": args.refresh}
@@ -78,7 +71,7 @@ def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     cloud = observer.trees(args.host, args.aggregate)
     cloud = cloud if args.placement_only else observer.complete(cloud)
     seen, unread = ({}, []) if paths is None else snapshots.load(paths, cloud, args.max_age)
-    result = survey.survey(cloud, seen, unread, _refresh(args), _clean_command(args))
+    result = survey.survey(cloud, seen, unread, args.refresh, _clean_command(args))
     if args.nova_release:
         result = upgrade.foretell(result, seen, args.nova_release)
     if args.format == "json":
@@ -99,7 +92,7 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     cloud = observer.all_trees()
     seen, _ = snapshots.load(paths, cloud, args.max_age)
     clean.require_unused(observer, cloud, args.classes)
-    due = (r for r in cloud.retired if survey.is_past_its_wait(cloud, r, seen, _refresh(args)))
+    due = (r for r in cloud.retired if survey.is_past_its_wait(cloud, r, seen, args.refresh))
     providers = clean.ours(observer, due)
     doomed = [("provider", retired.name, retired.uuid) for retired in providers]
     doomed += [

@@ -3,7 +3,6 @@
 import argparse
 
 from nova_mig.cmd.flags import seconds
-from nova_mig.model.nova import DEFAULT_REFRESH
 
 SHARES_FILE = "/etc/nova-mig/quota.conf"
 SUMMARIES = {
@@ -68,7 +67,7 @@ def add(parser: "argparse._ActionsContainer", command: str) -> None:
         flag("--snapshots", metavar="DIR", help="a folder of the hosts' own snapshots")
         text = "a snapshot that is older counts as missing, and for clean a report as dead (24)"
         flag("--max-age", type=_amount, default=24, metavar="HOURS", help=text)
-        text = f"the hosts' resource_provider_association_refresh ({DEFAULT_REFRESH})"
+        text = "keep a retired provider for twice this, if its host asks for less"
         flag("--refresh", type=_amount, metavar="SECONDS", help=text)
     if command not in ("clean", "balance"):
         text = "nova-api's nova.conf, for the aliases of cards without mdevs; repeats"

@@ -10,6 +10,7 @@ from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
 from nova_mig.host import saved_plan, snapshot
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.model.goals import Goals, LayoutGoals
@@ -21,11 +22,11 @@ from nova_mig.rules.layouts import outlook
 LOG = logging.getLogger(__name__)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
     if args.snapshot and args.layouts:
         raise BadInput("a snapshot holds no declared layouts. Leave out --layouts.")
     options = None if args.snapshot else replace(flags.options(args), new_host=args.layouts)
-    host = observe(args, options=options)
+    host = observe(args, systems, options=options)
     result = assess(host, goals(options, force=args.force, layouts=args.layouts))
     if args.command == "snapshot":
         print(snapshot.dump(result.host))
@@ -58,6 +59,7 @@ def goals(options: Options | None, *, force: bool, layouts: bool) -> Goals:
 
 
 def _plan(args: argparse.Namespace, result: Assessment) -> None:
+    result = outlook.as_a_run_begins(result)
     later = () if args.layouts else outlook.layout_steps(result)
     result = outlook.with_layouts(result) if args.layouts else result
     if args.out:
@@ -69,11 +71,16 @@ def _plan(args: argparse.Namespace, result: Assessment) -> None:
 
 
 def observe(
-    args: argparse.Namespace, *, options: Options | None = None, new_host: bool = False
+    args: argparse.Namespace,
+    systems: HostSystems,
+    *,
+    options: Options | None = None,
+    new_host: bool = False,
 ) -> Host:
     if args.snapshot is None:
         options = options or replace(flags.options(args), new_host=new_host)
-        return LiveHost(Observer(options, aggregates=args.command in ("plan", "snapshot"))).look()
+        aggregates = args.command in ("plan", "snapshot")
+        return LiveHost(Observer(options, aggregates=aggregates, systems=systems)).look()
     own_files = (args.config_file or args.config_dir) and args.command != "config"
     if args.nova_arguments or args.libvirt_uri or own_files:
         raise BadInput(

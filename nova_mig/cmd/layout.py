@@ -8,6 +8,7 @@ from nova_mig.cmd import config, drain, host
 from nova_mig.cmd.change import Change, Request, card_named, granted, require_sight
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.intents import Drain, Reslice
 from nova_mig.report import document, layouts, terminal
 from nova_mig.rules.assessment import Assessment, assess
@@ -18,12 +19,12 @@ from nova_mig.rules.layouts.requests import Refusal
 LOG = logging.getLogger(__name__)
 
 
-def run(args: argparse.Namespace) -> int:
-    return _set(args) if args.verb == "set" else _report(args)
+def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
+    return (_set if args.verb == "set" else _report)(args, systems)
 
 
-def _report(args: argparse.Namespace) -> int:
-    result = assess(host.observe(args, new_host=True))
+def _report(args: argparse.Namespace, systems: HostSystems) -> int:
+    result = assess(host.observe(args, systems, new_host=True))
     named = [card_named(result, args.gpu)] if args.gpu else result.view.cards.values()
     seen = [card for card in named if card.hardware]
     if args.format == "mig-parted":
@@ -88,8 +89,8 @@ def _vgpu_type(result: Assessment, card: Card, target: solver.Counts, text: str)
     return name
 
 
-def _set(args: argparse.Namespace) -> int:
-    wanted, change = _wanted(args), Change(args)
+def _set(args: argparse.Namespace, systems: HostSystems) -> int:
+    wanted, change = _wanted(args), Change(args, systems)
     first = change.first
     card = require_sight(first, card_named(first, args.gpu).address)
     declared = declarations.declared_for(first.host, card, change.options.declared())

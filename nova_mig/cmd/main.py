@@ -55,7 +55,11 @@ def make_parser() -> argparse.ArgumentParser:
             command.add_argument("--out", metavar="FILE", help="also save it, for apply --plan")
         if name == "apply":
             command.add_argument("--plan", metavar="FILE", help="take no step that this lacks")
-            _switch(command, "--forget-labels", "accept that deleted providers took their labels")
+            _switch(
+                command,
+                "--forget-labels",
+                "drop the labels that wait to be put back, and list them",
+            )
             _switch(command, "--wait", "stay until retired providers are deleted")
         if name == "audit":
             group = command.add_argument_group("a whole cloud")

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nova_mig.cmd import explain
-from nova_mig.cmd.signals import stop_on_signals
 from nova_mig.errors import BadInput, Refused
 from nova_mig.fleet import make_room
 from nova_mig.fleet.observe import FleetObserver
@@ -28,6 +27,7 @@ from nova_mig.rules.pool import cards, room
 from nova_mig.rules.pool.cards import PoolCard
 from nova_mig.rules.pool.room import Need, Room
 from nova_mig.rules.reports import numbers
+from nova_mig.systems.linux.signals import stop_on_signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 LOG = logging.getLogger(__name__)

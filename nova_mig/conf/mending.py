@@ -21,6 +21,9 @@ from nova_mig.systems.formats import files, ini
 TYPE_GROUP = re.compile(r"type_(nvidia-\d+)")
 LAYOUT_GROUP = re.compile(r"layout_[\w.-]+")
 _COMMENT = re.compile(r"(^|\s)[#;].*", re.MULTILINE)
+# People mean a separator by it as often as a comment, and a wrong guess loses an item.
+_AFTER_AN_ITEM = re.compile(r"^[^\S\n]*[^\s#;][^\n#;]*;", re.MULTILINE)
+MAX_GROUPS = 256
 # A further line adds to these lists, since losing an item could do harm.
 _ADD_UP = ("exclude_addresses", "vfs", "traits", "aggregates")
 _HOMES = {
@@ -51,6 +54,11 @@ def read(paths: Iterable[str]) -> Sections:
             where, section = f"{path}:{assignment.line}", assignment.section.strip().lower()
             option = _option(where, section, assignment.key)
             settings = sections.setdefault(section, {})
+            if len(sections) - ("default" in sections) > MAX_GROUPS:
+                raise BadInput(
+                    f"{where}: more than the limit of {MAX_GROUPS} groups. Keep only those that "
+                    "can match this host."
+                )
             try:
                 text = _mended(option, assignment.value)
             except ValueError as error:
@@ -59,15 +67,6 @@ def read(paths: Iterable[str]) -> Sections:
                 text = ",".join(filter(None, dict.fromkeys(f"{earlier.text},{text}".split(","))))
             settings[option.dest] = Setting(text, where)
     return sections
-
-
-def as_ini(sections: Sections) -> str:
-    """An empty value stands for the default."""
-    lines = []
-    for name, settings in sections.items():
-        lines.append("[DEFAULT]" if name == "default" else f"[{name}]")
-        lines += [f"{key} = {value.text}" for key, value in settings.items() if value.text]
-    return "\n".join(line.replace("\n", "\n ") for line in lines)
 
 
 def logging_options() -> list[cfg.Opt]:
@@ -123,17 +122,6 @@ def _mended(option: cfg.Opt, written: str) -> str:
 
 
 def _without_comments(option: cfg.Opt, value: str) -> str:
-    """A semicolon begins a comment, unless only further items of the list follow it."""
-
-    def kept(comment: re.Match[str]) -> str:
-        # One on a line of its own is commented out.
-        follows_an_item = comment.string[: comment.end(1)].rpartition("\n")[2].strip()
-        if option.dest not in _ADD_UP or not follows_an_item:
-            return ""
-        words = ",".join(re.findall(r"[^\s,;]+", comment[0].partition("#")[0]))
-        try:
-            return f",{words}" if option.type(words) else ""
-        except ValueError:
-            return ""
-
-    return _COMMENT.sub(kept, value)
+    if isinstance(option.type, types.List) and _AFTER_AN_ITEM.search(value):
+        raise ValueError("a ; follows an item. Use , between items, or # before a comment")
+    return _COMMENT.sub("", value)

@@ -16,7 +16,6 @@ from nova_mig.model.host import MAX_CARDS
 from nova_mig.model.labels import Labels
 from nova_mig.model.layout import ClassRule, Declared
 from nova_mig.rules.layouts import notation
-from nova_mig.systems.formats import files
 
 DEFAULT_FILE = "/etc/nova-mig/nova-mig.conf"
 
@@ -55,7 +54,7 @@ class Options:
     metrics_address: str
     metrics_port: int
     metrics_textfile: str | None
-    restore_hardware: bool
+    restore_hardware: bool | None
     sriov_manage: str
     boot_wait: float
     publish: bool
@@ -95,13 +94,19 @@ def _in_folder(folder: str) -> list[str]:
 
 
 def _parsed(sections: Sections) -> cfg.ConfigOpts:
+    """The files' values become oslo.config's defaults, which an OS_ variable then beats."""
     conf = cfg.ConfigOpts()
-    with files.in_memory(mending.as_ini(sections)) as path:
-        conf([f"--config-file={path}"], default_config_files=[], default_config_dirs=[])
+    conf([], default_config_files=[], default_config_dirs=[])
     for name, settings in {"default": {}, **sections}.items():
-        group, options = None if name == "default" else name, mending.options_of(name, settings)
-        conf.register_opts(options, group)
-        for key in (option.dest for option in options):
+        group = None if name == "default" else name
+        conf.register_opts(mending.options_of(name, settings), group)
+        for key, setting in settings.items():
+            if setting.text:  # An empty value stands for the default.
+                # So a path has the file's own bytes, whatever the locale.
+                conf.set_default(key, os.fsdecode(setting.text.encode()), group)
+    for name, settings in {"default": {}, **sections}.items():
+        group = None if name == "default" else name
+        for key in (option.dest for option in mending.options_of(name, settings)):
             where = settings[key].where if key in settings else f"OS_{name}__{key}".upper()
             try:
                 (conf[group] if group else conf)[key]

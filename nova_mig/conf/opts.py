@@ -16,7 +16,7 @@ OPTIONS: list[cfg.Opt] = [
         min=OLDEST_RELEASE,
         max=999,
         help="Nova's major version, such as 25 for Yoga or 29 for 2024.1. It is used only where "
-        "the release cannot be detected.",
+        "the release cannot be detected, and in place of the one that was last detected.",
     ),
     cfg.IntOpt(
         "placement_release",
@@ -46,8 +46,7 @@ OPTIONS: list[cfg.Opt] = [
         "placement_cafile",
         regex="^/",
         help="The certificates of the CAs to trust for Placement and Keystone, in place of those "
-        "that nova-compute trusts. Set it where those are inside a container, since the boot unit "
-        "runs before that.",
+        "that nova-compute trusts.",
     ),
     cfg.ListOpt(
         "exclude_addresses",
@@ -128,9 +127,9 @@ OPTIONS: list[cfg.Opt] = [
     ),
     cfg.BoolOpt(
         "restore_hardware",
-        default=False,
         help="Whether the boot unit brings back MIG mode, VFs and the last seen slices. When "
-        "false, it waits for the host's own units to do that.",
+        "true, it does so at once, on every card. When false, it leaves that to the host's own "
+        "units. Unset, it gives those boot_wait, and then restores the cards that servers need.",
     ),
     cfg.StrOpt(
         "sriov_manage",

@@ -14,6 +14,7 @@ from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
 from nova_mig.model.report import Post
 from nova_mig.rules.fleet import cards, hosts, specs
+from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute
 from nova_mig.systems.openstack.fleet_placement import FleetPlacement
@@ -43,7 +44,9 @@ class FleetObserver:
         api: CloudApi,
         progress: Callable[[str], None],
         aliases: Mapping[str, Alias] | None = None,
+        timer: Timer = SYSTEM_TIMER,
     ) -> None:
+        self._timer = timer
         self._aliases = None if aliases is None else dict(aliases)
         self.placement = FleetPlacement(api.placement, progress)
         self.compute = Compute(api, progress)
@@ -65,7 +68,7 @@ class FleetObserver:
 
     def trees(self, names: Sequence[str] = (), aggregates: Sequence[str] = ()) -> Cloud:
         self._progress("Reading Placement.")
-        now = time.time()
+        now = self._timer.now()
         cloud = self.attempt("Placement", lambda: self._trees(now, names, aggregates))
         cloud = replace(cloud or Cloud(now, whole=False), unchecked=self.unchecked)
         if self._aliases is None:

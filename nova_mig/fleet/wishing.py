@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from nova_mig.errors import Refused, Unavailable
 from nova_mig.model.layout import Layout
-from nova_mig.model.report import Post, Wish
+from nova_mig.model.report import HEARTBEAT, Post, Wish
 from nova_mig.rules.pool.cards import PoolCard
 from nova_mig.rules.reports import numbers
 from nova_mig.systems.openstack.http import Conflict, NotFound
@@ -34,6 +34,8 @@ def swap(posts: Posts, card: PoolCard, wish: Wish | None, may: Callable[[Post], 
             post = posts.again(card.post)
         except NotFound:
             raise Refused(f"{card} no longer reports. Its host has turned publish off.") from None
+        if HEARTBEAT not in post.numbers:  # One write replaces them all.
+            raise Unavailable(f"Placement leaves out the report of {card}. Try again.")
         if not may(post):
             return False
         with contextlib.suppress(Conflict):

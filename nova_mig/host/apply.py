@@ -2,12 +2,11 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from nova_mig.conf.options import Options
-from nova_mig.errors import StalePlan, Unavailable
+from nova_mig.errors import Refused, StalePlan, Unavailable
 from nova_mig.host.builds import BlockingWait, Deferred, Wait
 from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
@@ -18,7 +17,7 @@ from nova_mig.model.step import Action, SliceOn, Step, WholeCard
 from nova_mig.rules.assessment import Assessment, assess
 from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import missing
-from nova_mig.rules.layouts import notation, progress
+from nova_mig.rules.layouts import notation, outlook
 from nova_mig.rules.plan import drift, last_seen
 from nova_mig.rules.plan.policies import card_of, takes_nothing
 
@@ -48,10 +47,10 @@ class Outcome:
 
 def record(site: Site, judge: Judge, result: Assessment) -> Assessment:
     """Stores what the next boot needs of an observation that was made under the lock."""
+    now, old = last_seen.update(result), result.host.last_seen
     if result.goals.boot and result.steps:  # This boot has yet to bring back what it says.
-        return result
-    now = last_seen.update(result)
-    if now == result.host.last_seen or not site.save_last_seen(now):
+        now = replace(old, labels=now.labels, classes=now.classes, unfilled=now.unfilled)
+    if now == old or not site.save_last_seen(now):
         return result
     return judge(replace(result.host, last_seen=now))
 
@@ -71,14 +70,17 @@ class Applier:
     ) -> None:
         self._site, self._options, self._stop = site, site.options, stop
         self._judge, self._on_look = judge, on_look
-        self._build_wait = build_wait or BlockingWait(self._options.build_wait, stop)
-        self._start_wait = start_wait or BlockingWait(start_seconds(self._options), stop)
+        self._build_wait = build_wait or BlockingWait(self._options.build_wait, site.timer, stop)
+        self._start_wait = start_wait or BlockingWait(
+            start_seconds(self._options), site.timer, stop
+        )
         self._fenced_at, self._must_store = 0.0, True
         self._unsaved: Intents | None = None  # An ending or a way back that could not be stored.
         self._failed: set[PciAddress | None] = set()  # Cards.
         self._unfenced: set[PciAddress | None] = set()  # Those among them on which a fence failed.
         self._refused: set[PciAddress | None] = set()  # They go back to their former layout.
         self._waiting: set[PciAddress | None] = set()
+        self._unlabelled: set[str] = set()  # Providers. No other step counts on their labels.
         self._crowded: set[str] = set()  # Capped types of which an mdev would not go.
 
     def run(self, intend: Intend | None = None, *, must_store: bool = True) -> Outcome:
@@ -90,7 +92,7 @@ class Applier:
         with self._site.lock():
             first = self._assess((), intend)
             # A run that was killed may have set a fence a moment ago.
-            self._fenced_at = time.monotonic()
+            self._fenced_at = self._site.timer.monotonic()
             outcome, finished = Outcome(first, first), []
             changing = {
                 s.vf for s in first.plan.wanted if isinstance(s.target, SliceOn | WholeCard)
@@ -114,37 +116,55 @@ class Applier:
                 turned_on = any(isinstance(s.target, WholeCard) for s in outcome.taken[taken:])
                 sick = (gpu for gpu in host.gpus if gpu.fault)
                 outcome.after = self._assess(sick, intend if turned_on else None)
+            self._site.remember_nova(outcome.after.host)
             return outcome
 
     def _assess(self, reuse: Iterable[Gpu], intend: Intend | None) -> Assessment:
         host = self._site.look(tuple(reuse))
         if self._unsaved and host.intents:
             host = replace(host, intents=self._unsaved)
-        result = record(self._site, self._judge, self._advance(self._judge(host)))
-        if intend:
-            result = self._begin(result, intend(result))
+        result = self._advanced(self._judge(host))
+        # A refusal changes nothing, so nothing is stored before it.
+        asked = self._unless_unsafe(result, intend(result)) if intend else None
+        self._store_progress(host, result.host)
+        result = self._begin(record(self._site, self._judge, result), asked)
         self._on_look(result)
         return result
 
-    def _advance(self, result: Assessment) -> Assessment:
-        """Ends re-slices, or turns them back. Unless that is stored, the next run repeats it."""
-        old, new = result.host.intents, progress.advance(result, self._refused)
+    def _advanced(self, result: Assessment) -> Assessment:
+        """With the re-slices that have ended, can begin, or must turn back."""
+        host = outlook.advanced(result, self._refused)
         self._refused.clear()
-        if old is None or new is None or new == old:
-            return result
+        return result if host is result.host else self._judge(host)
+
+    def _store_progress(self, old: Host, new: Host) -> None:
+        """Unless it is stored, the next run repeats it."""
+        if old.intents is None or new.intents is None or new.intents == old.intents:
+            return
         try:
-            self._site.save_intents(old, new)
+            self._site.save_intents(old.intents, new.intents)
             self._unsaved = None
         except Unavailable as error:
             self._site.warn_once(error)
-            self._unsaved = new
-        half_made = set(result.host.half_made) - old.cards_that_differ(new)
-        host = replace(result.host, intents=new, half_made=tuple(sorted(half_made)))
-        emptied = last_seen.with_emptied_cards(host.last_seen, old, new)
-        if emptied != host.last_seen and self._site.save_last_seen(emptied):
-            host = replace(host, last_seen=emptied)
-        _announce(old, new)
-        return self._judge(host)
+            self._unsaved = new.intents
+        if new.last_seen != old.last_seen:
+            self._site.save_last_seen(new.last_seen)
+        _announce(old.intents, new.intents)
+
+    def _unless_unsafe(self, result: Assessment, new: Intents | None) -> Intents | None:
+        """Safety rule 10. Without must_store, only the cards whose plans fail are left out."""
+        old = result.host.intents
+        if old is None or new is None or new == old:
+            return None
+        changing = old.cards_that_differ(new)
+        for found in self._judge(replace(result.host, intents=new)).plan.violations:
+            if found.card and found.card in changing:
+                refusal = Refused(f"{found.card} is left as it is, since {found}.")
+                if self._must_store:
+                    raise refusal
+                self._site.warn_once(refusal)
+                new = new.with_(found.card, old.reslice(found.card) or old.drain(found.card))
+        return new
 
     def _begin(self, result: Assessment, new: Intents | None) -> Assessment:
         """They are stored before any step, so that the next run can finish after a kill."""
@@ -160,11 +180,16 @@ class Applier:
             return result
         self._unsaved = None
         _announce(old, new)
-        return self._advance(self._judge(replace(result.host, intents=new)))
+        begun = replace(result.host, intents=new)
+        result = self._advanced(self._judge(begun))
+        self._store_progress(begun, result.host)
+        return record(self._site, self._judge, result)
 
     def _is_due(self, host: Host, step: Step) -> bool:
         """Later steps on a card count on earlier ones, and all cards share a type's cap."""
         card, target = card_of(host, step), step.target
+        if step.gives_back and step.key in self._unlabelled:
+            return False
         if step.action is Action.PIN and isinstance(target, Vgpu) and target.type in self._crowded:
             self._failed.add(card)
         if (step.waits_for_builds or step.waits_for_nova) and self._waiting:
@@ -181,6 +206,7 @@ class Applier:
                 continue
             tried = False
             try:
+                _require_stored_labels(outcome.after, step)
                 self._prepare(expected, step, force=outcome.after.goals.force)
                 if self._stop.is_set():
                     return
@@ -197,12 +223,15 @@ class Applier:
                 self._set_aside(outcome, step, str(error) if tried else None)
                 raise StalePlan("a step failed") from None
             if step.action is Action.FENCE:
-                self._fenced_at = time.monotonic()
+                self._fenced_at = self._site.timer.monotonic()
             outcome.taken.append(step)
             expected = drift.after(expected, step)
 
     def _set_aside(self, outcome: Outcome, failed: Step, error: str | None) -> None:
         """Leaves the card, or takes it back. Takes the error if the step itself was refused."""
+        if failed.gives_back:
+            self._unlabelled.add(failed.key)
+            return
         result = outcome.after
         card = card_of(result.host, failed)
         asked = result.host.intents.reslice(card) if result.host.intents and card else None
@@ -224,10 +253,10 @@ class Applier:
     def _prepare(self, expected: Host, step: Step, *, force: bool) -> None:
         """Safety rules 2 and 3: let builds pass, settle, and look again."""
         self._let_builds_pass(expected, step)
-        left = self._fenced_at + self._options.settle_time - time.monotonic()
+        left = self._fenced_at + self._options.settle_time - self._site.timer.monotonic()
         if step.needs_settle and left > 0:
             LOG.info("Waiting %.1f s for claims in flight.", left)
-            self._stop.wait(left)
+            self._site.timer.wait(self._stop, left)
             self._let_builds_pass(expected, step)
         if step.action in _NO_RECHECK or takes_nothing(step):
             return
@@ -258,6 +287,13 @@ class Applier:
         if seen.nova.starting and not missing.may_stop_nova(seen):
             raise Deferred
         return seen
+
+
+def _require_stored_labels(result: Assessment, step: Step) -> None:
+    """Safety rule 12. Without its slice, Nova deletes a provider."""
+    takes_a_slice = step.action is Action.DESTROY and not result.goals.boot
+    if takes_a_slice and step.vf and (labels := last_seen.unstored_labels(result, step.vf)):
+        raise Unavailable(f"{labels} would be lost, since state_dir cannot be written")
 
 
 def _announce(old: Intents, new: Intents) -> None:

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from typing import Protocol
+
+from nova_mig.systems.linux.timer import Timer
 
 LOG = logging.getLogger(__name__)
 Awaited = Callable[[], str | None]  # What is still in the way, in words that follow "for".
@@ -27,32 +28,32 @@ def _announce(seconds: float, what: str) -> None:
 class BlockingWait:
     """The command's way: it stays until that has passed."""
 
-    def __init__(self, seconds: float, stop: threading.Event) -> None:
-        self._left, self._stop = seconds, stop
+    def __init__(self, seconds: float, timer: Timer, stop: threading.Event) -> None:
+        self._left, self._timer, self._stop = seconds, timer, stop
 
     def let_pass(self, awaited: Awaited) -> None:
         if self._left <= 0 or not (what := awaited()):
             return
         _announce(self._left, what)
-        give_up = time.monotonic() + self._left
-        while time.monotonic() < give_up and awaited():
-            if self._stop.wait(min(_POLL_SECONDS, give_up - time.monotonic())):
+        give_up = self._timer.monotonic() + self._left
+        while self._timer.monotonic() < give_up and awaited():
+            if self._timer.wait(self._stop, min(_POLL_SECONDS, give_up - self._timer.monotonic())):
                 break
-        self._left = give_up - time.monotonic()
+        self._left = give_up - self._timer.monotonic()
 
 
 class DeferredWait:
     """The agent's way: it comes back later, and meanwhile goes on fencing."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+    def __init__(self, seconds: float, timer: Timer) -> None:
+        self.seconds, self._timer = seconds, timer
         self._since: float | None = None
 
     def let_pass(self, awaited: Awaited) -> None:
-        waited = 0 if self._since is None else time.monotonic() - self._since
+        waited = 0 if self._since is None else self._timer.monotonic() - self._since
         if waited < self.seconds and (what := awaited()):
             if self._since is None:
-                self._since = time.monotonic()
+                self._since = self._timer.monotonic()
                 _announce(self.seconds, what)
             raise Deferred
 

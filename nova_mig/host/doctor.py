@@ -9,7 +9,6 @@ from pathlib import Path
 from nova_mig.conf.options import Options
 from nova_mig.errors import Error, Unavailable
 from nova_mig.host import doctor_cards, find_nova
-from nova_mig.host.actions import hardware
 from nova_mig.host.observe import own_tree
 from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
@@ -23,7 +22,7 @@ from nova_mig.systems.libvirt import libvirt_link, mdevctl
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import runtime, systemd
 from nova_mig.systems.nova import deployments
-from nova_mig.systems.nvidia import sysfs
+from nova_mig.systems.nvidia import gpu_calls, sysfs
 from nova_mig.systems.openstack.placement import Placement
 from nova_mig.systems.openstack.placement_api import PlacementApi
 
@@ -72,7 +71,8 @@ def _nova(found: find_nova.LocatedNova) -> Iterator[Check]:
     else:
         yield Check("nova.conf", Result.OK, detail)
     if seen.release:
-        source = "its package" if seen.detected_release else "nova_release"
+        source = "nova_release" if seen.configured_release else "when it last ran"
+        source = "its package" if seen.detected_release else source
         yield Check("release", Result.OK, f"Nova {seen.release}, from {source}")
     else:
         yield Check("release", Result.WARNING, "Not detected. Set nova_release in nova-mig.conf.")
@@ -192,7 +192,7 @@ def _units(options: Options) -> Iterator[Check]:
         fix = f"Nothing of ours restores vGPUs at boot. Enable {systemd.BOOT_UNIT}."
         yield Check("boot unit", Result.WARNING, fix)
     if options.restore_hardware:
-        yield _attempt("sriov-manage", lambda: hardware.sriov_manage(options))
+        yield _attempt("sriov-manage", lambda: gpu_calls.find_sriov_manage(options.sriov_manage))
     found = list(others(systemd.enabled(*managers.UNITS), options.slicing))
     for item in found:
         result = Result.OK if item.severity is Severity.INFO else Result.WARNING

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
 from nova_mig.host import nova_start
-from nova_mig.model.nova import GpuSettings, NovaCompute
+from nova_mig.host.state import StateStore
+from nova_mig.model.nova import GpuSettings, NovaCompute, Remembered
 from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import OURS, Root
 from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf, provider_config
@@ -51,6 +52,7 @@ def find(options: Options) -> LocatedNova:
         changed_at = max(conf.changed_at, source.changed_at)
         conf = replace(conf, watched=conf.watched + source.watched, changed_at=changed_at)
     wall = clock.read()
+    last = Remembered() if own.process else StateStore(options.state_dir).nova()
     nova = NovaCompute(
         files=upcoming.files,
         config=upcoming.config,
@@ -60,6 +62,7 @@ def find(options: Options) -> LocatedNova:
         started_with=None,
         clock_advanced_at=wall.advanced_at,
         provider_files=provider_config.in_folder(upcoming.provider_folder, own.root),
+        remembered_release=last.release,
     )
     notes = nova_start.Notes(wall, own.process)
     if own.process:
@@ -72,7 +75,7 @@ def find(options: Options) -> LocatedNova:
             starting=nova_start.is_starting(own.process, options.nova_start_wait),
         )
     uri = options.libvirt_uri or deployments.libvirt_uri(conf.libvirt_uri, own, conf.files)
-    trusted = authorities.find(options.placement_cafile, conf.cafile, own)
+    trusted = authorities.find(options.placement_cafile, conf.cafile, own, last.certificates)
     return LocatedNova(nova, conf, place, trusted, notes, uri)
 
 

@@ -65,13 +65,18 @@ class History:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self._path.exists() and self._path.stat().st_size >= MAX_BYTES:
                 self._path.replace(self._path.with_name(OLDER))
-            with self._path.open("a") as stream:
+            with open(self._path, "a", opener=_without_waiting) as stream:
                 # The newline comes first, so that a line that was cut short spoils no other.
                 stream.write("\n" + LINE.dump(entry, indent=None))
         except OSError as error:
             if not self._warned:
                 LOG.warning("%s: %s, so the history lacks some steps.", self._path, error.strerror)
             self._warned = True
+
+
+def _without_waiting(path: str, flags: int) -> int:
+    """A pipe in the file's place would hold up the step for ever."""
+    return os.open(path, flags | os.O_NONBLOCK, 0o666)
 
 
 def _user() -> str:

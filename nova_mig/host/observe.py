@@ -1,9 +1,7 @@
 """Reads the four accounts of this host into one frozen value."""
 
 import logging
-import os
 import socket
-import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,6 +9,7 @@ from dataclasses import dataclass, replace
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput, Unavailable
 from nova_mig.host import find_nova
+from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.host.state import StateStore
 from nova_mig.model import managers
 from nova_mig.model.address import PciAddress
@@ -23,13 +22,9 @@ from nova_mig.rules.frameworks import vfio
 from nova_mig.rules.join import provider_files
 from nova_mig.rules.join.cards import DRIVER
 from nova_mig.systems.libvirt import libvirt_link
-from nova_mig.systems.libvirt.libvirtd import Libvirt
-from nova_mig.systems.linux import meminfo, runtime, systemd
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf
-from nova_mig.systems.nvidia import gpu_calls, sysfs
 from nova_mig.systems.openstack.placement import Placement
-from nova_mig.systems.openstack.placement_api import PlacementApi
 
 LOG = logging.getLogger(__name__)
 ReadCards = Callable[[Sequence[Gpu], Sequence[str], float], list[Gpu]]
@@ -46,25 +41,24 @@ class _Guests:
     qemu_version: int | None = None
 
 
-def require_root() -> None:
-    if os.geteuid() != 0:
-        raise Unavailable(
-            "only root may list MIG slices. Run this as root, or read a snapshot with --snapshot."
-        )
-
-
 class Observer:
     """It only reads. It keeps its connections from one observation to the next."""
 
     def __init__(
-        self, options: Options, read_cards: ReadCards = gpu_calls.read, *, aggregates: bool = False
+        self,
+        options: Options,
+        read_cards: ReadCards | None = None,
+        *,
+        aggregates: bool = False,
+        systems: HostSystems = THIS_HOST,
     ) -> None:
-        require_root()
-        self.options, self._read_cards, self._aggregates = options, read_cards, aggregates
-        self.found, self._is_fresh = find_nova.find(options), True  # As of the last observation.
+        systems.require_root()
+        self.options, self.systems, self._aggregates = options, systems, aggregates
+        self._read_cards = read_cards or systems.read_cards
+        self.found, self._is_fresh = systems.find_nova(options), True  # As of the last observation.
         self.conf = self.found.conf  # The one that the connections were made from.
         self.libvirt_uri = self.found.libvirt_uri
-        self.libvirt = Libvirt(self.libvirt_uri, options.libvirt_timeout)
+        self.libvirt = systems.libvirt(self.libvirt_uri, options.libvirt_timeout)
         self._connect_to_placement(self.found)
         self.store = StateStore(options.state_dir)
         self.without_placement: Unchecked | None = None  # Set, it is not asked.
@@ -75,7 +69,7 @@ class Observer:
 
     def _connect_to_placement(self, found: find_nova.LocatedNova) -> None:
         self._authorities, seconds = found.authorities, self.options.placement_timeout
-        self.placement = Placement(PlacementApi(found.conf, found.authorities, seconds))
+        self.placement = Placement(self.systems.placement(found.conf, found.authorities, seconds))
 
     def close(self) -> None:
         self.libvirt.close()
@@ -87,18 +81,19 @@ class Observer:
         The order is that of a build: allocation, then mdev and domain. So whatever a later
         read shows as in use, no earlier one makes it look idle.
         """
-        self.found = found = self.found if self._is_fresh else find_nova.find(self.options)
+        self.found = found = self.found if self._is_fresh else self.systems.find_nova(self.options)
         self._is_fresh = False
         if found.authorities != self._authorities:  # nova-compute has started, or stopped.
             self.placement.close()
             self._connect_to_placement(found)
         unchecked: list[Unchecked] = []
         types = [group.type for group in found.nova.config.groups]
-        earlier, (gpus, other_parents) = sysfs.mdevs(), sysfs.gpus()
-        intents = self._intents(unchecked)
+        earlier, (gpus, other_parents) = self.systems.mdevs(), self.systems.gpus()
+        intents, last_seen = self._intents(unchecked), self.store.last_seen()
         by_card = {gpu.address for gpu in gpus if not gpu.framework.provider_per_vf}
         by_card.update(vf.first_on_bus for vf in self.options.vf_types)
-        by_card.update(intents.vgpus_by_card if intents else ())
+        by_card.update((intents or Intents(vgpus=last_seen.vgpus)).vgpus_by_card)
+        by_card.update(seen.card for seen in last_seen.classes)
         specs = found.nova.config.pci and found.nova.config.pci.specs
         with ThreadPoolExecutor(1) as pool:
             asking = pool.submit(self._cards, gpus, types, reuse)
@@ -113,12 +108,12 @@ class Observer:
             guests = self._guests(
                 earlier, unchecked, with_qemu=bool(by_card or specs or self.options.publish)
             )
-        cards, active = asking.result(), sysfs.mdevs()
+        cards, active = asking.result(), self.systems.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
             cards = self._cards(gpus, types, [*reuse, *(gpu for gpu in cards if gpu.fault)])
         host = Host(
             name=tree.root_name if tree else name,
-            observed_at=time.time(),
+            observed_at=self.systems.timer.now(),
             nova=found.nova,
             gpus=cards,
             other_parents=tuple(other_parents),
@@ -128,18 +123,18 @@ class Observer:
             tree=tree,
             excluded=self.options.exclude_addresses,
             unchecked=tuple(unchecked),
-            memory=_memory(found.conf, tree, guests.domains),
-            last_seen=self.store.last_seen(),
+            memory=_memory(self.systems, found.conf, tree, guests.domains),
+            last_seen=last_seen,
             intents=intents,
             vf_types=self.options.vf_types,
-            managers=systemd.enabled(*managers.UNITS),
+            managers=self.systems.enabled_units(*managers.UNITS),
             slicing=self.options.slicing,
             unlisted=tuple(mdev.uuid for mdev in active if mdev.uuid in self._unlisted),
             libvirt_version=guests.version,
             qemu_version=guests.qemu_version,
             placement_release=self.options.placement_release,
             agents_labels=self.options.label_names,
-            half_made=tuple(g.address for g in gpus if runtime.half_made(g.address).exists()),
+            half_made=tuple(g.address for g in gpus if self.systems.half_made(g.address).exists()),
         )
         if LOG.isEnabledFor(logging.DEBUG):
             _log(host, found)
@@ -253,8 +248,13 @@ def _require_own(tree: Tree, name: str) -> None:
         )
 
 
-def _memory(conf: ParsedNovaConf, tree: Tree | None, domains: tuple[Domain, ...] | None) -> Memory:
-    total, own = meminfo.read(None if domains is None else sum(d.running for d in domains))
+def _memory(
+    systems: HostSystems,
+    conf: ParsedNovaConf,
+    tree: Tree | None,
+    domains: tuple[Domain, ...] | None,
+) -> Memory:
+    total, own = systems.memory(None if domains is None else sum(d.running for d in domains))
     # Unless nova.conf sets the ratio, Nova leaves the one in Placement as it is.
     ratio = conf.ram_ratio or (tree.ram_ratio if tree else None)
     return Memory(total, own, conf.reserved_mib, ratio)

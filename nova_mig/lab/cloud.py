@@ -1,6 +1,7 @@
 """What Nova and an operator would have put into the lab's Placement, mdevctl and libvirt."""
 
 import contextlib
+import itertools
 import json
 import re
 import uuid
@@ -106,7 +107,9 @@ def add_domains(servers: Iterable[ServerSpec]) -> None:
     paths.require_lab()
     with contextlib.closing(libvirt.open("qemu:///system")) as connection:
         for server in (server for server in servers if server.state != "building"):
-            xml = _domain_xml(server, len(connection.listAllDomains()) + 1)
+            taken = {domain.name() for domain in connection.listAllDomains()}
+            free = (n for n in itertools.count(len(taken) + 1) if _name(n) not in taken)
+            xml = _domain_xml(server, next(free))
             try:
                 _add_domain(connection, xml, server.state == "running")
             except libvirt.libvirtError as error:
@@ -134,6 +137,10 @@ def power_off() -> None:
             domain.destroy()
 
 
+def _name(number: int) -> str:
+    return f"instance-{number:08x}"
+
+
 def _domain_xml(server: ServerSpec, number: int) -> str:
     devices = "".join(
         "<hostdev mode='subsystem' type='mdev' model='vfio-pci' managed='no'>"
@@ -148,7 +155,7 @@ def _domain_xml(server: ServerSpec, number: int) -> str:
             f"<source><address {place}/></source></hostdev>"
         )
     return (
-        f"<domain type='qemu'><name>instance-{number:08x}</name><uuid>{server.uuid}</uuid>"
+        f"<domain type='qemu'><name>{_name(number)}</name><uuid>{server.uuid}</uuid>"
         "<metadata><n:instance xmlns:n='http://openstack.org/xmlns/libvirt/nova/1.1'>"
         f"<n:flavor name={quoteattr(server.flavor)}/>"
         f"<n:owner><n:project uuid='{server.project}'>lab</n:project></n:owner>"

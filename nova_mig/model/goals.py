@@ -37,7 +37,7 @@ class Overdue:
 
 @dataclass(frozen=True)
 class BootGoals:
-    restore_hardware: bool = False
+    restore_hardware: bool | None = False  # With None, only on the cards that servers need.
     failed: tuple[Step, ...] = ()  # In this boot. They are not tried again.
 
 

@@ -89,14 +89,18 @@ class Host:
         return tuple(sorted(item for item in self.vf_types.items() if item[0].first_on_bus == card))
 
     @cached_property
+    def vgpus_by_card(self) -> dict[PciAddress, CardVgpus]:
+        """Those that layouts have given, from their copy if the intents cannot be read."""
+        return (self.intents or Intents(vgpus=self.last_seen.vgpus)).vgpus_by_card
+
+    @cached_property
     def recorded_vgpus(self) -> dict[PciAddress, CardVgpus]:
         """The records that count: their cards have no mdevs, and no newer list in nova-mig.conf."""
-        records = self.intents.vgpus_by_card if self.intents else {}
         known = {provider.vf for provider in self.tree.cards} if self.tree else set()
         known.update(gpu.address for gpu in self.gpus if gpu.vfio or not gpu.vfs)
         return {
             card: record
-            for card, record in records.items()
+            for card, record in self.vgpus_by_card.items()
             if card in known and self.listed_on(card) in ((), record.listed)
         }
 

@@ -84,10 +84,19 @@ class NovaCompute:
     starting: bool = False  # It may be listing the mdevs, and would stop if one changed.
     clock_advanced_at: float | None = None  # Earlier times seem longer ago than they are.
     provider_files: ProviderFiles = ProviderFiles()
+    remembered_release: int | None = None
 
     @property
     def release(self) -> int | None:
-        return self.detected_release or self.configured_release
+        return self.detected_release or self.configured_release or self.remembered_release
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """What only a running container shows, as of the last good pass. It is a stored format."""
+
+    release: int | None = None
+    certificates: str = ""  # Of the authorities that nova-compute trusts, as PEM.
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ class Retired:
     retired_at: float
     refilled: bool
     consumers: tuple[str, ...]
+    kept_until: float | None = None  # As its host has written in its name.
 
 
 @dataclass(frozen=True)

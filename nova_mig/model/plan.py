@@ -29,6 +29,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     held: tuple[Held, ...] = ()
     violations: tuple[Violation, ...] = ()  # Why the steps of some cards are held.
+    interim: bool = False  # A phase of a boot. What it leaves is no outcome yet: more follows.
 
     @property
     def wanted(self) -> tuple[Step, ...]:

@@ -121,7 +121,8 @@ class Answer(enum.Enum):
     EXPIRED = "the wish has expired"
     MALFORMED = "the wish is malformed"
     NEWER = "the wish is from a newer nova-mig"
-    LABELLED = "its providers have traits or aggregates that were set by hand, and would be lost"
+    # Only an earlier release's agent answers so.
+    LABELLED = "its providers have labels that were set by hand, and its agent needs an upgrade"
 
     @property
     def is_refusal(self) -> bool:

@@ -75,6 +75,7 @@ class Step:
     most: int = 1  # For a lift, the largest total that is true.
     spares_use: bool = False  # The fence reserves only what is free.
     rebuilds: bool = False  # The slice is one of several that a boot brings back.
+    gives_back: bool = False  # The labels are the operator's, and went with a former provider.
 
     @property
     def waits_for_builds(self) -> bool:

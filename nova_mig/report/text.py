@@ -8,7 +8,7 @@ from rich.text import Text
 
 from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.host import Unchecked
-from nova_mig.model.step import Step
+from nova_mig.model.step import Action, Step
 from nova_mig.report.terminal import paragraph, table, text
 from nova_mig.rules.assessment import Assessment
 from nova_mig.rules.case import count, some
@@ -96,9 +96,12 @@ def _step(out: Console, number: int, step: Step) -> None:
     paragraph(out, str(step), f"{number:3}. ")
     if uuid := step.record.mdev:
         paragraph(out, f"UUID {uuid}", "     ", "dim")
+    fate = (
+        "will be lost" if step.action is Action.RETIRE else "go with it, until it has a slice again"
+    )
     for name, lost in (("traits", step.lost_traits), ("aggregates", step.lost_aggregates)):
         if lost:
-            paragraph(out, f"Its {name} will be lost: {', '.join(lost)}", "     ", "yellow")
+            paragraph(out, f"Its {name} {fate}: {', '.join(lost)}", "     ", "yellow")
 
 
 def _steps(out: Console, steps: Sequence[Step]) -> None:

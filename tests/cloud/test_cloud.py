@@ -1,6 +1,9 @@
 """Real builds, by an unmodified Nova with all of its services."""
 
+import contextlib
 from pathlib import Path
+
+import libvirt
 
 from nova_mig.lab import paths
 from tests.cloud import lifecycle
@@ -42,6 +45,36 @@ class Demo(CloudTest):
         for operation in {lifecycle.suspend, *depth.sample(lifecycle.ON_ONE_HOST, 1)}:
             self.lab.call(operation, server)
         self.stop_agent()
+
+
+@depth.slow_only
+class Reboot(CloudTest):
+    TIMEOUT = 1200
+
+    def test_a_full_card_of_mixed_slices_comes_back_with_no_option_set(self):
+        text = s.conf(s.MAP_ONCE) + "[DEFAULT]\nresume_guests_state_on_host_boot = true\n"
+        self.start(s.host(text, {}, cloud=True))
+        call, sizes = self.lab.call, {"1g": CLASS_1G, "2g": CLASS_2G, "3g": CLASS_3G}
+        call(inside.OPTIONS.write_text, "")
+        self.start_agent()
+        for name, resource_class in sizes.items():
+            call(servers.add_flavor, name, resource_class)
+        self.until(lambda: len(self.state().mdevs) == 4)
+        built = [call(lifecycle.build, name, sizes[name]) for name in ("1g", "1g", "2g", "3g")]
+        mdevs = self.state().mdevs
+        self.stop_agent()
+        self.control("reboot")
+        self.nova_mig("boot")
+        self.control("start", "nova-compute")
+        for server in built:
+            self.until(lambda server=server: call(is_running, server))
+            call(lifecycle.check, server)
+        self.assertEqual(mdevs, self.state().mdevs)
+
+
+def is_running(server):
+    with contextlib.closing(libvirt.open("qemu:///system")) as connection:
+        return connection.lookupByUUIDString(server).isActive()
 
 
 @depth.slow_only

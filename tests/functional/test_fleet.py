@@ -33,8 +33,9 @@ def put_in(uuid, aggregate):
     cloud.placement("PUT", url, {**cloud.placement("GET", url), "aggregates": [aggregate]})
 
 
-def retire(host, vf, age, marked=True):
-    name = retired_name(host, PciAddress(vf), time.time() - age)
+def retire(host, vf, age, marked=True, wait=601):
+    since = time.time() - age
+    name = retired_name(host, PciAddress(vf), since, wait and since + wait)
     made = cloud.placement("POST", "/resource_providers", {"name": name})
     if marked:
         put_in(made["uuid"], retired_aggregate(host))
@@ -147,13 +148,15 @@ class Audit(LabTest):
         due = self.lab.call(retire, s.HOST, s.VF4, 1000)
         self.lab.call(retire, s.HOST, s.VF5, 100)
         self.lab.call(retire, s.HOST, s.ALL[9], 1000, False)
+        self.lab.call(retire, s.HOST, s.ALL[10], 1000, True, 7201)
+        self.lab.call(retire, s.HOST, s.ALL[11], 10**6, True, None)
         before = set(self.state().providers)
         self.assertIn("retired-left", self.audit(status=0).codes())
         self.assertIn(due, self.nova_mig("clean", "--os-cloud=lab").out)
         fix = self.audit("--refresh=200", status=0).json["findings"][0]["fix"]
         self.assertEqual("Run: nova-mig clean --os-cloud=lab --refresh=200 --yes", fix)
-        for unknown in ("--refresh=0", "--snapshots=/run/udev"):
-            self.nova_mig("clean", "--os-cloud=lab", unknown, "--yes")
+        for longer in ("--refresh=0", "--refresh=3600"):
+            self.nova_mig("clean", "--os-cloud=lab", longer, "--yes")
         self.assertEqual(before, set(self.state().providers))
         self.nova_mig("clean", "--os-cloud=lab", "--yes")
         self.assertEqual(before - {due}, set(self.state().providers))

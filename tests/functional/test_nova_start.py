@@ -5,9 +5,12 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+from nova_mig.conf import options
+from nova_mig.host import find_nova
 from nova_mig.lab import paths, services
 from tests.support import cli, inside, tls
 from tests.support import scenarios as s
@@ -47,7 +50,8 @@ class Clock(AgentTest):
     def test_a_step_does_not_bring_a_deletion_forward(self):
         self.start(s.broken())
         self.report("apply")
-        self.assertEqual([], self.lab.call(with_the_clock_ahead, HOUR, "apply").json["steps"])
+        steps = self.lab.call(with_the_clock_ahead, HOUR, "apply").json["steps"]
+        self.assertEqual(["label"], [step["action"] for step in steps])  # Nor may clean.
 
 
 def start_and_load_libvirt_when_told():
@@ -113,7 +117,7 @@ class Start(AgentTest):
         self.assertEqual(({}, set()), (self.state().mdevs, self.state().definitions))
 
 
-def start_in_a_container(files, **environment):
+def start_in_a_container(files, command="audit", **environment):
     """Its root has nova.conf, and the CA's certificate at each of these paths."""
     root = Path("/run/container")
     shutil.rmtree(root, ignore_errors=True)
@@ -129,7 +133,7 @@ def start_in_a_container(files, **environment):
         while not Path(f"/proc/{process.pid}/cmdline").read_text().startswith("/bin/sh"):
             time.sleep(0.05)
         named = f"--nova-config-file={paths.NOVA_CONF}"
-        answers = [cli.nova_mig("audit", "--format=json", *flags) for flags in ((), (named,))]
+        answers = [cli.nova_mig(command, "--format=json", *flags) for flags in ((), (named,))]
         process.kill()
     return [" ".join(entry["reason"] for entry in one.json["unchecked"]) for one in answers]
 
@@ -155,6 +159,16 @@ class Trust(AgentTest):
         self.set_options(placement_cafile=tls.CA)
         self.report("audit")
 
+    def test_a_boot_knows_the_release_and_the_cas_of_a_container_that_has_stopped(self):
+        self.assertIn("TLS", self.report("boot", status=1).err)
+        stored = self.lab.call(repair_beside_a_container)
+        self.assertIn("BEGIN CERTIFICATE", stored)
+        self.assertNotIn("PRIVATE KEY", stored)
+        self.assertEqual([], self.report("boot").json["unchecked"])
+        self.assertEqual(29, self.lab.call(release_now))
+        self.set_options(nova_release=31)
+        self.assertEqual(31, self.lab.call(release_now))
+
     def test_an_agent_that_started_first_takes_them_up(self):
         self.start_agent()
         self.until_logged("since TLS fails")
@@ -164,3 +178,17 @@ class Trust(AgentTest):
 
 def with_a_variable():
     return start_in_a_container(["/certs/ca.crt"], REQUESTS_CA_BUNDLE="/certs/ca.crt")
+
+
+def repair_beside_a_container():
+    """Nova 29, whose CA stands in one file with a key."""
+    with tls.CA.open("a") as stream:
+        stream.write((paths.ROOT / "key.pem").read_text())
+    files = ["/certs/ca.crt", "/opt/lib/python3.12/site-packages/nova-29.0.0.dist-info/METADATA"]
+    start_in_a_container(files, "apply", REQUESTS_CA_BUNDLE=files[0])
+    return Path("/var/lib/nova-mig/nova.json").read_text()
+
+
+def release_now():
+    """As on a host that has no Nova outside its containers."""
+    return replace(find_nova.find(options.load([])).nova, detected_release=None).release

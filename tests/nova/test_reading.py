@@ -15,6 +15,7 @@ from nova_mig.host.observe import Observer
 from nova_mig.lab import paths
 from nova_mig.rules.nova import inventory, mapping
 from nova_mig.systems.nova import nova_conf
+from tests.life.arithmetic import Reading as Arithmetic
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
@@ -92,6 +93,18 @@ def list_our_answers(files, release):
     return list(our_answers(files, release))
 
 
+def answers_in_memory(files, release):
+    """Those of the Nova that tests have in memory, for files that the real one accepts."""
+    host, answers = Observer(options.load([])).observe(), []
+    available = {vf.address: dict(vf.available) for gpu in host.gpus for vf in gpu.vfs}
+    for path in files:
+        reading = Arithmetic(nova_conf.read([("--config-file", path)], {}).config.groups, release)
+        totals = reading.totals(available, [(mdev.vf, mdev.type) for mdev in host.mdevs])
+        answer = {vf.libvirt_name: [*reading.of(vf), total] for vf, total in totals.items()}
+        answers.append((answer, reading.caps))
+    return answers
+
+
 def comparable(answer, caps):
     """Under a cap, which VFs win follows libvirt's order, which nothing defines."""
     if answer is None:
@@ -129,5 +142,13 @@ class Reading(LabTest):
         ours = self.lab.call(list_our_answers, files, release)
         for text, nova, (answer, caps) in zip(texts, theirs, ours, strict=True):
             self.assertEqual(comparable(nova, caps), comparable(answer, caps), text)
+        accepted = {
+            path: nova for path, nova in zip(files, theirs, strict=True) if nova is not None
+        }
+        modelled = self.lab.call(answers_in_memory, list(accepted), release)
+        for (path, nova), (answer, caps) in zip(accepted.items(), modelled, strict=True):
+            self.assertEqual(
+                comparable(nova, caps), comparable(answer, caps), Path(path).read_text()
+            )
         rejected = theirs.count(None)
         self.assertTrue(len(texts) / 20 < rejected < len(texts) / 2, rejected)

@@ -10,6 +10,7 @@ from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host.apply import Applier
 from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.step import Action
+from nova_mig.systems.linux.timer import SYSTEM_TIMER
 
 
 @functools.cache
@@ -33,7 +34,7 @@ class WorldSite:
     def __init__(self, world, take=None, **changes):
         self.world, self._take = world, take or world.take
         self.options = replace(_defaults(), **changes)
-        self.moments, self.stop = [], _Timeless(self)
+        self.moments, self.stop, self.timer = [], _Timeless(self), SYSTEM_TIMER
         self.writable, self.warnings = True, []
         self._meddling = []
 
@@ -108,6 +109,9 @@ class WorldSite:
         if self.writable:
             self.world.last_seen = record
         return self.writable
+
+    def remember_nova(self, host):
+        pass
 
     def warn_once(self, error):
         self.warnings.append(str(error))

@@ -8,21 +8,20 @@ from dataclasses import dataclass, field, replace
 
 from nova_mig.conf import options
 from nova_mig.lab import scenario as scenarios
-from nova_mig.lab.cards import products
 from nova_mig.model.address import PciAddress
 from nova_mig.model.goals import NO_GOALS
-from nova_mig.model.gpu import Gpu, NvmlInfo, Slice, Vgpu, VgpuParent, VgpuType
+from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.layout import Profile
 from nova_mig.model.nova import NovaCompute, ProviderFiles
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action, SliceOn, WholeCard
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.nova import inventory, mapping
 from nova_mig.systems.nova import nova_conf
+from tests.life.arithmetic import Reading
+from tests.support import cards
 from tests.support.site import WorldSite
 
 NOW = 1_800_000_000.0
@@ -41,34 +40,6 @@ def read_options(text):
     with tempfile.NamedTemporaryFile("w") as stream:
         print(text, file=stream, flush=True)
         return options.load([stream.name])
-
-
-def _product(device_id):
-    return next(product for product in products().values() if product.device_id == device_id)
-
-
-@functools.cache
-def _types(device_id):
-    product = _product(device_id)
-    counts = {profile.id: profile.max_count for profile in product.profiles}
-    return tuple(
-        VgpuType(
-            k.id,
-            k.name,
-            k.profile_id,
-            k.max_instances // counts.get(k.profile_id, 1),
-            k.framebuffer_gb << 10,
-        )
-        for k in product.types
-    )
-
-
-@functools.cache
-def _profiles(device_id):
-    profiles = _product(device_id).profiles
-    return tuple(
-        Profile(p.id, p.name, p.compute_units, p.max_count, p.size, p.starts) for p in profiles
-    )
 
 
 @dataclass
@@ -149,6 +120,7 @@ class World:
             for pair in zip(self.machine.cards, self.scenario.gpus, strict=True)
             if pair[0].product.vendor_id == "10de"
         ]
+        enabled = {group.type for group in self.config.groups}
         host = Host(
             name=self.scenario.host,
             observed_at=self.now,
@@ -162,7 +134,7 @@ class World:
                 self.starting,
                 provider_files=self.provider_files,
             ),
-            gpus=tuple(self._gpu(*pair) for pair in ours),
+            gpus=tuple(cards.read(card, enabled, spec.fault) for card, spec in ours),
             other_parents=tuple(
                 c.address for c in self.machine.cards if c.product.vendor_id != "10de"
             ),
@@ -191,63 +163,6 @@ class World:
         amounts = tuple((c, n) for c, n in Counter(offer.consumers).items() if n > 1)
         labels = offer.traits, offer.aggregates
         return Provider(name + offer.birth, name, vf, (held,), consumers, *labels, amounts)
-
-    def _gpu(self, card, spec):
-        product, enabled = card.product, {group.type for group in self.config.groups}
-        readable = card.driver == "nvidia" and not spec.fault
-        kinds = [
-            kind for kind in product.types if readable and (kind.id in enabled or not card.mdevs)
-        ]
-        vfs = tuple(
-            VgpuParent(p, tuple((k.id, card.available(p, k)) for k in kinds)) for p in card.parents
-        )
-        if readable and not card.mdevs:
-            held = {v.parent: (v.type.id, v.instance_id) for v in card.vgpus}
-            vfs = tuple(
-                VgpuParent(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs
-            )
-        named = [vgpu for vgpu in card.vgpus if vgpu.open and card.mdevs]
-        guests = {i: [v.uuid for v in named if v.instance is i] or [None] for i in card.instances}
-        hardware = NvmlInfo(
-            product.name,
-            card.uuid,
-            card.mig,
-            max((s + p.size for p in product.profiles for s in p.starts), default=0),
-            tuple(
-                Slice(
-                    i.id,
-                    p.id,
-                    p.name,
-                    i.start,
-                    p.size,
-                    i.sms == max(i.possible_sms),
-                    i.uuid,
-                    guests[i][0],
-                    tuple(guests[i][1:]),
-                    i.sms or None,
-                    max(i.possible_sms),
-                )
-                for i in sorted(card.instances, key=lambda instance: instance.start)
-                for p in [i.profile]
-            ),
-            _types(product.device_id),
-            tuple(vgpu.uuid for vgpu in named),
-            mixed_sizes=card.mixed_sizes,
-            nameless_guests=sum(vgpu.open for vgpu in card.vgpus) - len(named),
-            profiles=_profiles(product.device_id) if card.mig else (),
-        )
-        enabled_vfs = len(card.vfs) if product.vf_count else None
-        return Gpu(
-            card.address,
-            card.driver,
-            enabled_vfs,
-            vfs,
-            hardware if readable else None,
-            spec.fault,
-            int(product.device_id, 16),
-            vfio=bool(card.vfs) and not card.mdevs,
-            vf_driver=card.vf_driver if card.vfs and not card.mdevs else None,
-        )
 
     def judge(self, host, force=False):
         return assess(host, replace(self.goals, force=force))
@@ -314,12 +229,14 @@ class World:
         return outcome.rounds
 
     @property
-    def mapping(self):
-        return mapping.read(self.config, self.scenario.nova_release)
+    def reading(self):
+        return Reading(self.config.groups, self.scenario.nova_release)
 
     def nova_update(self):
-        """tests/nova checks this prediction against Nova's own driver."""
-        for vf, total in inventory.predict(self.observe(), self.mapping).items():
+        """By a model that shares nothing with our rules."""
+        host, reading = self.observe(), self.reading
+        available = {v.address: dict(v.available) for g in host.gpus if not g.vfio for v in g.vfs}
+        for vf, total in reading.totals(available, [(m.vf, m.type) for m in host.mdevs]).items():
             old = self.offers.get(vf)
             if total:
                 old = old or Offer("", 0, birth=str(next(self.uuids)))
@@ -330,7 +247,7 @@ class World:
                 added = (trait for e in entries if e.identity == name for trait in e.traits)
                 self.offers[vf] = replace(
                     old,
-                    resource_class=self.mapping.class_of(vf),
+                    resource_class=reading.of(vf)[1],
                     total=total,
                     reserved=0,
                     traits=tuple(sorted({*old.traits, *added})),

@@ -92,7 +92,21 @@ class Record(RuleTest):
         """The sample stands for what a released version wrote. Never regenerate it."""
         loaded = stored.LAST_SEEN.load(Path(__file__).parents[1] / "data/last-seen-1.json")
         document = s.pinned(servers=[s.server(1, "stopped", [VF3], [4])])
-        self.assertEqual(remembered(document).last_seen, loaded)
+        now = remembered(document).last_seen
+        cards = tuple(replace(card, uuid="") for card in now.cards)
+        self.assertEqual(replace(now, cards=cards), loaded)
+
+    def test_version_1_with_labels_and_cards_without_mdevs(self):
+        loaded = stored.LAST_SEEN.load(Path(__file__).parents[1] / "data/last-seen-1-full.json")
+        self.assertEqual([("CUSTOM_HALF", TYPE_3G)], [(c.name, c.type) for c in loaded.classes])
+        self.assertEqual({TYPE_1G}, {kind for _, kind in loaded.vgpus[0].types})
+        self.assertEqual(("CUSTOM_TIER1",), loaded.labels[0].traits)
+        self.assertTrue(loaded.cards[0].uuid.startswith("GPU-"))
+
+    def test_what_is_remembered_of_nova_version_1(self):
+        loaded = stored.NOVA.load(Path(__file__).parents[1] / "data/nova-1.json")
+        self.assertEqual(31, loaded.release)
+        self.assertIn("BEGIN CERTIFICATE", loaded.certificates)
 
 
 class Restore(RuleTest):
@@ -153,8 +167,8 @@ class Restore(RuleTest):
         world = remembered(s.pinned(servers=[s.server(1, "stopped", [VF1], [2])]))
         world.reboot(slices=False)
         self.assertIn("outage", self.finding(offline(world), "mdev-missing").message)
-        self.assertIn(GPU, boot_cards.awaited(offline(world), slices=True))
-        self.assertIsNone(boot_cards.awaited(offline(world), slices=False))
+        self.assertIn(GPU, boot_cards.still_starting(offline(world), slices=True))
+        self.assertIsNone(boot_cards.still_starting(offline(world), slices=False))
 
     def test_only_our_own_half_made_layout_is_completed(self):
         world = World(s.host(gpus=[s.gpu(s.MIXED[:3])]))
@@ -190,6 +204,16 @@ class StaleRecord(RuleTest):
         ):
             world = self.boot(document, self.record(layout))
             self.assertEqual(expected, sorted(name.partition("@")[0] for name in slices(world)))
+
+    def test_a_card_with_a_server_on_every_slice_comes_back(self):
+        vfs = {VF0: TYPE_1G, VF1: TYPE_1G, s.ALL[7]: TYPE_2G, s.ALL[10]: TYPE_3G}
+        document = s.mapped_once(
+            mdevs=[s.mdev(n, *item) for n, item in enumerate(vfs.items(), 1)],
+            servers=[s.server(n, "running", [vf], [n]) for n, vf in enumerate(vfs, 1)],
+        )
+        for look in (online, offline):
+            world = self.boot(document, remembered(document).last_seen, look)
+            self.assertEqual((s.MIXED, 4), (slices(world), len(placed(world))))
 
     def test_with_no_record_at_all_a_definition_tells(self):
         document = s.mapped_once(mdevs=[s.mdev(1, s.ALL[10], TYPE_3G, defined=True)])

@@ -130,7 +130,7 @@ class Others(RuleTest):
         seen = SeenCard(PciAddress(GPU), "Tesla T4", (), mig=False, needs_vfs=False)
         early = replace(host.gpus[0], vfs=(), sriov_vfs=0)
         result = assess(replace(host, gpus=(early,), last_seen=LastSeen((seen,))))
-        self.assertEqual(f"the driver of {GPU}", boot_cards.awaited(result, slices=False))
+        self.assertEqual(f"the driver of {GPU}", boot_cards.still_starting(result, slices=False))
         self.assertNotIn("sriov-manage", self.finding(result, "gpu-not-ready").fix)
 
     def test_a_card_that_was_left_unopened_is_not_ready_and_not_unreadable(self):

@@ -1,5 +1,8 @@
 """nova.conf and nova-mig.conf as files."""
 
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -135,13 +138,50 @@ class OurOptions(FileTest):
     def test_no_item_of_a_list_is_lost(self):
         for text in (
             f"{s.VF0}\nexclude_addresses = {s.VF1}",
-            f"{s.VF0} ; {s.VF1}",
-            f"{s.VF0},{s.VF1} ; why",
+            f"{s.VF0},{s.VF1} # why; and more",
+            f"{s.VF0},\n  ; {s.VF2},\n  {s.VF1}",
         ):
             loaded = options.load([self.write("a.conf", f"[DEFAULT]\nexclude_addresses = {text}")])
             self.assertEqual((s.VF0, s.VF1), loaded.exclude_addresses, text)
         twice = s.vf_types({s.TYPE_1G: [s.VF0]}) + s.vf_types({s.TYPE_1G: [s.VF1]})
         self.assertEqual([s.VF0, s.VF1], list(options.load([self.write("a.conf", twice)]).vf_types))
+
+    def test_a_semicolon_after_an_item_is_not_guessed_at(self):
+        for key, text in (
+            ("exclude_addresses", f"{s.VF0} ; {s.VF1}"),
+            ("exclude_addresses", f"{s.VF0};{s.VF1}"),
+            ("exclude_addresses", f"{s.VF0},\n  {s.VF1} ; spare"),
+            ("keep_free", "1g.5gb:1 ; 2g.10gb:1"),
+        ):
+            path = self.write("a.conf", f"[DEFAULT]\n{key} = {text}")
+            error = str(self.assertRaises(BadInput, options.load, [path]))
+            self.assertIn(f"{path}:2: {key}: a ; follows an item. Use , between", error)
+        path = self.write("a.conf", "[DEFAULT]\ninterval = 5 ; seconds")
+        self.assertEqual(5, options.load([path]).interval)
+
+    def test_each_encoding_that_an_editor_marks(self):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):
+            path = self.write("a.conf", "[DEFAULT]\nstate_dir = /café".encode(encoding))
+            self.assertEqual("/café", options.load([path]).state_dir, encoding)
+
+    def test_a_path_has_the_same_bytes_in_any_locale(self):
+        path = self.write("a.conf", "[DEFAULT]\nstate_dir = /var/lib/café".encode())
+        script = (
+            "import os, sys; from nova_mig.conf import options; "
+            "os.write(1, os.fsencode(options.load(sys.argv[1:]).state_dir))"
+        )
+        ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+        printed = subprocess.check_output([sys.executable, "-c", script, path], env=ascii_only)
+        self.assertEqual("/var/lib/café".encode(), printed)
+
+    def test_the_limit_on_groups(self):
+        def with_groups(number):
+            groups = (f"[layout_{n}]\ngpus = A{n}\nslices = 1g.5gb\n" for n in range(number))
+            return [self.write("a.conf", "[DEFAULT]\nmode = repair\n" + "".join(groups))]
+
+        self.assertEqual(256, len(options.load(with_groups(256)).layouts))
+        error = str(self.assertRaises(BadInput, options.load, with_groups(257)))
+        self.assertIn("a.conf:772: more than the limit of 256 groups", error)
 
     def test_a_variable_beats_the_file_and_is_checked_too(self):
         path = self.write("a.conf", "[DEFAULT]\nmode = repair")

@@ -17,7 +17,7 @@ from nova_mig.report import fleet
 from nova_mig.rules.fleet import explain, quota, survey
 from nova_mig.rules.fleet.cards import FleetCard
 from nova_mig.rules.layouts.notation import as_class
-from nova_mig.systems.openstack.provider_names import retired_name
+from nova_mig.systems.openstack.provider_names import parse_retired_name, retired_name
 from tests.support import layouts
 from tests.support import scenarios as s
 from tests.support.clouds import NOW, cloud_of, flavor, node, provider, seven
@@ -85,16 +85,22 @@ class Audit(FileTest):
         self.assertEqual([], codes(cloud_of(host, flavors=(), whole=False)))
 
     def test_a_retired_provider_is_left_behind_only_after_its_wait(self):
-        def retired(age, host="a"):
-            name = retired_name(host, PciAddress(VF0), NOW - age)
-            return cloud_of(
-                node("a"), retired=(Retired("r", name, PciAddress(VF0), NOW - age, False, ()),)
-            )
+        def retired(age, host="a", wait=601):
+            vf, since, until = PciAddress(VF0), NOW - age, wait and NOW - age + wait
+            name = retired_name(host, vf, since, until)
+            self.assertEqual((vf, since, until), parse_retired_name(name))
+            found = Retired("r", name, vf, since, False, (), until)
+            self.assertEqual(host, survey.host_of(found))
+            return cloud_of(node("a"), retired=(found,))
 
         self.assertEqual([], codes(retired(800)))
         self.assertEqual(["retired-left"], codes(retired(1000)))
+        self.assertEqual([], codes(retired(1000), refresh=3600))
+        self.assertEqual([], codes(retired(7000, wait=7201), refresh=1))
+        self.assertEqual(["retired-left"], codes(retired(8000, wait=7201), refresh=None))
+        self.assertEqual([], codes(retired(10**6, wait=None)))
         self.assertEqual([], codes(retired(10**6), refresh=0))
-        self.assertEqual(["retired-left"], codes(retired(400, "gone"), refresh=0))
+        self.assertEqual(["retired-left"], codes(retired(400, "gone", None), refresh=0))
 
     def test_real_capacity_needs_every_host_that_offers_the_class(self):
         seen = {"a": World(s.sixteen_for_seven()).assess()}

@@ -136,15 +136,14 @@ class Wishes(RuleTest):
             self.assertIn(answer.value, self.finding(result, "wish-ignored").message)
             self.assertEqual(world.intents, declarations.intend(result, result.goals.layouts))
 
-    def test_no_label_that_was_set_by_hand_is_given_up(self):
+    def test_a_label_that_was_set_by_hand_refuses_no_wish(self):
         document = s.mapped_once()
         document["providers"][0]["traits"] = ["CUSTOM_GOLD"]
         world = World(document)
         judge = self.wishing(world, at("4g.20gb@0"), purpose=0)
-        self.assertEqual(
-            (Answer.LABELLED, "3g.20gb 2g.10gb 1g.5gb:2"), self.carry_out(world, judge)
-        )
-        self.assertNotIn(Mark.ACCEPTS, describe.cards(judge(world.observe()))[GPU].marks)
+        self.assertEqual((Answer.DONE, "4g.20gb 3g.20gb"), self.carry_out(world, judge))
+        self.assertEqual({("CUSTOM_GOLD",)}, {seen.traits for seen in world.last_seen.labels})
+        self.assertIn(Mark.ACCEPTS, describe.cards(judge(world.observe()))[GPU].marks)
 
     def test_a_hold_beats_keep_free(self):
         world = World(s.mapped_once())

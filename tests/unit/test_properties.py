@@ -47,32 +47,32 @@ def holdings(world, vfs):
 
 def boot_everything(world):
     """Fills every mapped VF that can be filled, offered ones first, as Nova would."""
-    machine, mapping, busy = copy.deepcopy(world.machine), world.mapping, busy_vfs(world)
+    machine, reading, busy = copy.deepcopy(world.machine), world.reading, busy_vfs(world)
     held = {v.parent: v for v in machine.vgpus.values()}
     count = Counter(
-        v.type.id for vf, v in held.items() if vf in busy and v.type.id == mapping.type_of(vf)
+        v.type.id for vf, v in held.items() if vf in busy and v.type.id == reading.of(vf)[0]
     )
     booted = Counter()
     offered = {vf for vf, offer in world.offers.items() if offer.free}
     vfs = [vf for card in machine.cards for vf in card.vfs if vf not in busy]
     for card in (card for card in machine.cards if not card.vfs):  # Its own parent.
-        kind = next((k for k in card.product.types if k.id == mapping.type_of(card.address)), None)
+        kind = next((k for k in card.product.types if k.id == reading.of(card.address)[0]), None)
         if kind:
             there = sum(vgpu.type == kind for vgpu in card.vgpus) + card.available(
                 card.address, kind
             )
             offer = world.offers.get(card.address)
             taken = len(offer.consumers) if offer else 0
-            booted[mapping.class_of(card.address)] += there - taken
+            booted[reading.of(card.address)[1]] += there - taken
     for vf in sorted(vfs, key=lambda vf: vf not in offered):
-        kind = mapping.type_of(vf)
-        if not kind or count[kind] >= mapping.caps.get(kind, len(vfs) + len(busy)):
+        kind = reading.of(vf)[0]
+        if not kind or count[kind] >= reading.caps.get(kind, len(vfs) + len(busy)):
             continue
         with contextlib.suppress(OSError):
             vgpu = held.get(vf) or machine.create(vf, kind, vf)
             if vgpu.type.id == kind and vgpu.can_start:
                 count[kind] += 1
-                booted[mapping.class_of(vf)] += 1
+                booted[reading.of(vf)[1]] += 1
     return dict(+booted)
 
 
@@ -103,7 +103,7 @@ def may_scatter(world):
 def is_scattered(world):
     """vGPUs are on several slices of a card for which nova.conf maps two sizes."""
     for card in (card for card in world.machine.cards if "RTX" in card.product.name):
-        mapped = {world.mapping.type_of(vf) for vf in card.vfs}
+        mapped = {world.reading.of(vf)[0] for vf in card.vfs}
         sizes = {kind.framebuffer_gb for kind in card.product.types if kind.id in mapped}
         if len(sizes) > 1 and len({v.instance.id for v in card.vgpus if v.instance}) > 1:
             return True
@@ -140,18 +140,16 @@ class PlanProperties(testtools.TestCase):
         world.apply()
         # A card without VFs keeps its leftovers while a server is being built on it.
         building = (vf for sv in world.scenario.servers if not sv.mdevs for vf in sv.holds)
-        if (
-            hides_a_lost_slice(world)
-            or scattered
-            or may_scatter(world)
-            or any(vf == vf.first_on_bus for vf in building)
-        ):
+        if hides_a_lost_slice(world) or any(vf == vf.first_on_bus for vf in building):
             return
         bootable = boot_everything(world)
         # A card without VFs that has servers is not fenced, and waits for Nova.
         if all(vf != vf.first_on_bus for vf in busy_vfs(world)):
             self.assertLessEqual(Counter(world.free()), Counter(bootable))
         world.nova_update()
+        if scattered or may_scatter(world):  # Then less may be on offer, and never more.
+            self.assertLessEqual(Counter(world.free()), Counter(bootable))
+            return
         self.assertEqual(bootable, world.free())
         result = world.assess()
         self.assertEqual(((), ()), (result.steps, result.errors))
@@ -183,9 +181,9 @@ class PlanProperties(testtools.TestCase):
         hidden = hides_a_lost_slice(world) or hides_a_wrong_total(world)
         scattered = may_scatter(world) or is_scattered(world)
         rounds = world.apply()
-        # Where the driver refuses a pin that should fit, it is enough that the plans end.
-        if not (scattered or may_scatter(world) or is_scattered(world)):
-            self.assertLessEqual(rounds, 1 + hidden)
+        # Where the driver refuses a pin that should fit, the next plan does without it.
+        refuses = scattered or may_scatter(world) or is_scattered(world)
+        self.assertLessEqual(rounds, 1 + hidden + refuses)
 
     @settings(seeded, max_examples=seeded.max_examples // 5)
     @given(seeds, st.booleans())

@@ -1,19 +1,23 @@
 """The plan's own check, against what a spoilt plan really does to the simulated world."""
 
 import random
+import threading
 from collections import Counter
 from dataclasses import replace
 from unittest import mock
 
 import testtools
 
+from nova_mig.errors import Refused
+from nova_mig.host.apply import Applier
 from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.goals import NO_GOALS, BootGoals, Goals
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Unchecked
 from nova_mig.model.intents import Intents, Reslice
+from nova_mig.model.layout import SlicePosition
 from nova_mig.model.placement import Retired
-from nova_mig.model.plan import Plan
+from nova_mig.model.plan import Held, Plan
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
 from nova_mig.rules.assessment import assess
 from nova_mig.rules.plan import outcome, repair, safety
@@ -32,6 +36,7 @@ from tests.support.scenarios import (
     VF3,
     VF4,
 )
+from tests.support.site import WorldSite
 from tests.support.world import NOW, World, read_config
 from tests.unit.test_properties import boot_everything, busy_vfs, holdings, may_scatter
 
@@ -176,6 +181,11 @@ def being_emptied(world):
     return replace(result.host, intents=Intents((Reslice(GPU, (), now),)))
 
 
+def being_filled(world):
+    return replace(world.observe(), intents=Intents((Reslice(GPU, (WHOLE,), ()),)))
+
+
+WHOLE = SlicePosition(0, "7g.40gb", 0, 8)
 UNREPORTED = {"mapping": "[pci]\n" + s.device_spec([VF0]), "providers": []}
 ONE_SLICE = [s.gpu(s.SEVEN[:1])]
 STOPPED = [s.server(1, "stopped", [VF0], [1])]
@@ -222,6 +232,16 @@ CASES = {
         ),
         None,
         [pin(VF1, TYPE_1G)],
+    ),
+    "_slices_no_room_that_servers_wait_for": (
+        s.host(
+            {TYPE_1G: [VF0]},
+            {CLASS_1G: [VF0]},
+            [s.gpu([])],
+            servers=[s.server(1, "building", [VF0])],
+        ),
+        being_filled,
+        [lambda result: Step(Action.CREATE, SliceOn(result.host.gpus[0].address, WHOLE), "")],
     ),
     "_leaves_no_false_offer": (s.pinned(providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]}), None, []),
     "_keeps_an_offer_that_cannot_be_fenced": (
@@ -279,6 +299,27 @@ class EachRule(testtools.TestCase):
         rules = {**safety.STEP_RULES, **outcome.RULES}
         self.assertEqual(set(range(1, 12)), set(rules.values()))
         self.assertEqual(set(CASES), {rule.__name__ for rule in rules})
+
+    def test_a_held_step_excuses_only_what_was_wrong_before(self):
+        result = World(s.pinned(providers={**s.PUBLISHED, CLASS_2G: [VF2, VF4]})).assess()
+        held = (Held(fence(VF4)(result), "a policy"),)
+        self.assertEqual([], safety.verify(result, NO_GOALS, Plan((), held)))
+        (found,) = safety.verify(result, NO_GOALS, Plan((fence(VF0)(result),), held))
+        self.assertIn(f"{VF0} would stay fenced", found.what)
+
+    def test_a_layout_whose_plan_is_unsafe_is_not_stored(self):
+        def fails_once_asked(ledger):
+            return [(GPU, "it is spoilt")] if ledger.state.host.intents.reslices else []
+
+        def intend(result):
+            return being_emptied(world).intents
+
+        world = World(s.pinned())
+        with mock.patch.dict(outcome.RULES, {fails_once_asked: 10}):
+            applier = Applier(WorldSite(world), threading.Event())
+            self.assertIn("spoilt", str(self.assertRaises(Refused, applier.run, intend)))
+            self.assertEqual([], applier.run(intend, must_store=False).taken)
+        self.assertEqual(Intents(), world.intents)
 
     def test_a_pin_that_takes_the_slice_behind_another_offer(self):
         result = World(s.host({TYPE_1G: [VF0, VF1]}, {CLASS_1G: [VF0]}, ONE_SLICE)).assess()

@@ -183,7 +183,8 @@ class Types(RuleTest):
         self.assertEqual([], [finding for finding in result.errors if finding.automatic])
         real = sum(entry.real for entry in result.capacity)
         kind = result.view.card_type(result.view.cards[GPU])
-        self.assertEqual(sum(types(world).get(vf) == kind for vf in offered), real)
+        is_false = kind == TYPE_2G and bool(wanted)  # Its class is that of 1g slices.
+        self.assertEqual(sum(types(world).get(vf) == kind for vf in offered) * (not is_false), real)
         if world.free() and wanted:
             self.assertEqual(set(), {types(world).get(vf) for vf in set(offered) - named} - {kind})
 
@@ -194,7 +195,7 @@ class DeviceSpec(RuleTest):
         for text, code in (
             (good + s.device_spec([VF2], managed="yes"), "vf-managed"),
             (good + s.device_spec([VF2], managed=None), "vf-managed"),
-            (good + s.device_spec([VF2], CLASS_2G), "pci-classes-mixed"),
+            (good + s.device_spec([VF2], "CUSTOM_OTHER"), "pci-classes-mixed"),
             (good + s.device_spec([VF2], traits="gold"), "pci-classes-mixed"),
             (good, "vf-unoffered"),
         ):
@@ -202,7 +203,7 @@ class DeviceSpec(RuleTest):
         self.assert_findings(host(FULL, nova_release=30), ("vf-managed", GPU))
 
     def test_a_new_class_under_a_server(self):
-        text = REPORTED + s.device_spec([VF0, VF1, VF2], CLASS_2G)
+        text = REPORTED + s.device_spec([VF0, VF1, VF2], "CUSTOM_OTHER")
         document = host(FULL, mapping=text, servers=[s.guest(1, "running", VF0)])
         self.assert_findings(document, ("class-conflict", GPU))
 

@@ -4,16 +4,16 @@ import logging
 from dataclasses import replace
 
 from nova_mig.errors import StalePlan, Unavailable
+from nova_mig.host.host_systems import HostSystems
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.step import Action, Step
 from nova_mig.systems.libvirt.libvirtd import Libvirt, NotShown
-from nova_mig.systems.nvidia import gpu_calls, sysfs
 
 LOG = logging.getLogger(__name__)
 
 
-def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
+def take(systems: HostSystems, libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
     mdev = step.target
     assert isinstance(mdev, Vgpu)
     is_known = any((other.uuid, other.vf) == (mdev.uuid, mdev.vf) for other in host.mdevs)
@@ -23,12 +23,16 @@ def take(libvirt: Libvirt, host: Host, step: Step, seconds: float) -> None:
     elif step.action is Action.DEFINE:
         define(libvirt, mdev)
     elif step.action is Action.ANNOUNCE:
-        announce(libvirt, mdev)
+        announce(systems, libvirt, mdev)
     elif step.action is Action.REMOVE:
-        remove(libvirt, _gpu(host, mdev), mdev, seconds, listed=mdev.uuid not in host.unlisted)
+        remove(
+            systems, libvirt, _gpu(host, mdev), mdev, seconds, listed=mdev.uuid not in host.unlisted
+        )
     elif step.action in (Action.PIN, Action.RESTORE):
         is_pin = step.action is Action.PIN
-        create(libvirt, _gpu(host, mdev), mdev, seconds, was_defined=is_known, is_pin=is_pin)
+        create(
+            systems, libvirt, _gpu(host, mdev), mdev, seconds, was_defined=is_known, is_pin=is_pin
+        )
     else:
         raise NotImplementedError(step.action)
 
@@ -42,30 +46,37 @@ def _log_before(mdev: Vgpu) -> None:
 
 
 def create(
-    libvirt: Libvirt, gpu: Gpu, mdev: Vgpu, seconds: float, *, was_defined: bool, is_pin: bool
+    systems: HostSystems,
+    libvirt: Libvirt,
+    gpu: Gpu,
+    mdev: Vgpu,
+    seconds: float,
+    *,
+    was_defined: bool,
+    is_pin: bool,
 ) -> None:
     """It is defined only once it exists: a definition that cannot start stops nova-compute."""
     try:
-        gpu_calls.create(gpu, mdev, seconds)
+        systems.create_vgpu(gpu, mdev, seconds)
     except Unavailable as error:
-        if mdev.vf != gpu.address and any(other.vf == mdev.vf for other in sysfs.mdevs()):
+        if mdev.vf != gpu.address and any(other.vf == mdev.vf for other in systems.mdevs()):
             raise StalePlan("another mdev has just appeared on the VF") from None
-        if _has_no_room(gpu, mdev, seconds):
+        if _has_no_room(systems, gpu, mdev, seconds):
             raise StalePlan("other vGPUs hold more slices than they seemed to") from None
         raise Unavailable(f"the driver did not create it: {error}") from None
     if not mdev.mdev_uuid:  # The child has confirmed it, and libvirt knows only the VF.
         return
-    if sysfs.mdev(mdev.uuid) is None:
+    if systems.mdev(mdev.uuid) is None:
         raise Unavailable("the driver accepted the mdev, but sysfs does not show it")
     try:
         if libvirt.still_missed({mdev.uuid}):
-            sysfs.announce(mdev.uuid)
+            systems.announce(mdev.uuid)
         shown = mdev if was_defined else replace(mdev, defined=False, autostart=False)
         libvirt.wait_until_shown(shown)
     except NotShown:
         # It would keep its slice from Nova. A server's own works all the same.
         if is_pin and libvirt.still_missed({mdev.uuid}):
-            gpu_calls.remove(gpu, mdev, seconds)
+            systems.remove_vgpu(gpu, mdev, seconds)
         raise
     try:
         if mdev.defined and not was_defined:
@@ -77,16 +88,16 @@ def create(
         LOG.warning("    it works, but could not be defined: %s", error)
 
 
-def _has_no_room(gpu: Gpu, mdev: Vgpu, seconds: float) -> bool:
+def _has_no_room(systems: HostSystems, gpu: Gpu, mdev: Vgpu, seconds: float) -> bool:
     """The driver does not say which slices the idle ones are on, so a plan can be too hopeful."""
     if not (gpu.hardware and gpu.hardware.mig):
         return False
-    (now,) = gpu_calls.read([gpu], [mdev.type], seconds)
+    (now,) = systems.read_cards([gpu], [mdev.type], seconds)
     return not now.fault and not any((mdev.type, 1) in vf.available for vf in now.vfs)
 
 
-def announce(libvirt: Libvirt, mdev: Vgpu) -> None:
-    sysfs.announce(mdev.uuid)
+def announce(systems: HostSystems, libvirt: Libvirt, mdev: Vgpu) -> None:
+    systems.announce(mdev.uuid)
     libvirt.wait_until_shown(mdev)
 
 
@@ -101,15 +112,17 @@ def undefine(libvirt: Libvirt, mdev: Vgpu) -> None:
     libvirt.wait_until_shown(replace(mdev, defined=False, autostart=False))
 
 
-def remove(libvirt: Libvirt, gpu: Gpu, mdev: Vgpu, seconds: float, *, listed: bool) -> None:
+def remove(
+    systems: HostSystems, libvirt: Libvirt, gpu: Gpu, mdev: Vgpu, seconds: float, *, listed: bool
+) -> None:
     if not mdev.mdev_uuid:
-        gpu_calls.remove(gpu, mdev, seconds)
+        systems.remove_vgpu(gpu, mdev, seconds)
         return
     _log_before(mdev)
     if listed and libvirt.can_destroy():
         libvirt.destroy(mdev)
     else:
-        gpu_calls.remove(gpu, mdev, seconds)
-    if sysfs.mdev(mdev.uuid):
+        systems.remove_vgpu(gpu, mdev, seconds)
+    if systems.mdev(mdev.uuid):
         raise Unavailable("the mdev was removed, but sysfs still shows it")
     libvirt.wait_until_shown(replace(mdev, active=False))

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import time
 from typing import Any
 
 from nova_mig.errors import Error, StalePlan
@@ -10,16 +9,21 @@ from nova_mig.model.host import Host
 from nova_mig.model.labels import Labels
 from nova_mig.model.placement import Provider, Retired, Tree
 from nova_mig.model.step import Action, Step
+from nova_mig.rules.nova import retirement
 from nova_mig.systems.openstack.placement import Placement, Record
 from nova_mig.systems.openstack.provider_names import retired_aggregate, retired_name
 
 LOG = logging.getLogger(__name__)
 
 
-def take(placement: Placement, host: Host, step: Step) -> None:
+def take(placement: Placement, host: Host, step: Step, now: float) -> None:
     target = step.target
     assert isinstance(target, Provider | Retired) and host.tree
-    if isinstance(target, Retired):
+    if isinstance(target, Retired) and step.action is Action.LABEL:
+        until = retirement.forgotten_at(host.nova, target.retired_at)
+        name = retired_name(host.tree.root_name, target.vf, target.retired_at, until)
+        placement.move(target.uuid, name, None)
+    elif isinstance(target, Retired):
         delete(placement, target)
     elif step.action is Action.FENCE:
         fence(placement, target, spares_use=step.spares_use)
@@ -28,7 +32,7 @@ def take(placement: Placement, host: Host, step: Step) -> None:
     elif step.action is Action.LIFT:
         lift(placement, target, step.most)
     elif step.action is Action.RETIRE:
-        retire(placement, host.tree, target)
+        retire(placement, host.tree, target, now, retirement.forgotten_at(host.nova, int(now)))
     else:
         raise NotImplementedError(step.action)
 
@@ -88,7 +92,9 @@ def label(placement: Placement, provider: Provider, added: Labels, dropped: Labe
         placement.set_aggregates(record, tuple(sorted(wanted.aggregates)))
 
 
-def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
+def retire(
+    placement: Placement, tree: Tree, provider: Provider, now: float, until: float | None = None
+) -> None:
     """Safety rule 4. Detaching has no generation, so allocations are read on both sides of it."""
     before = _unclaimed(placement, provider.uuid)
     if any(fields["reserved"] < fields["total"] for fields in _own(before, provider).values()):
@@ -106,7 +112,7 @@ def retire(placement: Placement, tree: Tree, provider: Provider) -> None:
         raise
     # If this fails it may still land, so the provider stays empty and marked. Attached, the next
     # run retires it. Detached, only the marker lets that run find it.
-    placement.move(provider.uuid, retired_name(tree.root_name, provider.vf, time.time()), None)
+    placement.move(provider.uuid, retired_name(tree.root_name, provider.vf, now, until), None)
     if placement.consumers(provider.uuid):
         # Only now is this safe: once Nova has seen it gone, attaching it breaks the host.
         placement.move(provider.uuid, provider.name, tree.root_uuid)

@@ -2,26 +2,24 @@
 
 import functools
 import operator
-import re
 import shlex
 from collections.abc import Iterator
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.gpu import NvmlInfo, VgpuType
+from nova_mig.model.gpu import VgpuType
 from nova_mig.model.labels import Labels
 from nova_mig.model.step import Action
 from nova_mig.rules.case import PlannedHost, count, some
-from nova_mig.rules.join import labelling, pools
+from nova_mig.rules.join import labelling, pools, type_names
 from nova_mig.rules.join.state import VfState
-from nova_mig.rules.layouts import notation
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
     had = {
-        vf.address: vf.labels | vf.lost_labels
+        vf.address: vf.labels
         for vf in case.view.mdev_vfs.values()
-        if (vf.labels or vf.lost_labels) and vf.changeable and vf.reported_by_nova
+        if vf.labels and vf.changeable and vf.reported_by_nova
     }
     # A flavor may need all that a provider has, or any one label.
     whole = list(dict.fromkeys(had.values()))
@@ -34,6 +32,18 @@ def check(case: PlannedHost) -> Iterator[Finding]:
     for addresses, labels in needs.items():
         vfs = [case.view.vfs[address] for address in addresses]
         yield from _lost(case, labels, vfs) or _misplaced(case, labels, vfs)
+    for vf in (case.view.vfs[address] for address in had):
+        if vf.provider and vf.lost_labels and _has_a_slice(case, vf):
+            yield Finding(
+                "labels-lost",
+                Severity.ERROR,
+                vf.address,
+                f"Nova has made the provider of {vf.address} anew, without {vf.lost_labels}. "
+                "Flavors that need those cannot have it.",
+                "nova-mig apply puts them back. To drop them, run nova-mig apply --forget-labels.",
+                automatic=True,
+                vfs=(vf.address,),
+            )
 
 
 def _has_a_slice(case: PlannedHost, vf: VfState) -> bool:
@@ -54,11 +64,7 @@ def _lost(case: PlannedHost, labels: Labels, vfs: list[VfState]) -> list[Finding
     if kept == wanted:
         return []
     bare = [vf for vf in vfs if not _has_a_slice(case, vf)]
-    cause = (
-        "Nova has deleted providers, and those labels with them"
-        if any(vf.lost_labels for vf in vfs)
-        else f"No slice is left for {some([vf.address for vf in bare], 4)}"
-    )
+    cause = f"No slice is left for {some([vf.address for vf in bare], 4)}"
     return [
         Finding(
             "labels-lost",
@@ -124,21 +130,10 @@ def check_names(case: PlannedHost) -> Iterator[Finding]:
         if not (vf.labels.traits and hardware and (kind := hardware.type(vf.type))) or vf.excluded:
             continue
         for trait in sorted(vf.labels.traits):
-            named = [other for other in hardware.types if _names(hardware, other, trait)]
+            named = type_names.named_in(hardware, trait)
             if named and kind not in named:
                 in_file = trait in labelling.in_files(case.host, vf.address, vf.provider).traits
                 yield _stale(vf, trait, kind, named[0], in_file)
-
-
-def _names(hardware: NvmlInfo, kind: VgpuType, trait: str) -> bool:
-    """By the type's ID, its name, the size at the end of that, or its profile."""
-    profiles = [profile.name for profile in hardware.profiles if profile.id == kind.profile_id]
-    size = kind.short_name.rpartition("-")[2] if kind.profile_id is None else ""
-    for name in filter(None, (kind.id, kind.short_name, size, *profiles)):
-        pattern = notation.as_class(name).replace("_", "_?")
-        if re.search(f"_{pattern}(_|$)", trait):
-            return True
-    return False
 
 
 def _stale(vf: VfState, trait: str, kind: VgpuType, named: VgpuType, in_file: bool) -> Finding:

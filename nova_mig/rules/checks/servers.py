@@ -1,5 +1,6 @@
 """Findings about servers and their VFs. A busy VF gets one, for the cause."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -7,9 +8,19 @@ from dataclasses import replace
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.rules.case import PlannedHost, count, some
+from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.missing import NO_MDEVS, MissingVgpu
 from nova_mig.rules.join.state import VfState
 from nova_mig.rules.nova.mapping import SEVERAL_GROUPS
+
+_BOOT = (
+    "Or stop nova-compute and run nova-mig boot, which makes the slice in place of idle ones, "
+    "unless restore_hardware is false."
+)
+_GIVE_UP = (
+    "give up the server's place here: evacuate or delete it, and if its domain stays, run virsh "
+    "undefine {}."
+)
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
@@ -35,7 +46,8 @@ def check(case: PlannedHost) -> Iterator[Finding]:
 def check_at_boot(case: PlannedHost) -> Iterator[Finding]:
     """Without Placement an audit says nothing of servers, but a missing mdev needs no Placement."""
     if case.goals.boot and case.host.tree is None:
-        yield from (missing_mdev(lost, False, True) for lost in case.allotted.missing)
+        for lost in case.allotted.missing:
+            yield _missing(case, lost) if lost.refuge else missing_mdev(lost, False, True)
 
 
 def _who(vf: VfState) -> str:
@@ -80,7 +92,40 @@ def _class_conflict(vf: VfState) -> Finding | None:
 
 def _missing(case: PlannedHost, lost: MissingVgpu) -> Finding:
     mapped = case.trust.mapping is not None or lost.is_a_vf
-    return missing_mdev(lost, mapped and lost in case.allotted.restored, mapped)
+    found = missing_mdev(lost, mapped and lost in case.allotted.restored, mapped)
+    if lost.refuge:
+        return replace(found, fix=_to_move(case, lost, lost.refuge))
+    return found
+
+
+def _to_move(case: PlannedHost, lost: MissingVgpu, card: Card) -> str:
+    """Its allocation stays on the former VF, so one that Nova does not offer is the best place."""
+    cause = f"Its card is no longer at that address, and {card.address} can take its place."
+    if lost not in case.allotted.sheltered:
+        return (
+            f"{cause} Create a slice for {lost.type} there. {_BOOT} Then follow this finding "
+            f"again. Or {_GIVE_UP.format(lost.domain.uuid)}"
+        )
+    rivals = [other for other in case.allotted.sheltered if other.refuge is card]
+    free = [
+        vf
+        for vf in case.view.on(card)
+        if vf.available is not None and not vf.excluded
+        if vf.is_card or not (vf.busy or vf.address in case.allotted.granted)
+    ]
+    free.sort(key=lambda vf: (vf.type is not None, vf.type != lost.type))
+    if not free:
+        return f"{cause} That has no free VF. {_GIVE_UP.format(lost.domain.uuid).capitalize()}"
+    vf, uuid = free[rivals.index(lost) % len(free)], shlex.quote(lost.uuid)
+    where = f"-u {uuid} -p {vf.address} -t {shlex.quote(lost.type or '')}"
+    commands = [f"mdevctl start {where}"]
+    if any(twin.defined for twin in case.view.twins(lost.uuid)):
+        commands = [f"mdevctl undefine -u {uuid}", f"mdevctl define {where} --auto"]
+        commands.append(f"mdevctl start -u {uuid}")
+    return (
+        f"{cause} nova-mig apply keeps room free there. After it, run: {' && '.join(commands)} . "
+        "Then cold-migrate the server, since its allocation stays on the former VF."
+    )
 
 
 def _missing_vgpu(lost: MissingVgpu, restorable: bool) -> Finding:
@@ -103,11 +148,12 @@ def _missing_vgpu(lost: MissingVgpu, restorable: bool) -> Finding:
 def missing_mdev(lost: MissingVgpu, restorable: bool, mapped: bool) -> Finding:
     if lost.is_a_vf:
         return _missing_vgpu(lost, restorable)
-    ways_out = (
-        f"Or run mdevctl start -u {lost.uuid} -p VF -t TYPE yourself. Or give up the server's "
-        "place here: evacuate or delete it, and if its domain stays, run virsh undefine "
-        f"{lost.domain.uuid}."
-    )
+    ways_out = f"Or {_GIVE_UP.format(lost.domain.uuid)}"
+    if lost.vf is None or lost.type is None:  # Only the operator can know these.
+        ways_out = (
+            f"Or free a VF and a slice for it, if need be with mdevctl stop, and run mdevctl start "
+            f"-u {lost.uuid} -p VF -t TYPE yourself. {ways_out}"
+        )
     if restorable and lost.vf:
         fix = f"nova-mig apply re-creates it on {lost.vf.address}."
     elif lost.obstacle == NO_MDEVS:
@@ -120,7 +166,7 @@ def missing_mdev(lost: MissingVgpu, restorable: bool, mapped: bool) -> Finding:
     elif lost.obstacle:
         fix = f"Mend what is in the way ({lost.obstacle}), and run nova-mig apply. {ways_out}"
     else:
-        fix = f"Create a slice for {lost.type}, and run nova-mig apply. {ways_out}"
+        fix = f"Create a slice for {lost.type}, and run nova-mig apply. {_BOOT} {ways_out}"
     outage = "" if restorable else " It cannot be restored, which is an outage of the whole host."
     return Finding(
         "mdev-missing",

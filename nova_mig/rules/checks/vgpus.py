@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action
 from nova_mig.rules.case import PlannedHost, count, some
 from nova_mig.rules.frameworks import vfio
@@ -19,6 +20,7 @@ def check(case: PlannedHost) -> Iterator[Finding]:
             vfs = [vf for vf in case.view.on(card) if vf.available is not None and not vf.excluded]
             yield from _upgraded(case, card, vfs)
             yield from filter(None, (_wrong_type(case, vf) for vf in vfs))
+            yield from _bound_by_its_class(case, card, vfs)
             if vfio.awaits_lines(case.view, card):
                 yield _stale_lines(case, card)
             else:
@@ -110,6 +112,20 @@ def _wrong_type(case: PlannedHost, vf: VfState) -> Finding | None:
     )
 
 
+def _bound_by_its_class(case: PlannedHost, card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+    if kept := [vf for vf in vfs if vf.type != case.host.wanted_types.get(vf.address)]:
+        yield Finding(
+            "device-spec-stale",
+            Severity.WARNING,
+            card.address,
+            f"Flavors ask for {kept[0].type} by {kept[0].resource_class}, and {card.address} "
+            "cannot be fenced, or a server is promised that. So for now that type stays on "
+            f"{_listed(kept)}.",
+            "Once the card is idle, offer only the listed VFs in device_spec, under another "
+            "resource_class. Restart nova-compute, and run nova-mig apply.",
+        )
+
+
 def _while_fenced(case: PlannedHost, card: Card) -> str:
     provider = case.view.card_providers.get(card.address)
     if case.plans(Action.FENCE, card.address):
@@ -121,7 +137,7 @@ def _while_fenced(case: PlannedHost, card: Card) -> str:
 def _stale_lines(case: PlannedHost, card: Card) -> Finding:
     view, provider = case.view, case.view.card_providers.get(card.address)
     if names := vfio.false_classes(view, card):
-        cause = f"Flavors ask for its former type by {min(names)}, so it needs another class"
+        cause = f"Flavors ask for another type by {min(names)}, so it needs another class"
     else:
         empty = [vf for vf in vfio.free_vfs(view, card) if vf.type is None]
         cause = f"It leaves no vGPU for {_listed(empty)}"
@@ -211,6 +227,16 @@ def _provider(case: PlannedHost, card: Card, offered: list[VfState]) -> Iterator
             "nova-mig apply lifts the fence.",
             automatic=True,
         )
+    elif provider and _is_fenced_by_others(case, card, provider):
+        inventory = f"{provider.uuid} {provider.classes[0]} --total {provider.total} --reserved 0"
+        yield Finding(
+            "fence-stale",
+            Severity.WARNING,
+            card.address,
+            f"The provider of {card.address} is fenced, though its VFs have their vGPUs. nova-mig "
+            "does not keep this card, and has no record of having fenced it.",
+            f"Unless you have, run: openstack resource provider inventory class set {inventory}",
+        )
     elif pci and pci.reported and len(classes) < 2:
         shown = {item.resource_class: item.total or item.capacity for item in held}
         if shown != dict.fromkeys(classes, len(offered)):
@@ -218,6 +244,13 @@ def _provider(case: PlannedHost, card: Card, offered: list[VfState]) -> Iterator
             has_listed = nova.started_at is not None and not (nova.starting or case.doubt)
             late = has_listed and total < len(offered)
             yield (_came_late if late else _unpublished)(card, total, len(offered))
+
+
+def _is_fenced_by_others(case: PlannedHost, card: Card, provider: Provider) -> bool:
+    """Or by us, if the record of that is lost."""
+    free = vfio.free_vfs(case.view, card)
+    is_filled = bool(free) and all(vf.active and not vf.drained for vf in free)
+    return provider.fenced and is_filled and not vfio.is_kept(case.view, card)
 
 
 def _came_late(card: Card, shown: int, offered: int) -> Finding:

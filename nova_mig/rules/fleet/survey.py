@@ -69,7 +69,7 @@ def survey(
     cloud: Cloud,
     snapshots: Mapping[str, Assessment],
     unread: Iterable[Unchecked],
-    refresh: int,
+    refresh: int | None,
     clean: str = "nova-mig clean",
 ) -> Survey:
     findings: list[tuple[str | None, Finding]] = []
@@ -149,27 +149,29 @@ def _rows(
 
 
 def host_of(retired: Retired) -> str:
-    return retired.name.split(":", 2)[2].removesuffix(f"_{retired.vf.libvirt_name}")
+    *_, rest = retired.name.split(":", 3 if retired.kept_until else 2)
+    return rest.removesuffix(f"_{retired.vf.libvirt_name}")
 
 
 def is_past_its_wait(
-    cloud: Cloud, retired: Retired, snapshots: Mapping[str, Assessment], refresh: int
+    cloud: Cloud, retired: Retired, snapshots: Mapping[str, Assessment], refresh: int | None
 ) -> bool:
-    """Safety rule 4, from afar. refresh stands in for the host's own setting."""
-    host = host_of(retired)
+    """Safety rule 4, from afar. Only the host knows its wait, which refresh can only lengthen."""
+    host, due = host_of(retired), retired.kept_until
     if retired.consumers:
         return False
     if seen := snapshots.get(host):
-        due = retirement.deletable_at(seen.host.nova, retired)
+        own = retirement.deletable_at(seen.host.nova, retired)
+        due = own and max(own, due or 0)
     elif cloud.whole and not any(node.name.startswith(host) for node in cloud.nodes):
         due = retired.retired_at  # No nova-compute is left to remember it.
-    else:
-        due = retired.retired_at + 2 * refresh if refresh else None
+    elif due and refresh is not None:
+        due = max(due, retired.retired_at + 2 * refresh) if refresh else None
     return due is not None and due + _CLOCK_SKEW <= cloud.observed_at
 
 
 def _retired(
-    cloud: Cloud, snapshots: Mapping[str, Assessment], refresh: int, clean: str
+    cloud: Cloud, snapshots: Mapping[str, Assessment], refresh: int | None, clean: str
 ) -> Iterator[tuple[str, Finding]]:
     for retired in cloud.retired:
         if retired.consumers or is_past_its_wait(cloud, retired, snapshots, refresh):

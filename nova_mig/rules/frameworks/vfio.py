@@ -62,13 +62,41 @@ def is_fill(step: Step) -> bool:
 
 def fills(view: JoinedHost, planned: Sequence[Step]) -> Iterator[Step]:
     """Giving an empty VF its type rests on our own files alone, and takes nothing from anyone."""
-    intents = view.host.intents
-    waiting = {view.host.card_of(s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
-    for step in filter(is_fill, planned) if intents else ():
-        assert step.vf and intents
-        card = view.host.card_of(step.vf)
-        if card not in waiting and not intents.reslice(card):
+    host, intents = view.host, view.host.intents
+    waiting = {host.card_of(s.vf) for s in planned if s.vf and s.action is Action.REMOVE}
+    for step in filter(is_fill, planned):
+        assert step.vf and isinstance(step.target, Vgpu)
+        card, seen = host.card_of(step.vf), host.last_seen.mdev(step.vf)
+        # Without the intents, another type may have been asked for since.
+        is_sure = not intents.reslice(card) if intents else seen and seen.type == step.target.type
+        if card not in waiting and is_sure:
             yield replace(step, host_only=True, needs_settle=False)
+
+
+def why_false_now(view: JoinedHost, offer: Offer) -> str | None:
+    """Why a server that is sent to the card now may not get what its class promises."""
+    card = offer.card
+    if not offer.is_by_card or card.state not in (State.READY, State.NOT_READY, State.UNMAPPED):
+        return None
+    if card.state is State.NOT_READY:
+        return f"its card {card.reason}"
+    free = free_vfs(view, card)
+    if not is_kept(view, card):  # Whoever keeps it, a fence then costs nothing.
+        is_empty = bool(free) and not any(vf.active for vf in free)
+        return "none of the VFs that Nova can hand out has a vGPU" if is_empty else None
+    if names := false_classes(view, card):
+        return f"{min(names)} stands for another type"
+    for vf in free:
+        if vf.active is None or vf.active.type != view.card_type(card):
+            return f"Nova can hand out {vf.address}, which has no vGPU of the card's type"
+    return None
+
+
+def fences_without_intents(view: JoinedHost) -> Iterator[Step]:
+    """Whatever was asked of a card, it must not offer what it lacks."""
+    for offer in view.offers:
+        if offer.may_fence and offer.is_open and (reason := why_false_now(view, offer)):
+            yield offer.fence(reason)
 
 
 def is_kept(view: JoinedHost, card: Card) -> bool:
@@ -134,9 +162,9 @@ def _why_closed(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | No
     if any(vf.drained for vf in offer.vfs):
         return "its card is drained"
     if not is_kept(view, card):
-        return None
+        return why_false_now(view, offer)
     if names := false_classes(view, card):
-        return f"{min(names)} stands for the card's former type"
+        return f"{min(names)} stands for another type"
     if not any(vf.passthrough for vf in offer.vfs):
         return "device_spec offers none of its VFs"
     kind = view.card_type(card)
@@ -161,7 +189,11 @@ def why_fence(
 
 
 def why_lift(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
-    if not is_kept(view, offer.card) or _why_closed(view, allotted, offer):
+    was_empty = offer.card.address in view.host.last_seen.unfilled
+    is_our_fence = is_kept(view, offer.card) or (was_empty and offer.card.state is State.UNMAPPED)
+    if not is_our_fence or _why_closed(view, allotted, offer):
+        return None
+    if not (is_kept(view, offer.card) or all(vf.active for vf in free_vfs(view, offer.card))):
         return None
     # Or Nova has yet to read the lines, and would hand out other VFs than those.
     known = [vf for vf in offer.vfs if vf.passthrough or vf.domains]

@@ -9,6 +9,7 @@ from nova_mig.model.intents import CardVgpus, Intents
 from nova_mig.model.layout import Layout
 from nova_mig.rules.config import vgpu_types
 from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.join import pci_classes
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.state import JoinedHost, VfState
 from nova_mig.rules.layouts import solver
@@ -61,8 +62,7 @@ def vf_types(
 
 def record(view: JoinedHost, card: Card, layout: Layout, asked: Sequence[str] = ()) -> CardVgpus:
     kind, present = choose(view, card, layout, asked), view.card_type(card)
-    earlier = view.host.intents.vgpus_by_card.get(card.address) if view.host.intents else None
-    known = dict(earlier.former_classes) if earlier else {}
+    known = pci_classes.meanings(view, card)
     meanings = ((name, known.get(name, present)) for name in sorted(vfio.classes(view, card)))
     return CardVgpus(
         card.address,

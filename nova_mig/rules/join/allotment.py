@@ -26,6 +26,7 @@ class Allotment:
     withheld: set[PciAddress] = field(default_factory=set)  # Granted, but not ours to fill.
     capped: set[PciAddress] = field(default_factory=set)  # Refused only by max_instances.
     totals: dict[PciAddress, int] = field(default_factory=dict)  # Of cards without VFs.
+    sheltered: list[MissingVgpu] = field(default_factory=list)  # Their refuge keeps room for them.
 
     def pool(self, vf: VfState, kind: str | None) -> Pool | None:
         key = pools.key(vf.card, kind)
@@ -79,6 +80,11 @@ def share_out(view: JoinedHost) -> Allotment:
             if result.grant(lost.vf, lost.type, None, counts):
                 result.restored.append(lost)
     _serve_allocated(view, result)
+    for lost in result.missing:
+        key = pools.key(lost.refuge, lost.type) if lost.refuge else None
+        if key and result.left.get(key, 0) > 0:
+            result.left[key] -= 1
+            result.sheltered.append(lost)
     whole = (vf for vf in view.vfs.values() if vf.is_card and vf.reported_by_nova and vf.changeable)
     for vf in sorted(whole, key=lambda vf: (not vf.busy, not vf.labels, _precedence(view, vf))):
         _serve_card(view, result, vf)

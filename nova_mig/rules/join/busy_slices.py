@@ -1,12 +1,13 @@
 """One card's slices as a layout, and which of them must stay."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Slice, VgpuParent
 from nova_mig.model.host import Host
 from nova_mig.model.layout import Layout, Profile, SlicePosition
+from nova_mig.rules.join import awaited
 from nova_mig.rules.join.allotment import Allotment
 from nova_mig.rules.join.cards import Card
 from nova_mig.rules.join.state import JoinedHost, VfState
@@ -21,19 +22,53 @@ class CardLayout:
         SlicePosition, tuple[str, ...]
     ]  # The servers that hold, or may hold, each busy slice.
     in_use: Counter[int]  # By profile ID. Fewer than are busy, where the driver does not tell.
+    needed: Counter[int] = field(default_factory=Counter)  # By servers, whether or not they exist.
+    waiting: tuple[str, ...] = ()  # The servers of the profiles of which there are too few.
 
     @property
     def busy(self) -> Layout:
         return frozenset(self.holders)
 
     def solve(self, target: solver.Counts) -> Layout | None:
-        return solver.solve(self.profiles, self.now, self.busy, target)
+        """Where it matters, in positions that leave room for the slices that servers wait for."""
+        found = solver.solve(self.profiles, self.now, self.busy, target)
+        if found is None or self.admits(found):
+            return found
+        return next(filter(self.admits, solver.placements(self.profiles, self.busy, target)), found)
 
     def toward(self, target: solver.Counts) -> Layout | None:
         return solver.toward(self.profiles, self.now, self.busy, target)
 
+    def admits(self, layout: Layout) -> bool:
+        """Safety rule 11: whether it has the slices that servers wait for, or room for them."""
+        if self.needed <= solver.counts(layout):
+            return True
+        return self._served(layout) >= self._served(self.busy)
+
+    def _served(self, layout: Layout) -> int:
+        """The compute units that servers could get beside these slices."""
+        units = {profile.id: profile.compute_units for profile in self.profiles}
+        served = self.needed & solver.counts(self._beside(layout))
+        return sum(units[key] for key in served.elements())
+
+    def _beside(self, layout: Layout) -> Layout:
+        return solver.nearest(self.profiles, self.now, layout, self.needed)
+
+    def for_servers(self, fixed: Layout) -> Layout:
+        """The slices that servers need, with the present ones that are not in their way."""
+        if self._served(self.now) >= self._served(fixed):
+            return self._beside(self.now)
+        return solver.with_slices(self.profiles, self.now, fixed, self._beside(fixed))
+
     def servers(self, places: Layout) -> tuple[str, ...]:
         return tuple(sorted({name for place in places for name in self.holders.get(place, ())}))
+
+
+@dataclass(frozen=True)
+class _Claim:
+    profiles: set[int | None]
+    servers: tuple[str, ...]
+    is_open: bool = False  # It has no vGPU yet, and no nova-compute runs that could make one.
 
 
 def _profiles_needed(card: Card, allotted: Allotment, vf: VfState) -> set[int | None]:
@@ -52,22 +87,56 @@ def of(view: JoinedHost, allotted: Allotment, card: Card) -> CardLayout:
     running = {uuid: piece for piece in slices for uuid in piece.guests}
     holders: dict[SlicePosition, tuple[str, ...]] = {piece.place: () for piece in running.values()}
     in_use = solver.counts(holders)
-    claims: list[tuple[set[int | None], tuple[str, ...]]] = [
-        ({None}, (lost.domain.uuid,)) for lost in allotted.missing if lost.vf is None
-    ]
+    claims = [_Claim({None}, (lost.domain.uuid,)) for lost in allotted.missing if lost.vf is None]
+    nova_runs = view.host.nova.started_at is not None
     for vf in view.on(card):
         if vf.active and vf.active.uuid in running:
             holders[running[vf.active.uuid].place] += vf.servers
             continue
-        awaited = any(lost.vf is vf for lost in allotted.missing)
-        if vf.busy or awaited or (vf.active and (vf.excluded or not view.may_take(vf.active))):
-            claims.append((_profiles_needed(card, allotted, vf), vf.servers))
-    for needed, servers in claims:
-        in_use.update(key for key in needed if key is not None)
-        for piece in slices:
-            if not piece.mdev and needed & {None, piece.profile_id}:
-                holders[piece.place] = (*holders.get(piece.place, ()), *servers)
-    return CardLayout(card.hardware.profiles, frozenset(p.place for p in slices), holders, in_use)
+        is_awaited = any(lost.vf is vf for lost in allotted.missing)
+        if vf.busy or is_awaited or (vf.active and (vf.excluded or not view.may_take(vf.active))):
+            is_open = not (vf.active or nova_runs)
+            claims.append(_Claim(_profiles_needed(card, allotted, vf), vf.servers, is_open))
+    in_use.update(key for claim in claims for key in claim.profiles if key is not None)
+    owed = awaited.needs(view, allotted.missing, card)
+    placed = {name for vf in view.on(card) for name in vf.servers}
+    others = (need for need in owed if not placed.issuperset(need.servers))
+    claims += [_Claim({need.type.profile_id}, need.servers, not nova_runs) for need in others]
+
+    now = frozenset(piece.place for piece in slices)
+    needed = _needed(card, owed, now, frozenset(holders))
+    lacking = needed - solver.counts(now)
+    idle = frozenset(piece.place for piece in slices if not piece.mdev)
+    choosable = [
+        claim for claim in claims if lacking and claim.is_open and None not in claim.profiles
+    ]
+    _hold(holders, idle, [claim for claim in claims if claim not in choosable])
+    if choosable:  # They leave their spare slices to the servers that have none.
+        best = solver.nearest(card.hardware.profiles, now, frozenset(holders), needed)
+        _hold(holders, idle & best, choosable)
+    waiting = {name for need in owed if need.type.profile_id in lacking for name in need.servers}
+    return CardLayout(card.hardware.profiles, now, holders, in_use, needed, tuple(sorted(waiting)))
+
+
+def _needed(card: Card, owed: list[awaited.Need], now: Layout, running: Layout) -> Counter[int]:
+    """If they cannot all have a slice, the earlier ones."""
+    assert card.hardware
+    if (whole := awaited.slices(card, owed)) <= solver.counts(now):
+        return whole
+    served: list[awaited.Need] = []
+    for need in owed:
+        target = awaited.slices(card, [*served, need]) | solver.counts(running)
+        served += [need] if any(solver.placements(card.hardware.profiles, running, target)) else []
+    return awaited.slices(card, served)
+
+
+def _hold(
+    holders: dict[SlicePosition, tuple[str, ...]], places: Layout, claims: list[_Claim]
+) -> None:
+    for claim in claims:
+        for place in solver.ordered(places):
+            if claim.profiles & {None, place.profile_id}:
+                holders[place] = (*holders.get(place, ()), *claim.servers)
 
 
 def project(host: Host, layouts: dict[PciAddress, Layout], types: set[str]) -> Host:

@@ -43,6 +43,9 @@ class HostState:
         # Only libvirt shows a stopped server, and any host with a nova.conf may have one.
         never_served = not (host.nova.files or host.mdevs or host.last_seen.mdevs)
         untouched = host.domains is not None or never_served
+        # And only Placement shows an allocation, which a card that has had vGPUs may still have.
+        has_served = any(host.card_of(seen.vf) == card.address for seen in host.last_seen.mdevs)
+        untouched = untouched and not (host.tree is None and host.nova.files and has_served)
         return host.nova.started_at is None and unused and untouched and not self.allotted.missing
 
 

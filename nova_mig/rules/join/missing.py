@@ -7,6 +7,8 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import DEFAULT_CLASS
+from nova_mig.rules.join import pci_classes
+from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.state import JoinedHost, VfState
 
 NO_MDEVS = "the driver no longer has mdevs"
@@ -19,6 +21,12 @@ class MissingVgpu:
     vf: VfState | None
     type: str | None
     obstacle: str | None  # Why we cannot restore it, even with a free slice.
+    refuge: Card | None = None  # Its own card is gone, and this one can take its place.
+
+    @property
+    def card(self) -> Card | None:
+        """That on which it needs room."""
+        return self.refuge or (self.vf.card if self.vf else None)
 
     @property
     def is_a_vf(self) -> bool:
@@ -40,9 +48,45 @@ def find(view: JoinedHost) -> list[MissingVgpu]:
                 vf.address not in view.mdev_vfs if vf else _has_no_mdevs(view)
             )
             obstacle = NO_MDEVS if gone else _obstacle(vf, kind, promised)
-            found[uuid] = MissingVgpu(uuid, domain, vf, kind, obstacle)
+            refuge = _refuge(view, vf, kind) if vf and kind and uuid in others else None
+            found[uuid] = MissingVgpu(uuid, domain, vf, kind, obstacle, refuge)
             promised.update([vf.address] if vf and not vf.is_card else [])
     return list(found.values())
+
+
+def _refuge(view: JoinedHost, vf: VfState, kind: str) -> Card | None:
+    """The same card at its new address. Once nova.conf has given up the former, any like it."""
+    if vf.card.gpu or vf.excluded:
+        return None
+    able = [
+        card
+        for card in view.cards.values()
+        if card.framework.nova_sets_types and card.state not in (State.FOREIGN, State.UNSUPPORTED)
+        if card.hardware and card.hardware.type(kind)
+    ]
+    records = view.host.last_seen.cards
+
+    def was_at(card: Card) -> set[str]:
+        return {
+            seen.address for seen in records if card.hardware and seen.uuid == card.hardware.uuid
+        }
+
+    same = [card for card in able if vf.card.address in was_at(card)]
+    others = [
+        card
+        for card in able
+        if (same and was_at(card) - {card.address})
+        or (vf.card.state is State.UNMAPPED and any(it.type == kind for it in view.on(card)))
+    ]
+
+    def is_full(card: Card) -> bool:
+        """As when each card has moved to the address, and so to the servers, of the next."""
+        found = card.hardware.type(kind) if card.hardware else None
+        assert card.hardware and found
+        seats = max(1, len(card.hardware.slices)) * found.per_slice
+        return sum(other.busy for other in view.on(card)) >= seats
+
+    return min((*same, *others), key=is_full, default=None)
 
 
 def _has_no_mdevs(view: JoinedHost) -> bool:
@@ -85,6 +129,8 @@ def _pair(
     ]
     held += roomy * max(0, len(uuids) - len(held))
     undefined = []
+    # An allocation on a card that is gone does not tell against the VF that the mdev has since had.
+    is_free = not any(vf.card.gpu for vf in held)
     for uuid in uuids:
         homes = [view.vfs[mdev.vf] for mdev in _definitions(view, uuid) if mdev.vf]
         if match := next((vf for vf in homes if vf in held), None):
@@ -92,12 +138,12 @@ def _pair(
             yield uuid, match
         elif homes:
             # Starting it elsewhere would leave a definition that cannot start, and stop Nova.
-            own = len(homes) == 1 and not held and _unclaimed(view, uuid, homes[0])
+            own = len(homes) == 1 and (is_free or not held) and _unclaimed(view, uuid, homes[0])
             yield uuid, homes[0] if own else None
         elif (former := _former_vf(view, uuid)) and former in held:
             held.remove(former)
             yield uuid, former
-        elif former and not held and _unclaimed(view, uuid, former):
+        elif former and (is_free or not held) and _unclaimed(view, uuid, former):
             yield uuid, former
         else:
             undefined.append(uuid)
@@ -112,6 +158,8 @@ def _type(view: JoinedHost, uuid: str, vf: VfState) -> str | None:
             return mdev.type
     if (seen := view.host.last_seen.mdev(uuid)) and seen.vf == vf.address:
         return seen.type
+    if meant := pci_classes.meanings(view, vf.card).get(vf.resource_class):
+        return meant
     if vf.tells_its_type:
         return vf.type
     # The class VGPU does not tell one type from another.

@@ -159,7 +159,7 @@ def _loses_some(view: JoinedHost, pool: Pool) -> bool:
 def _demands(
     view: JoinedHost, card: Card, sizes: dict[str, int], missing: Sequence[MissingVgpu]
 ) -> Iterator[Counter[int]]:
-    """vGPUs by size: those that must stay, then with lost ones, claims, pins and the mapping."""
+    """vGPUs by size: those that must stay, then lost ones, claims, refugees, pins, the mapping."""
     vfs = view.on(card)
     active = [(vf, mdev) for vf in vfs for mdev in vf.actives]
     lost = [item for item in missing if item.vf in vfs and not item.obstacle]
@@ -173,6 +173,7 @@ def _demands(
         [mdev.type for vf, mdev in active if (vf, mdev) not in idle],
         [item.type for item in lost],
         [vf.type for vf in empty if vf.allocated],
+        [item.type for item in missing if item.refuge is card],
         [mdev.type for vf, mdev in idle if mdev.type == vf.type],
         [
             *(vf.type for vf in empty if vf.changeable and not vf.busy),
@@ -182,7 +183,7 @@ def _demands(
     wanted: Counter[str] = Counter()
     for number, tier in enumerate(tiers):
         for kind in (kind for kind in tier if kind and kind in sizes):
-            for_a_server = number < 3
+            for_a_server = number < 4
             if for_a_server or wanted[kind] < view.mapping.caps.get(kind, len(vfs) + 1):
                 wanted[kind] += 1
         yield Counter(sizes[kind] for kind in wanted.elements())

@@ -14,7 +14,7 @@ from nova_mig.model.last_seen import SeenLabels
 from nova_mig.model.nova import Mapping
 from nova_mig.model.pci import DeviceSpec
 from nova_mig.model.placement import Provider
-from nova_mig.rules.join import cards, labelling, pins
+from nova_mig.rules.join import cards, labelling, pci_classes, pins
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.offers import Offer
 from nova_mig.rules.nova import pci
@@ -38,7 +38,7 @@ class VfState:
     drained: bool
     passthrough: DeviceSpec | None = None  # The entry by which Nova offers it as a PCI device.
     labels: Labels = NO_LABELS  # The operator's, which its provider has or will be given.
-    lost_labels: Labels = NO_LABELS  # Those that went with a former provider.
+    lost_labels: Labels = NO_LABELS  # Those among them that went with a former provider.
     # The rest is for vendor-specific VFIO, where a VF has no provider of its own.
     former: Provider | None = None  # The one from when it had mdevs.
     possible_owners: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
@@ -133,6 +133,7 @@ class JoinedHost:
             self._twins[mdev.uuid].append(mdev)
         self.local_servers = {domain.uuid for domain in self.domains}
         self._takeable: dict[str, bool] = {}
+        self._former_classes: dict[PciAddress, set[str]] = {}
         self.vfs = self._join()
         self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if not vf.vfio}
         self._on: dict[PciAddress, list[VfState]] = defaultdict(list)
@@ -206,7 +207,7 @@ class JoinedHost:
         is_another = vf.provider is None or (seen is not None and seen.provider != vf.provider.uuid)
         is_known = seen and seen.type == vf.type and self.host.tree
         lost = seen.labels - labels if seen and is_known and is_another else NO_LABELS
-        return replace(vf, labels=labels, lost_labels=lost) if labels or lost else vf
+        return replace(vf, labels=labels | lost, lost_labels=lost) if labels or lost else vf
 
     def _without_mdevs(self, card: Card, vfs: list[VfState]) -> Iterator[VfState]:
         possible_owners = self._possible_owners(card, vfs)
@@ -214,12 +215,14 @@ class JoinedHost:
         stranger = card.hardware is not None and card.hardware.nameless_guests > running
         # If only Placement shows the card, any of its VFs may be the one on offer.
         unknown = card.address in self.card_providers and not any(vf.passthrough for vf in vfs)
+        bound = pci_classes.bound_types(self, card, vfs)
         for vf in vfs:
             spec = vf.passthrough if vf.available is not None else None
+            name = pci.class_of(spec, card.gpu) if spec and card.gpu else ""
             yield replace(
                 vf,
-                type=self.host.wanted_types.get(vf.address),
-                resource_class=pci.class_of(spec, card.gpu) if spec and card.gpu else "",
+                type=(bound or self.host.wanted_types).get(vf.address),
+                resource_class=name,
                 passthrough=spec,
                 provider=None,
                 former=vf.provider,
@@ -278,11 +281,14 @@ class JoinedHost:
         return None
 
     def former_classes(self, card: Card) -> set[str]:
-        """Those by which flavors ask for a type that the card had before it was re-sliced."""
-        records = self.host.intents.vgpus_by_card if self.host.intents else {}
-        record = records.get(card.address)
-        stood_for = record.former_classes if record and card.framework is VFIO else ()
-        return {name for name, kind in stood_for if kind != self.card_type(card)}
+        """Those by which flavors ask for another type than the card is to have."""
+        if card.address not in self._former_classes:
+            kind, meanings = self.card_type(card), pci_classes.meanings(self, card).items()
+            is_known = kind or card.address in self.host.vgpus_by_card
+            self._former_classes[card.address] = {
+                n for n, meant in meanings if is_known and meant != kind
+            }
+        return self._former_classes[card.address]
 
     def is_time_sliced(self, card: Card) -> bool:
         """It is mapped for that, whether or not it has its VFs yet."""

@@ -12,7 +12,7 @@ from nova_mig.model.intents import Intents, Reslice
 from nova_mig.model.layout import Declared, Layout
 from nova_mig.model.report import Answer
 from nova_mig.rules.frameworks import vfio_layouts
-from nova_mig.rules.join import busy_slices, cards, labelling
+from nova_mig.rules.join import busy_slices, cards
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
 from nova_mig.rules.layouts import elastic, keep_free, notation, requests, solver, wishes
@@ -98,6 +98,9 @@ def declared_layouts(
         if _needs_a_restart(result, card, stage, target):
             findings.append(_needs_other_lines(card, item))
             continue
+        if not room.admits(stage):
+            findings.append(_pending(card, item, room.waiting))
+            continue
         if stage != room.now:
             layouts[card.address] = stage
         findings.append(_pending(card, item, room.servers(notation.in_the_way(room, target))))
@@ -144,10 +147,6 @@ def closed_to_wishes(result: HostState, card: Card, goals: LayoutGoals) -> Answe
         return Answer.NOT_ACCEPTED
     if declared_for(result.host, card, goals.declared):
         return Answer.DECLARED
-    # Nova deletes those with the provider of a VF that loses its slice, and nothing puts them back.
-    labelled = (vf for vf in result.view.on(card) if vf.labels)
-    if any(vf.labels - labelling.in_files(result.host, vf.address, vf.provider) for vf in labelled):
-        return Answer.LABELLED
     return Answer.REFUSED if card.address in goals.refused else None
 
 

@@ -27,6 +27,7 @@ def as_elastic(
 ) -> elastic.ElasticCard:
     view, allotted = result.view, result.allotted
     room = busy_slices.of(view, allotted, card)
+    ours = ours and not room.waiting
     idle = (vf for vf in view.on(card) if vf.address in allotted.granted and not vf.busy)
     pools = (allotted.pool(vf, vf.type) for vf in idle if not vf.excluded)
     free = Counter(pool.name for pool in pools if pool)

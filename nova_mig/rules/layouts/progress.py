@@ -77,11 +77,13 @@ def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Resli
     if not possible.issuperset((*asked.goal, *(asked.former or ()))):
         return None  # Another card sits there now.
     if not (refused or is_taken(result.view, card, asked)):
-        if room.busy <= goal:
+        if room.busy <= goal and room.admits(goal):
             return asked
-        if (other := room.solve(solver.counts(goal))) is not None:
+        if (other := room.solve(solver.counts(goal))) is not None and room.admits(other):
             return replace(asked, goal=solver.ordered(other))
     former = frozenset(asked.former or ())
     back = former if room.busy <= former else room.toward(solver.counts(former))
+    if back is not None and not room.admits(back):
+        back = room.for_servers(room.busy)
     is_back = back == room.now and _is_complete(result, card)
     return _back(asked, None if is_back else back, refused)

@@ -115,6 +115,13 @@ def to_layout(
     room = room_of(result, card)
     if (goal := room.solve(target)) is None:
         return _does_not_fit(result, card, room, target)
+    if not room.admits(goal):
+        return Refusal(
+            f"that layout leaves no room on {card.address} for the slices that these servers wait "
+            f"for: {', '.join(room.waiting)}. Add --drain to have it once they have left. This "
+            f"has room: {notation.spell(room.for_servers(room.busy))}",
+            servers_can_leave=True,
+        )
     asked = _reslice(result, card, room, goal)
     if card.framework.nova_sets_types:
         return asked
@@ -217,6 +224,8 @@ def to_undrain(result: HostState, card: Card, drain: Drain) -> Reslice:
         kept = solver.nearest(
             room.profiles, room.now, room.busy, {k: wanted.count(k) for k in wanted}
         )
+    if not room.needed <= solver.counts(kept):
+        kept = replace(room, now=kept).for_servers(room.busy)
     asked = with_vgpus(result, card, _reslice(result, card, room, kept))
     return replace(asked, undrains=True, drain=replace(drain, toward=None))
 

@@ -91,6 +91,8 @@ def _weigh(result: HostState, card: Card, post: Post, wish: Wish) -> Verdict:
         return Verdict(post, wish, Answer.UNOFFERED)
     wanted = frozenset(place for place in wanted if mapped[place.profile_id])
     stage = solver.with_slices(room.profiles, room.now, room.busy, wanted)
+    if stage != room.now and not room.admits(stage):
+        return Verdict(post, wish, Answer.WAITING)
     if stage != room.now:
         return Verdict(post, wish, Answer.WORKING, stage)
     return Verdict(post, wish, Answer.WAITING if wish.purpose and wanted - stage else Answer.DONE)

@@ -1,5 +1,6 @@
 """Which of NVIDIA's devices Nova's PCI tracker offers, and under which class."""
 
+import functools
 import re
 
 from nova_mig.model.address import PciAddress
@@ -18,8 +19,9 @@ LIMITS_ALIASES = 34  # Unified limits count what a flavor asks for by an alias.
 MOVES_OFF_A_FENCE, _NOVA_LESS_PLACEMENT = 14, 18  # Both of 2025.2.
 
 
-def _matches(spec: DeviceSpec, address: PciAddress) -> bool:
-    parts = zip(spec.address, re.split("[:.]", address), strict=True)
+@functools.lru_cache(1 << 14)
+def _matches(patterns: tuple[str, ...], address: PciAddress) -> bool:
+    parts = zip(patterns, re.split("[:.]", address), strict=True)
     return all(re.match(pattern, part) for pattern, part in parts)
 
 
@@ -35,7 +37,10 @@ def spec_for(
         if (
             read
             and same
-            and (_matches(spec, address) or (spec.single and _matches(spec, gpu.address)))
+            and (
+                _matches(spec.address, address)
+                or (spec.single and _matches(spec.address, gpu.address))
+            )
         ):
             return spec
     return None

@@ -1,5 +1,7 @@
 """Safety rule 4: when Nova has surely forgotten a retired provider."""
 
+from dataclasses import replace
+
 from nova_mig.model.nova import DEFAULT_REFRESH, NovaCompute
 from nova_mig.model.placement import Retired
 
@@ -22,6 +24,18 @@ def deletable_at(nova: NovaCompute, retired: Retired) -> float | None:
     """None if waiting does not help."""
     if retired.consumers:
         return None
-    if seconds := cache_seconds(nova):
-        return max(retired.retired_at, nova.clock_advanced_at or 0) + _ROUNDING + 2 * seconds
+    if due := forgotten_at(nova, retired.retired_at):
+        return due
     return retired.retired_at if restarted_since(nova, retired) else None
+
+
+def forgotten_at(nova: NovaCompute, retired_at: float) -> float | None:
+    """Without a restart. None is never."""
+    seconds = cache_seconds(nova)
+    return seconds and max(retired_at, nova.clock_advanced_at or 0) + _ROUNDING + 2 * seconds
+
+
+def names_too_early_a_time(nova: NovaCompute, retired: Retired) -> bool:
+    """The host's clock or its nova.conf has changed since, and clean goes by the name."""
+    due = deletable_at(nova, replace(retired, consumers=()))
+    return retired.kept_until is not None and (due is None or due > retired.kept_until)

@@ -44,7 +44,9 @@ def intents(saved: SavedPlan, old: Intents, new: Intents) -> Intents:
 
 
 def lacking(saved: SavedPlan, steps: Iterable[Step]) -> list[Step]:
-    return [s for s in steps if not any(_covers(approved, s.record) for approved in saved.steps)]
+    """Nova can make a provider at any moment, and its labels must not wait for another plan."""
+    due = (step for step in steps if not step.gives_back)
+    return [s for s in due if not any(_covers(approved, s.record) for approved in saved.steps)]
 
 
 def policy(saved: SavedPlan) -> Policy:

@@ -17,28 +17,46 @@ from nova_mig.rules.plan import boot_cards, policies, repair
 def plan(state: HostState, usual: Plan, goals: BootGoals) -> Plan:
     """The first phase that has steps left. The later ones are held, and are planned anew."""
     failed = {(step.action, step.key) for step in goals.failed}
-    phases = list(_phases(state, usual, goals))
-    due = ([step for step in phase if (step.action, step.key) not in failed] for phase in phases)
+    free = Counter({key: p.supply - len(p.mdevs) for key, p in state.allotted.pools.items()})
+    spoilt = {policies.card_of(state.host, step) for step in goals.failed if step.vf}
+    early = list(_rebuilding(state, goals, free, spoilt))
+    phases = [*early, *_finishing(state, usual, free, spoilt)]
+    due = [[step for step in phase if (step.action, step.key) not in failed] for phase in phases]
     steps = tuple(next(filter(None, due), []))
     rest = dict.fromkeys(step for phase in (usual.steps, *phases) for step in phase)
     later = (Held(step, "it comes later in the boot") for step in rest if step not in steps)
-    return Plan(steps, (*usual.held, *later))
+    return Plan(steps, (*usual.held, *later), interim=any(due[: len(early)]))
 
 
-def _phases(state: HostState, usual: Plan, goals: BootGoals) -> Iterator[Sequence[Step]]:
-    """Servers' mdevs, the cards, the repair or else the former pins, and what would stop Nova."""
+def _is_trusted(state: HostState) -> bool:
+    return state.host.tree is not None and not state.doubt
+
+
+def _rebuilding(
+    state: HostState, goals: BootGoals, free: Counter[PoolKey], spoilt: set[PciAddress | None]
+) -> Iterator[Sequence[Step]]:
+    """Servers' mdevs, and the cards. Takes the cards on which a step has failed."""
     host = state.host
-    spoilt = {policies.card_of(host, step) for step in goals.failed if step.vf}
-    free = Counter({key: p.supply - len(p.mdevs) for key, p in state.allotted.pools.items()})
-    trusted = host.tree is not None and not state.doubt
+    cards = {
+        card.address: list(boot_cards.steps(state, card, record))
+        for card, record in boot_cards.to_restore(state, goals)
+        if card.address not in spoilt
+    }
+    # The driver would give a restored mdev any slice of its profile, and so keep them all.
+    giving_way = {s.vf for steps in cards.values() for s in steps if s.action is Action.DESTROY}
     # Beside a running Nova, only Placement knows which VFs are promised to other servers.
-    stopped = host.nova.started_at is None
-    if host.domains is not None and (stopped or not trusted):
-        yield list(_restores(state, free))
+    if host.domains is not None and (host.nova.started_at is None or not _is_trusted(state)):
+        yield [s for s in _restores(state, free) if policies.card_of(host, s) not in giving_way]
     # One card at a time, so that a slow one further on cannot use up these servers' time.
-    for card, record in boot_cards.wanted(state) if goals.restore_hardware else ():
-        if card.address not in spoilt:
-            yield list(boot_cards.steps(state, card, record))
+    yield from cards.values()
+
+
+def _finishing(
+    state: HostState, usual: Plan, free: Counter[PoolKey], spoilt: set[PciAddress | None]
+) -> Iterator[Sequence[Step]]:
+    """The repair or else the former pins, and then what would stop Nova."""
+    host = state.host
+    stopped, trusted = host.nova.started_at is None, _is_trusted(state)
     if host.domains is None or not (stopped or trusted):
         return
     steps = usual.steps if trusted or state.doubt else (*usual.steps, *_pins(state, free))
@@ -69,7 +87,7 @@ def _pins(state: HostState, free: Counter[PoolKey]) -> Iterator[Step]:
     view = state.view
     if any(lost.vf is None for lost in state.allotted.missing):
         return
-    waiting = {lost.vf.card.address for lost in state.allotted.missing if lost.vf}
+    waiting = {lost.card.address for lost in state.allotted.missing if lost.card}
     taken = view.named | {mdev.uuid for mdev in view.host.mdevs if mdev.active}
     counted = Counter(mdev.type for mdev in view.host.mdevs if mdev.active)
     filled: set[PciAddress] = set()

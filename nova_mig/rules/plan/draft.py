@@ -48,7 +48,8 @@ def _without_trust(state: HostState) -> Plan:
     if state.doubt is Doubt.RETURNED and host.nova.started_at is None:
         # Only a start of nova-compute clears this doubt, and a missing mdev can prevent that.
         rest = [replace(s, host_only=True) if _is_plain_restore(s) else s for s in rest]
-    return Plan((*fills, *rest, *reslice.on_new_cards(state)))
+    fences = vfio.fences_without_intents(view) if typing and host.intents is None else ()
+    return Plan((*fences, *fills, *rest, *reslice.on_new_cards(state)))
 
 
 def _is_plain_restore(step: Step) -> bool:

@@ -1,4 +1,4 @@
-"""The traits and aggregates that the agent keeps on providers."""
+"""The traits and aggregates that the agent keeps on providers, and those that we give back."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -22,6 +22,21 @@ def trait(kind: str, name: str) -> str:
 
 def plan(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
     """Takes the other planners' findings: a VF with an error is not verified."""
+    yield from _given_back(result)
+    yield from _kept(result, findings)
+
+
+def _given_back(result: PlannedHost) -> Iterator[Step]:
+    """Safety rule 12. Not at boot: no server may wait for it, and Nova has made no provider."""
+    if result.doubt or result.is_blind or result.goals.boot:
+        return
+    for vf in result.view.vfs.values():
+        if vf.provider and vf.lost_labels and not vf.excluded:
+            reason = f"its former provider had {vf.lost_labels}"
+            yield Step(Action.LABEL, vf.provider, reason, added=vf.lost_labels, gives_back=True)
+
+
+def _kept(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
     goals = result.goals.labels
     if goals is None or result.host.tree is None:
         return

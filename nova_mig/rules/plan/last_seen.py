@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Intents
-from nova_mig.model.last_seen import LastSeen, SeenCard, SeenLabels, SeenMdev
-from nova_mig.rules.join import labelling
+from nova_mig.model.labels import NO_LABELS, Labels
+from nova_mig.model.last_seen import LastSeen, SeenCard, SeenClass, SeenLabels, SeenMdev
+from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.join import labelling, pci_classes, type_names
 from nova_mig.rules.join.cards import Card, State
 from nova_mig.rules.join.host_state import HostState
-from nova_mig.rules.join.state import JoinedHost
+from nova_mig.rules.join.state import JoinedHost, VfState
 
 
 def update(result: HostState) -> LastSeen:
@@ -21,6 +23,7 @@ def update(result: HostState) -> LastSeen:
     awaited = [mdev for mdev in old.mdevs if mdev.uuid in lacking]
     # Their slices may be what a boot failed to bring back.
     frozen = {result.host.card_of(mdev.vf) for mdev in awaited}
+    frozen.update(lost.refuge.address for lost in result.allotted.missing if lost.refuge)
     cards = {card.address: card for card in old.cards}
     renewed: set[PciAddress] = set()
     present: list[SeenMdev] = []
@@ -41,28 +44,74 @@ def update(result: HostState) -> LastSeen:
             slices = tuple(piece.place for piece in hardware.slices)
             needs_vfs = not any(vf.is_card for vf in view.on(card))
             cards[card.address] = SeenCard(
-                card.address, hardware.name, slices, hardware.mig, needs_vfs
+                card.address, hardware.name, slices, hardware.mig, needs_vfs, hardware.uuid
             )
     kept = (mdev for mdev in old.mdevs if result.host.card_of(mdev.vf) not in renewed)
     mdevs = {mdev.uuid: mdev for mdev in (*kept, *awaited, *present)}
+    is_trusted = result.host.tree is not None and not result.doubt
     return LastSeen(
-        tuple(cards[key] for key in sorted(cards)),
-        tuple(mdevs[key] for key in sorted(mdevs)),
-        tuple(_labels(result)) if result.host.tree and not result.doubt else old.labels,
+        cards=tuple(cards[key] for key in sorted(cards)),
+        mdevs=tuple(mdevs[key] for key in sorted(mdevs)),
+        labels=tuple(_labels(result)) if is_trusted else old.labels,
+        classes=tuple(_classes(result, forgets=is_trusted)),
+        vgpus=tuple(record for _, record in sorted(result.host.vgpus_by_card.items())),
+        unfilled=tuple(_unfilled(result)) if result.host.tree else old.unfilled,
     )
 
 
+def _classes(result: HostState, *, forgets: bool) -> Iterator[SeenClass]:
+    """A class means the type that it first gave, for as long as it is offered on the card."""
+    view = result.view
+    found = {(seen.card, seen.name): seen for seen in result.host.last_seen.classes}
+    for card in (card for card in view.cards.values() if card.gpu and card.gpu.vfs):
+        names = vfio.classes(view, card)
+        if forgets:
+            found = {k: seen for k, seen in found.items() if k[0] != card.address or k[1] in names}
+        given = pci_classes.as_given(view, card) if card in view.vfio_cards else {}
+        for name, kind in given.items():
+            # If its name tells of another type, flavors may expect either.
+            if card.hardware and type_names.promised(card.hardware, name, kind) in (None, kind):
+                found.setdefault((card.address, name), SeenClass(card.address, name, kind))
+    return (found[key] for key in sorted(found))
+
+
+def _unfilled(result: HostState) -> Iterator[PciAddress]:
+    """A card stays among them until its fence is lifted."""
+    view, old = result.view, result.host.last_seen.unfilled
+    for offer in view.offers:
+        if offer.is_by_card and not vfio.is_kept(view, offer.card):
+            is_false = offer.is_open and vfio.why_false_now(view, offer)
+            if is_false or (offer.is_fenced and offer.card.address in old):
+                yield offer.card.address
+
+
 def _labels(result: HostState) -> Iterator[SeenLabels]:
-    """What a former provider had stays on record until the VF has that again."""
-    host = result.host
+    """Safety rule 12. What a former provider had stays on record until the VF has that again."""
+    host, vfs = result.host, result.view.vfs
     old = {seen.vf: seen for seen in host.last_seen.labels}
-    for vf in result.view.vfs.values():
-        if vf.lost_labels:
-            yield old[vf.address]
-        elif vf.labels and vf.provider and vf.type:
-            own = vf.labels - labelling.in_files(host, vf.address, vf.provider)
+    for address in sorted({*old, *vfs}):
+        vf, card = vfs.get(address), result.view.cards.get(host.card_of(address))
+        if vf and vf.type and (own := _set_by_hand(result, vf)):
+            provider = (
+                vf.provider.uuid if vf.provider and not vf.lost_labels else old[address].provider
+            )
             names = tuple(sorted(own.traits)), tuple(sorted(own.aggregates))
-            yield from [SeenLabels(vf.address, vf.type, vf.provider.uuid, *names)] if own else ()
+            yield SeenLabels(address, vf.type, provider, *names)
+        elif address in old and card and card.gpu and not card.gpu.vfs and not (vf and vf.type):
+            yield old[address]  # Without its VFs, the card does not show what nova.conf maps.
+
+
+def _set_by_hand(result: HostState, vf: VfState) -> Labels:
+    return vf.labels - labelling.in_files(result.host, vf.address, vf.provider)
+
+
+def unstored_labels(result: HostState, card: PciAddress) -> Labels:
+    """Those on the card that nothing could give back."""
+    stored = {seen.vf: seen.labels for seen in result.host.last_seen.labels}
+    found = NO_LABELS
+    for vf in result.view.on(result.view.cards[card]):
+        found |= _set_by_hand(result, vf) - stored.get(vf.address, NO_LABELS)
+    return found
 
 
 def without_lost_labels(result: HostState) -> LastSeen:

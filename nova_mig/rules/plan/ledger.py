@@ -29,6 +29,7 @@ class Ledger:
         # Slices that the driver does not give out, though no vGPU is known to have them.
         self._unseen = Counter({key: pool.seats - pool.supply for key, pool in own.items()})
         self._awaited = self._awaited_by_servers()
+        self.sheltered = [lost.type for lost in state.allotted.missing if lost.refuge is card]
         actives = (vgpu for vf in self.vfs for vgpu in vf.actives)
         self._in_use = card.hardware.sizes_in_use(actives) if card.hardware else Counter()
 
@@ -108,7 +109,7 @@ class Ledger:
     def promised(self) -> list[VgpuType]:
         """Those too that servers still lack, as far as there is room."""
         kinds = self.held()
-        for _, name in self._awaited.values():
+        for name in (*(name for _, name in self._awaited.values()), *self.sheltered):
             if (kind := self.type(name)) and self.room(name, kinds):
                 kinds.append(kind)
         return kinds
@@ -174,7 +175,7 @@ class Ledger:
         if any(vf.drained for vf in offer.vfs):
             return False
         if not vfio.is_kept(view, self.card):
-            return True
+            return not vfio.why_false_now(view, offer)
         offered = any(vf.passthrough for vf in offer.vfs)
         return offered and not (vfio.false_classes(view, self.card) or self.unserved(held))
 

@@ -95,7 +95,9 @@ def only_cards(cards: Collection[PciAddress]) -> Policy:
 
 
 def backoff_key(host: Host, step: Step) -> BackoffKey:
-    """What a server needs does not wait behind its card's other steps."""
+    """What a server needs does not wait behind its card's other steps, nor they behind labels."""
+    if step.gives_back:
+        return None, False
     return card_of(host, step), step.skips_waits or (
         step.action is Action.RESTORE and not step.needs_settle
     )

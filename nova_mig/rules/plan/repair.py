@@ -294,3 +294,5 @@ def _deletions(view: JoinedHost) -> Iterator[Step]:
         due = retirement.deletable_at(view.host.nova, retired)
         if due is not None and due <= view.host.observed_at:
             yield Step(Action.DELETE, retired, "Nova's cache no longer holds it")
+        elif retirement.names_too_early_a_time(view.host.nova, retired):
+            yield Step(Action.LABEL, retired, "it must be kept for longer than its name says")

@@ -28,7 +28,8 @@ def goal(view: JoinedHost, card: Card, room: CardLayout) -> Layout | None:
         # Nova undoes the fence of a VF that it can use. That of a card's provider lasts.
         return room.busy if card.framework.provider_per_vf else None
     if intents and (asked := intents.reslice(card.address)) and room.busy <= set(asked.goal):
-        return None if progress.is_taken(view, card, asked) else frozenset(asked.goal)
+        is_free = room.admits(frozenset(asked.goal)) and not progress.is_taken(view, card, asked)
+        return frozenset(asked.goal) if is_free else None
     return None
 
 
@@ -44,7 +45,7 @@ def amend(state: HostState, usual: Plan) -> Plan:
         if wanted is not None and (wanted != room.now or _bare(card, wanted - room.busy)):
             ours = Plan(policies.only_cards([card.address])(state, usual).steps)
             first = policies.hold(view, ours, _can_wait, "a server's mdev comes first")
-            steps = () if first.steps else tuple(_steps(state, card, room, wanted))
+            steps = () if first.steps else tuple(to_layout(state, card, room, wanted))
             plans[card.address] = first if first.steps else Plan(steps)
 
     def is_replaced(step: Step) -> bool:
@@ -104,7 +105,7 @@ def _creates(card: Card, room: CardLayout, wanted: Layout) -> Iterator[Step]:
         yield Step(Action.CREATE, SliceOn(card.address, place), "the new layout has it")
 
 
-def _steps(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> list[Step]:
+def to_layout(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> list[Step]:
     view, allotted, going = state.view, state.allotted, room.now - wanted
     fences, down = _down(view, allotted, card, going)
     future = view.host

@@ -30,7 +30,7 @@ _MAY_SPOIL_AN_OFFER = (*_MAKES_A_VGPU, Action.LIFT, Action.DESTROY)
 _KNOWN: dict[type, tuple[Action, ...]] = {
     Vgpu: (*_TAKES_A_VGPU, *_MAKES_A_VGPU, Action.DEFINE, Action.ANNOUNCE),
     Provider: (Action.FENCE, Action.LIFT, Action.RETIRE, Action.LABEL),
-    Retired: (Action.DELETE,),
+    Retired: (Action.DELETE, Action.LABEL),
     SliceOn: (Action.CREATE, Action.DESTROY),
     WholeCard: (Action.ENABLE_MIG, Action.ENABLE_VFS),
 }
@@ -60,6 +60,12 @@ class Moment:
         return next((o for o in offers if not o.left_over and any(v is vf for v in o.vfs)), None)
 
     @property
+    def room(self) -> busy_slices.CardLayout:
+        """Of the step's card, before the plan."""
+        assert self.ledger
+        return busy_slices.of(self.state.view, self.state.allotted, self.ledger.card)
+
+    @property
     def is_on_offer(self) -> bool:
         offer = self.offer
         return bool(self.ledger and offer and self.ledger.is_open(offer))
@@ -86,8 +92,7 @@ def _takes_nothing_busy(now: Moment) -> str | None:
     if isinstance(target, SliceOn) and now.ledger and (hardware := now.ledger.card.hardware):
         # Giving a slice the compute instance that it lacks takes nothing.
         works = any(piece.place == target.place and piece.can_start for piece in hardware.slices)
-        busy = busy_slices.of(view, now.state.allotted, now.ledger.card).busy
-        if target.place in busy and (works or step.action is Action.DESTROY):
+        if target.place in now.room.busy and (works or step.action is Action.DESTROY):
             return "a server has the slice, or may have it"
     elif isinstance(target, WholeCard) and now.ledger:
         if now.ledger.made:
@@ -99,9 +104,9 @@ def _takes_nothing_busy(now: Moment) -> str | None:
 
 def _fences_first(now: Moment) -> str | None:
     step, ledger = now.step, now.ledger
-    if step.host_only or step.action not in (*_TAKES_A_VGPU, Action.RETIRE, Action.DESTROY):
+    if step.action not in (*_TAKES_A_VGPU, Action.RETIRE, Action.DESTROY):
         return None
-    if not step.needs_settle:
+    if not (step.needs_settle or step.host_only):
         return "it does not wait for claims in flight"
     if isinstance(step.target, SliceOn):
         assert ledger
@@ -110,6 +115,8 @@ def _fences_first(now: Moment) -> str | None:
             kind = ledger.type(vgpu.type)
             if kind and kind.profile_id == profile and view.may_take(vgpu):
                 return "an idle vGPU may still be on the slice"
+        return None
+    if step.host_only:
         return None
     offer, vf = now.offer, now.vf
     matters = (
@@ -129,7 +136,7 @@ def _writes_only_differences(now: Moment) -> str | None:
 
 def _retires_with_care(now: Moment) -> str | None:
     host, target = now.state.host, now.step.target
-    if isinstance(target, Retired):
+    if isinstance(target, Retired) and now.step.action is Action.DELETE:
         due = retirement.deletable_at(host.nova, target)
         return "Nova may still have it" if due is None or due > host.observed_at else None
     if now.step.action is Action.RETIRE:
@@ -173,7 +180,8 @@ def _rests_on_what_was_seen(now: Moment) -> str | None:
         return None if _may_go_alone(now) else "it cannot do without Placement and nova.conf"
     unreadable = now.ledger is not None and now.ledger.card.state is State.UNREADABLE
     withdraws = step.action is Action.LABEL or (step.action is Action.FENCE and unreadable)
-    if state.is_blind and not withdraws:
+    offer = now.offer if step.action is Action.FENCE and state.host.domains is not None else None
+    if state.is_blind and not (withdraws or (offer and vfio.why_false_now(state.view, offer))):
         return "libvirt, Placement or the drains could not be read"
     if unreadable and not (withdraws or policies.takes_nothing(step)):
         return "its card could not be read"
@@ -229,6 +237,7 @@ def _was_asked_for(now: Moment) -> str | None:
     if step.action is Action.DESTROY:
         drained = intents is not None and intents.drain(target.card) is not None
         wanted = drained or (asked is not None and target.place not in asked.goal)
+        wanted = wanted or bool(now.goals.boot and now.room.waiting)
     else:
         exists = any(piece.place == target.place for piece in ledger.hardware.slices)
         wanted = bool(exists or now.goals.boot or (asked and target.place in asked.goal))
@@ -246,6 +255,16 @@ def _leaves_room_for_servers(now: Moment) -> str | None:
     return None
 
 
+def _slices_no_room_that_servers_wait_for(now: Moment) -> str | None:
+    step, ledger = now.step, now.ledger
+    if step.action is not Action.CREATE or not (ledger and ledger.hardware):
+        return None
+    assert isinstance(step.target, SliceOn)
+    room, before = now.room, frozenset(piece.place for piece in ledger.hardware.slices)
+    spoils = room.admits(before) and not room.admits(before | {step.target.place})
+    return f"that room is awaited by {', '.join(room.waiting)}" if spoils else None
+
+
 STEP_RULES: dict[Callable[[Moment], str | None], int] = {
     _takes_nothing_busy: 1,
     _fences_first: 2,
@@ -259,6 +278,7 @@ STEP_RULES: dict[Callable[[Moment], str | None], int] = {
     _can_be_taken_and_cut_short: 9,
     _was_asked_for: 10,
     _leaves_room_for_servers: 11,
+    _slices_no_room_that_servers_wait_for: 11,
 }
 
 
@@ -267,12 +287,15 @@ def verify(state: HostState, goals: Goals, plan: Plan) -> list[Violation]:
     cards = {**{vf.card.address: vf.card for vf in view.vfs.values()}, **view.cards}
     ledgers = {address: Ledger(state, card) for address, card in cards.items()}
     found = list(_play(state, goals, plan, ledgers))
-    if not (state.doubt or state.is_blind):
-        # What a policy holds back is left as it is, and is no fault of the plan.
+    if not (state.doubt or state.is_blind or plan.interim):
         unfinished = {policies.card_of(state.host, item.step) for item in plan.held}
-        for address in sorted(set(ledgers) - unfinished):
+        for address in sorted(ledgers):
+            # What a held step would have mended is left as it is, and is no fault of the plan.
+            before = Ledger(state, cards[address]) if address in unfinished else None
             for rule, number in outcome.RULES.items():
-                if what := rule(ledgers[address]):
+                known = dict(rule(before)) if before else {}
+                new = (what for subject, what in rule(ledgers[address]) if subject not in known)
+                if what := next(new, None):
                     found.append(Violation(number, address, what))
     return found
 

@@ -1,7 +1,7 @@
 """Reading files that people name, within limits and with errors that they can act on."""
 
-import codecs
 import contextlib
+import json
 import logging
 import os
 import stat
@@ -32,8 +32,7 @@ def read_bytes(path: str, limit_mib: int, *, pipes: bool = False) -> bytes:
 def read_text(path: str, limit_mib: int) -> str:
     """Reads one of our own formats, however an editor or PowerShell has saved it."""
     data = read_bytes(path, limit_mib, pipes=True)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = decode(path, data, "utf-16" if wide else "utf-8-sig")
+    text = decode(path, data, json.detect_encoding(data))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

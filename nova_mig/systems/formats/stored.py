@@ -13,7 +13,7 @@ from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.model.clock import Clock, Waiting
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.model.nova import StartRecord
+from nova_mig.model.nova import Remembered, StartRecord
 from nova_mig.systems.formats import codec, files
 from nova_mig.systems.linux import runtime
 
@@ -67,7 +67,11 @@ class Format(Generic[T]):
 
     def load(self, path: Path) -> T:
         """A file that is not there holds the empty value."""
-        return self.read(path) if os.path.lexists(path) else self.kind()
+        if not os.path.lexists(path):
+            return self.kind()
+        if not path.is_file():  # Opening a pipe would wait for ever, and with the host's lock.
+            raise BadInput(f"{path}: not a regular file. {self.if_damaged}")
+        return self.read(path)
 
     def save(self, path: Path, value: T, if_unwritten: str = "") -> None:
         try:
@@ -96,6 +100,7 @@ START_RECORD = Note("nova-compute.json", None, StartRecord, 1)
 LAST_SEEN = Format(
     "last-seen.json", "last_seen", LastSeen, 1, "The agent or nova-mig apply writes it again."
 )
+NOVA = Format("nova.json", "nova", Remembered, 1, "The agent or nova-mig apply writes it again.")
 INTENTS = Format(
     "intents.json",
     "intents",

@@ -43,8 +43,3 @@ def host_lock(seconds: float) -> contextlib.AbstractContextManager[None]:
     """Safety rule 9: whoever changes the host holds this."""
     held = "another nova-mig is changing this host. Try again when it has finished."
     return lock("host", seconds, held)
-
-
-def half_made(card: str) -> Path:
-    """While this exists, the card's slices are a layout that a boot has not finished."""
-    return FOLDER / f"slicing-{card}"

@@ -35,3 +35,12 @@ def relay(numbers: Collection[int], call: Callable[[int], object]) -> None:
     listener.call, listener.numbers = call, numbers
     for number in numbers:
         signal.signal(number, lambda number, frame: None)
+
+
+def stop_on_signals() -> threading.Event:
+    stop = threading.Event()
+    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # One that is ignored, as under nohup, stays so.
+    caught = [number for number in wanted if signal.getsignal(number) is not signal.SIG_IGN]
+    relay(caught, lambda number: stop.set())
+    return stop

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import selectors
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from nova_mig.model.gpu import Gpu, NvmlInfo, Vgpu
 from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
 from nova_mig.systems.nvidia.gpu_child import Request
+
+_NVIDIA_FOLDER = "/usr/lib/nvidia"
 
 
 def read(
@@ -42,6 +45,13 @@ def remove(gpu: Gpu, mdev: Vgpu, seconds: float) -> None:
 
 def enable_mig(gpu: Gpu, seconds: float) -> None:
     _change(Request((gpu,), seconds, enable_mig=True))
+
+
+def find_sriov_manage(name: str) -> str:
+    search = os.pathsep.join([*os.get_exec_path(), _NVIDIA_FOLDER])
+    if not (program := shutil.which(name, path=search)):
+        raise Unavailable(f"{name} is not found. Set sriov_manage")
+    return os.path.abspath(program)
 
 
 def enable_vfs(gpu: Gpu, program: str, seconds: float) -> None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -13,12 +12,22 @@ from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.report import Post
 from nova_mig.systems.openstack import placement_reader
 from nova_mig.systems.openstack.http import Rejected, Service
-from nova_mig.systems.openstack.placement_reader import PROBES, Listed, PlacementReader, Summary
+from nova_mig.systems.openstack.placement_reader import (
+    PROBES,
+    Allocation,
+    Listed,
+    PlacementReader,
+    Summary,
+)
 from nova_mig.systems.openstack.posts import Posts, are_posts
 from nova_mig.systems.openstack.provider_names import parse_retired_name
 
 _PARALLEL = 8
 _MOST_CANDIDATES = 1000  # As many as Nova's scheduler takes.
+
+
+class _Named(msgspec.Struct):
+    name: str
 
 
 class _Rooted(msgspec.Struct):
@@ -87,19 +96,18 @@ class FleetPlacement(PlacementReader):
         return sorted(nodes, key=lambda node: node.name)
 
     def held_by(self, consumer: str) -> dict[str, dict[str, int]]:
-        found = self._api.part(f"/allocations/{consumer}", "allocations", dict[str, Any])
-        return {provider: held["resources"] for provider, held in found.items()}
+        found = self._api.part(f"/allocations/{consumer}", "allocations", dict[str, Allocation])
+        return {provider: held.resources for provider, held in found.items()}
 
     def retired(self, listed: Iterable[Listed]) -> Iterator[Retired]:
         for provider in listed:
             if parsed := parse_retired_name(provider.name):
-                yield Retired(
-                    provider.uuid, provider.name, *parsed, False, self.consumers(provider.uuid)
-                )
+                (vf, since, until), held = parsed, self.consumers(provider.uuid)
+                yield Retired(provider.uuid, provider.name, vf, since, False, held, until)
 
     def classes(self) -> frozenset[str]:
-        found = self._api.part("/resource_classes", "resource_classes", list[dict[str, Any]])
-        return frozenset(item["name"] for item in found)
+        found = self._api.part("/resource_classes", "resource_classes", list[_Named])
+        return frozenset(item.name for item in found)
 
     def custom_traits(self) -> frozenset[str]:
         return frozenset(self._api.part("/traits?name=startswith:CUSTOM_", "traits", list[str]))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import msgspec
 import tenacity
 
 from nova_mig.errors import StalePlan, Unavailable
@@ -15,9 +14,12 @@ from nova_mig.model.placement import Provider, Retired, Tree
 from nova_mig.model.report import Post
 from nova_mig.systems.openstack.placement_api import PlacementApi
 from nova_mig.systems.openstack.placement_reader import (
+    PCI_TRACKER,
+    Inventories,
     Listed,
     PlacementReader,
     Stock,
+    Written,
     children,
     with_totals,
 )
@@ -26,14 +28,6 @@ from nova_mig.systems.openstack.provider_names import parse_retired_name, retire
 
 T = TypeVar("T")
 _PAUSES = (0, 0.5, 1, 2)
-
-
-class _Written(msgspec.Struct):
-    resource_provider_generation: int
-
-
-class _Inventories(_Written):
-    inventories: dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -118,7 +112,7 @@ class Placement(PlacementReader):
             ratio = ram.allocation_ratio if ram else None
             self._cache = self._recent
             claims = self.consumers(root) if cards else ()
-            has_pci = any("COMPUTE_MANAGED_PCI_DEVICE" in s.traits for s in summaries.values())
+            has_pci = any(PCI_TRACKER in s.traits for s in summaries.values())
             detached = self.providers(member_of=retired_aggregate(name))
             retired, posts = tuple(self._retired(detached)), self._posts(name, are_posts(detached))
             return Tree(root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci, posts)
@@ -154,11 +148,12 @@ class Placement(PlacementReader):
             if parsed and not found.parent_provider_uuid:
                 usages = self.used(found.uuid)
                 consumers = self.consumers(found.uuid) if any(usages.values()) else ()
-                yield Retired(found.uuid, found.name, *parsed, bool(usages), consumers)
+                vf, since, until = parsed
+                yield Retired(found.uuid, found.name, vf, since, bool(usages), consumers, until)
 
     def record(self, provider: str) -> Record:
         """The generation is read first, so that a claim after it makes the write fail."""
-        body = self._api.ask("GET", f"/resource_providers/{provider}/inventories", _Inventories)
+        body = self._api.ask("GET", f"/resource_providers/{provider}/inventories", Inventories)
         self._api.convert(body.inventories, dict[str, Stock])  # Only to refuse an odd answer.
         return Record(
             uuid=provider,
@@ -172,7 +167,7 @@ class Placement(PlacementReader):
     def _put(self, record: Record, part: str, value: object) -> int:
         body = {"resource_provider_generation": record.generation, part: value}
         path = f"/resource_providers/{record.uuid}/{part}"
-        return self._api.ask("PUT", path, _Written, body).resource_provider_generation
+        return self._api.ask("PUT", path, Written, body).resource_provider_generation
 
     def set_inventories(self, record: Record, inventories: dict[str, dict[str, Any]]) -> Record:
         generation = self._put(record, "inventories", inventories)
@@ -184,7 +179,8 @@ class Placement(PlacementReader):
 
     def set_traits(self, record: Record, traits: tuple[str, ...]) -> Record:
         for name in sorted(set(traits) - set(record.traits)):
-            self._api.request("PUT", f"/traits/{name}")
+            if name.startswith("CUSTOM_"):  # Placement has the others, and refuses to make them.
+                self._api.request("PUT", f"/traits/{name}")
         return replace(record, generation=self._put(record, "traits", traits), traits=traits)
 
     def parent(self, provider: str) -> str | None:

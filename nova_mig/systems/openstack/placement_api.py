@@ -36,11 +36,11 @@ class PlacementApi(Service):
 
     def _trusted(self) -> str:
         """requests takes one file or folder, so several files are joined in memory."""
-        paths = self._authorities.paths
-        if len(paths) == 1:
+        paths, remembered = self._authorities.paths, self._authorities.remembered.encode()
+        if len(paths) == 1 and not remembered:
             return paths[0]
         self._bundle = open(os.memfd_create("authorities"), "wb", buffering=0)  # noqa: SIM115
-        self._bundle.write(b"\n".join(Path(path).read_bytes() for path in paths))
+        self._bundle.write(b"\n".join([*(Path(path).read_bytes() for path in paths), remembered]))
         return f"/proc/self/fd/{self._bundle.fileno()}"
 
     def _open(self) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
@@ -14,6 +14,7 @@ from nova_mig.systems.openstack.http import NotFound, Service
 T = TypeVar("T")
 # One of these has room on nearly every host, and any match brings the whole tree's summaries.
 PROBES = ("MEMORY_MB", "VCPU", "PCPU", "DISK_GB")
+PCI_TRACKER = "COMPUTE_MANAGED_PCI_DEVICE"  # Nova gives it to each provider of a PCI device.
 
 
 class Listed(msgspec.Struct):
@@ -30,6 +31,14 @@ class Stock(msgspec.Struct):
     total: int
     reserved: int
     allocation_ratio: float
+
+
+class Written(msgspec.Struct):
+    resource_provider_generation: int
+
+
+class Inventories(Written):
+    inventories: dict[str, dict[str, Any]]
 
 
 class _Figures(msgspec.Struct):
@@ -49,7 +58,7 @@ class Summary(msgspec.Struct):
         )
 
 
-class _Allocation(msgspec.Struct):
+class Allocation(msgspec.Struct):
     resources: dict[str, int]
 
 
@@ -75,7 +84,7 @@ class PlacementReader:
     def allocations(self, provider: str) -> dict[str, dict[str, int]]:
         """What each consumer holds, by class."""
         try:
-            found = self._of(provider, "allocations", dict[str, _Allocation])
+            found = self._of(provider, "allocations", dict[str, Allocation])
         except NotFound:
             return {}
         return {consumer: found[consumer].resources for consumer in sorted(found)}
@@ -131,7 +140,7 @@ def with_totals(provider: Provider, stock: Mapping[str, Stock]) -> Provider:
 
 @dataclass
 class Children:
-    """A root's own providers that stand for GPUs, told apart by their names."""
+    """A root's own providers that Nova has made for GPUs, told apart by their names."""
 
     vfs: list[Provider] = field(default_factory=list)
     cards: list[Provider] = field(default_factory=list)  # Those of Nova's PCI tracker.
@@ -143,9 +152,13 @@ def children(root: Listed, tree: Iterable[Listed], summaries: Mapping[str, Summa
     for child in tree:
         if child.parent_provider_uuid != root.uuid or not (summary := summaries.get(child.uuid)):
             continue
+        if any(trait.startswith("OWNER_") and trait != "OWNER_NOVA" for trait in summary.traits):
+            continue
         if address := provider_names.vf_in(root.name, child.name):
             group = found.vfs
-        elif address := provider_names.card_in(root.name, child.name):
+        elif (address := provider_names.card_in(root.name, child.name)) and (
+            PCI_TRACKER in summary.traits  # Cyborg gives its providers the same names.
+        ):
             group = found.cards
         elif address := provider_names.vf_of_any_host(child.name):
             group = found.misnamed

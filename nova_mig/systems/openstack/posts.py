@@ -4,13 +4,19 @@ import contextlib
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.report import HEARTBEAT, Post
 from nova_mig.systems.openstack import provider_names
 from nova_mig.systems.openstack.http import Conflict, Rejected, Service
-from nova_mig.systems.openstack.placement_reader import Listed, PlacementReader, Summary
+from nova_mig.systems.openstack.placement_reader import (
+    Inventories,
+    Listed,
+    PlacementReader,
+    Stock,
+    Summary,
+    Written,
+)
 
 
 def are_posts(listed: Iterable[Listed]) -> list[Listed]:
@@ -45,9 +51,10 @@ class Posts(PlacementReader):
 
     def again(self, post: Post) -> Post:
         path = f"/resource_providers/{post.uuid}/inventories"
-        body = self._api.ask("GET", path, dict[str, Any])
-        numbers = {name: fields["total"] for name, fields in body["inventories"].items()}
-        generation = body["resource_provider_generation"]
+        body = self._api.ask("GET", path, Inventories)
+        stock = self._api.convert(body.inventories, dict[str, Stock])
+        numbers = {name: held.total for name, held in stock.items()}
+        generation = body.resource_provider_generation
         return replace(post, generation=generation, numbers=numbers, traits=self.traits(post.uuid))
 
     def create(self, host: str, card: PciAddress) -> Post:
@@ -79,8 +86,8 @@ class Posts(PlacementReader):
         path = f"/resource_providers/{post.uuid}/{part}"
         body = {"resource_provider_generation": post.generation, part: value}
         try:
-            reply = self._api.ask("PUT", path, dict[str, Any], body)
+            reply = self._api.ask("PUT", path, Written, body)
         except Rejected:  # Someone has deleted a name that was not in use.
             self._known.clear()
             raise
-        return replace(post, generation=reply["resource_provider_generation"])
+        return replace(post, generation=reply.resource_provider_generation)

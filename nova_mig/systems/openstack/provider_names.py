@@ -2,13 +2,16 @@
 
 import calendar
 import functools
+import math
 import re
 import time
 import uuid
 
 from nova_mig.model.address import PciAddress
 
-_RETIRED = re.compile(r"nova-mig-retired:(\d{8}T\d{6}Z):.*_(pci_[0-9a-f_]+)")
+_RETIRED = re.compile(
+    r"nova-mig-retired:(\d{8}T\d{6}Z):(?:until-(\d{8}T\d{6}Z):)?.*_(pci_[0-9a-f_]+)"
+)
 _TIME = "%Y%m%dT%H%M%SZ"
 _MAX_NAME = 200
 _POST, _LONGEST_HOST = "nova-mig-card:", 170
@@ -37,17 +40,28 @@ def card_in(host: str, name: str) -> PciAddress | None:
     return card if card and name == f"{host}_{card.upper()}" else None
 
 
-def retired_name(host: str, vf: PciAddress, now: float) -> str:
-    head, tail = f"nova-mig-retired:{time.strftime(_TIME, time.gmtime(now))}:", vf.libvirt_name
+def _written(seconds: float) -> str:
+    return time.strftime(_TIME, time.gmtime(seconds))
+
+
+def _read(text: str) -> int:
+    return calendar.timegm(time.strptime(text, _TIME))
+
+
+def retired_name(host: str, vf: PciAddress, now: float, until: float | None = None) -> str:
+    """until is the earliest time at which its host would delete it."""
+    head, tail = f"nova-mig-retired:{_written(now)}:", vf.libvirt_name
+    head += f"until-{_written(math.ceil(until))}:" if until else ""
     return f"{head}{host[: _MAX_NAME - len(head) - len(tail) - 1]}_{tail}"
 
 
-def parse_retired_name(name: str) -> tuple[PciAddress, float] | None:
+def parse_retired_name(name: str) -> tuple[PciAddress, float, float | None] | None:
+    """Its VF, and the two times."""
     match = _RETIRED.fullmatch(name)
-    if not match or not (vf := PciAddress.from_libvirt(match[2])):
+    if not match or not (vf := PciAddress.from_libvirt(match[3])):
         return None
     try:
-        return vf, calendar.timegm(time.strptime(match[1], _TIME))
+        return vf, _read(match[1]), _read(match[2]) if match[2] else None
     except ValueError:
         return None
 
