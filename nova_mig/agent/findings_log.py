@@ -3,8 +3,8 @@
 import logging
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.plan import overdue
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.plan import overdue
 
 LOG = logging.getLogger(__name__)
 _LEVELS = {

@@ -8,7 +8,7 @@ from oslo_log import log
 from nova_mig.conf import mending
 from nova_mig.conf.options import Options
 from nova_mig.errors import BadInput
-from nova_mig.report.escape import printable
+from nova_mig.output.escape import printable
 from nova_mig.systems.openstack import http
 
 

@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from nova_mig.host.apply import Outcome
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
-from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.join import capacity
-from nova_mig.rules.join.state import VfState
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.join import capacity
+from nova_mig.rules.host.join.state import VfState
 
 _SLICE = ["gpu", "vf", "mdev", "profile", "class", "server", "project", "flavor"]
 

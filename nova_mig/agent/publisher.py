@@ -3,11 +3,12 @@
 import logging
 
 from nova_mig.errors import StalePlan, Unavailable
-from nova_mig.model.report import BEAT_SECONDS, Answer, Post
-from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.layouts import declarations, wishes
-from nova_mig.rules.layouts.wishes import Verdict
-from nova_mig.rules.reports import describe, numbers, traits
+from nova_mig.model.channel import BEAT_SECONDS, Answer, Post
+from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.host import describe
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.layouts import declarations, wishes
+from nova_mig.rules.host.layouts.wishes import Verdict
 from nova_mig.systems.openstack.posts import Posts
 
 LOG = logging.getLogger(__name__)

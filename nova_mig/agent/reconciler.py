@@ -12,16 +12,16 @@ from nova_mig.host.apply import Applier, Outcome, record, start_seconds
 from nova_mig.host.builds import DeferredWait
 from nova_mig.host.site import Site
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import BEAT_SECONDS
 from nova_mig.model.goals import Goals, LabelGoals, LayoutGoals, Overdue
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.layout import SlicePosition
-from nova_mig.model.report import BEAT_SECONDS
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.layouts import declarations, progress
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.layouts import declarations, progress
+from nova_mig.rules.host.plan import last_seen, overdue, policies
+from nova_mig.rules.host.plan.policies import BackoffKey, backoff_key
 from nova_mig.rules.nova.trust import Doubt
-from nova_mig.rules.plan import last_seen, overdue, policies
-from nova_mig.rules.plan.policies import BackoffKey, backoff_key
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 
 _SOON_SECONDS = 5

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from nova_mig.cmd import flags
 from nova_mig.errors import Error
-from nova_mig.report.escape import printable
+from nova_mig.output.escape import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -19,12 +19,13 @@ from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.saved_plan import SavedPlan
 from nova_mig.model.step import Action
-from nova_mig.report import document, terminal, text
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.case import count, some
-from nova_mig.rules.layouts import declarations, outlook
+from nova_mig.output import document, terminal, text
+from nova_mig.rules.host import outlook
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.layouts import declarations
+from nova_mig.rules.host.plan import approval, last_seen
 from nova_mig.rules.nova import retirement
-from nova_mig.rules.plan import approval, last_seen
+from nova_mig.rules.words import count, some
 from nova_mig.systems.linux import systemd
 from nova_mig.systems.linux.timer import Timer
 

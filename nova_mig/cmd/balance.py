@@ -12,16 +12,16 @@ from nova_mig.errors import BadInput
 from nova_mig.fleet import wishing
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import read_pool
+from nova_mig.model.channel import Mark, Post
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.report import Mark, Post
-from nova_mig.report import document, terminal
-from nova_mig.report import pool as report
-from nova_mig.report.terminal import paragraph, table, text
-from nova_mig.rules.case import count, some
-from nova_mig.rules.fleet import specs
-from nova_mig.rules.layouts import notation
-from nova_mig.rules.pool import balance
-from nova_mig.rules.pool.cards import PoolCard, profile_names
+from nova_mig.output import document, terminal
+from nova_mig.output import pool as report
+from nova_mig.output.terminal import paragraph, table, text
+from nova_mig.rules.fleet.audit import specs
+from nova_mig.rules.fleet.plan import balance
+from nova_mig.rules.fleet.plan.cards import PoolCard, profile_names
+from nova_mig.rules.slices import notation
+from nova_mig.rules.words import count, some
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 LOG = logging.getLogger(__name__)

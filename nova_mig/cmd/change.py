@@ -19,15 +19,18 @@ from nova_mig.model.goals import Goals
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.model.managers import SLICER
-from nova_mig.report import document, generated, terminal, text
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.config import pci_lines
-from nova_mig.rules.config.pci_lines import CardLines, Choices
-from nova_mig.rules.frameworks import vfio_layouts
-from nova_mig.rules.join.cards import Card, State
-from nova_mig.rules.layouts import notation, outlook, requests, solver
-from nova_mig.rules.layouts.requests import Refusal
-from nova_mig.rules.plan import policies, turn_on
+from nova_mig.output import document, generated, terminal, text
+from nova_mig.rules.host import outlook
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.config import pci_lines
+from nova_mig.rules.host.config.pci_lines import CardLines, Choices
+from nova_mig.rules.host.frameworks import vfio_layouts
+from nova_mig.rules.host.join import cards
+from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.layouts import requests, turn_on
+from nova_mig.rules.host.layouts.requests import Refusal
+from nova_mig.rules.host.plan import policies
+from nova_mig.rules.slices import notation, solver
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -43,7 +46,7 @@ class Request:
 
 def card_named(result: Assessment, name: str) -> Card:
     try:
-        return notation.card(result.view.cards.values(), name)
+        return cards.named(result.view.cards.values(), name)
     except LookupError as error:
         raise BadInput(f"{error}.") from None
 

@@ -13,14 +13,15 @@ from nova_mig.errors import BadInput, Refused, Unavailable
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.finding import Severity
 from nova_mig.model.nova import NovaCompute
-from nova_mig.report import document, generated, layouts, terminal
-from nova_mig.report import move as move_report
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.case import count
-from nova_mig.rules.config import generate, move, preview, vgpu_types
-from nova_mig.rules.config.pci_lines import Choices
-from nova_mig.rules.join.state import JoinedHost
-from nova_mig.rules.plan import overdue
+from nova_mig.output import document, generated, layouts, terminal
+from nova_mig.output import move as move_report
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.config import generate, move, preview
+from nova_mig.rules.host.config.pci_lines import Choices
+from nova_mig.rules.host.join import vgpu_types
+from nova_mig.rules.host.join.state import JoinedHost
+from nova_mig.rules.host.plan import overdue
+from nova_mig.rules.words import count
 from nova_mig.systems.nova import nova_conf, nova_files, provider_config
 
 LOG = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from importlib import metadata
 from nova_mig.cmd import flags
 from nova_mig.host import doctor
 from nova_mig.model.checkup import Check, Result
-from nova_mig.report import document, terminal
-from nova_mig.rules.case import count
+from nova_mig.output import document, terminal
+from nova_mig.rules.words import count
 
 _STYLES = {Result.OK: "", Result.WARNING: "yellow", Result.FAILED: "bold red"}
 

@@ -11,10 +11,11 @@ from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.model.labels import VERIFIED
-from nova_mig.rules.assessment import Assessment
-from nova_mig.rules.join.cards import Card
-from nova_mig.rules.layouts import notation, requests
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.join.cards import Card
+from nova_mig.rules.host.layouts import requests
 from nova_mig.rules.nova import pci
+from nova_mig.rules.slices import notation
 
 LOG = logging.getLogger(__name__)
 

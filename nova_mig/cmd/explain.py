@@ -11,11 +11,11 @@ from nova_mig.errors import BadInput
 from nova_mig.fleet import limits
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Flavor, Server
-from nova_mig.report import document, terminal
-from nova_mig.report.terminal import paragraph, table, text
-from nova_mig.rules.case import count
-from nova_mig.rules.fleet import explain, specs
-from nova_mig.rules.pool import destinations
+from nova_mig.output import document, terminal
+from nova_mig.output.terminal import paragraph, table, text
+from nova_mig.rules.fleet.audit import explain, specs
+from nova_mig.rules.fleet.plan import destinations
+from nova_mig.rules.words import count
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 

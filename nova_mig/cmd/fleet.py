@@ -14,10 +14,10 @@ from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.fleet import clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.report import document, fleet, terminal
-from nova_mig.report.terminal import paragraph, text
-from nova_mig.rules.case import count
-from nova_mig.rules.fleet import survey, upgrade
+from nova_mig.output import document, fleet, terminal
+from nova_mig.output.terminal import paragraph, text
+from nova_mig.rules.fleet.audit import survey, upgrade
+from nova_mig.rules.words import count
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
@@ -79,7 +79,7 @@ def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     elif args.format == "csv":
         print(fleet.as_csv(result, args.by), end="")
     elif args.format == "html":
-        from nova_mig.report import page
+        from nova_mig.output import page
 
         print(page.render(result).encode("ascii", "xmlcharrefreplace").decode())
     else:

@@ -8,9 +8,9 @@ import logging
 from nova_mig.cmd import flags, moments
 from nova_mig.host import history
 from nova_mig.model.history import Entry
-from nova_mig.report import document, terminal
-from nova_mig.report.terminal import paragraph
-from nova_mig.rules.case import count
+from nova_mig.output import document, terminal
+from nova_mig.output.terminal import paragraph
+from nova_mig.rules.words import count
 
 LOG = logging.getLogger(__name__)
 

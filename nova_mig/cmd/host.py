@@ -15,9 +15,9 @@ from nova_mig.host.observe import Observer
 from nova_mig.host.site import LiveHost
 from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.host import Host
-from nova_mig.report import document, status, terminal, text
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.layouts import outlook
+from nova_mig.output import document, status, terminal, text
+from nova_mig.rules.host import outlook
+from nova_mig.rules.host.assessment import Assessment, assess
 
 LOG = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from nova_mig.cmd import completion
 from nova_mig.errors import BadInput
 from nova_mig.host import shipped
-from nova_mig.report import document, terminal
-from nova_mig.rules.case import count
+from nova_mig.output import document, terminal
+from nova_mig.rules.words import count
 
 _PLAIN = re.compile(r"[\w/][\w./:@+-]*", re.ASCII)  # It goes into units and a shell script.
 

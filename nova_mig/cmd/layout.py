@@ -10,11 +10,12 @@ from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.intents import Drain, Reslice
-from nova_mig.report import document, layouts, terminal
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.join.cards import Card
-from nova_mig.rules.layouts import declarations, notation, requests, solver
-from nova_mig.rules.layouts.requests import Refusal
+from nova_mig.output import document, layouts, terminal
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.join.cards import Card
+from nova_mig.rules.host.layouts import declarations, requests
+from nova_mig.rules.host.layouts.requests import Refusal
+from nova_mig.rules.slices import notation, solver
 
 LOG = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from nova_mig.cmd import flags, fleet_flags
 from nova_mig.errors import BadInput, Error
-from nova_mig.report.escape import printable
+from nova_mig.output.escape import printable
 
 _COMMANDS = {
     "status": "draw each card's slices, with a row for each VF",

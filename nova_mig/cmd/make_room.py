@@ -16,17 +16,17 @@ from nova_mig.fleet.pool import read_pool
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import OUR_PREFIX
-from nova_mig.report import document, terminal
-from nova_mig.report import pool as report
-from nova_mig.report.terminal import paragraph
-from nova_mig.rules.case import count
-from nova_mig.rules.fleet import explain as flavors
-from nova_mig.rules.fleet import specs
-from nova_mig.rules.layouts import notation
-from nova_mig.rules.pool import cards, room
-from nova_mig.rules.pool.cards import PoolCard
-from nova_mig.rules.pool.room import Need, Room
-from nova_mig.rules.reports import numbers
+from nova_mig.output import document, terminal
+from nova_mig.output import pool as report
+from nova_mig.output.terminal import paragraph
+from nova_mig.rules.channel import numbers
+from nova_mig.rules.fleet.audit import explain as flavors
+from nova_mig.rules.fleet.audit import specs
+from nova_mig.rules.fleet.plan import cards, room
+from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.room import Need, Room
+from nova_mig.rules.slices import notation
+from nova_mig.rules.words import count
 from nova_mig.systems.linux.signals import stop_on_signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
 

@@ -12,12 +12,12 @@ from nova_mig.fleet.limits import carry_out, spell
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
-from nova_mig.report import document, terminal
-from nova_mig.report.terminal import paragraph, table, text
-from nova_mig.rules.case import count
-from nova_mig.rules.fleet import quota, specs
-from nova_mig.rules.fleet.quota import Write
+from nova_mig.output import document, terminal
+from nova_mig.output.terminal import paragraph, table, text
+from nova_mig.rules.fleet.audit import quota, specs
+from nova_mig.rules.fleet.audit.quota import Write
 from nova_mig.rules.nova import pci
+from nova_mig.rules.words import count
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import FILTERED, Identity
 

@@ -8,9 +8,9 @@ from nova_mig.cmd import moments
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.errors import BadInput
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.report import document, fleet, terminal
-from nova_mig.report.terminal import paragraph, table, text
-from nova_mig.rules.pool import usage
+from nova_mig.output import document, fleet, terminal
+from nova_mig.output.terminal import paragraph, table, text
+from nova_mig.rules.fleet.plan import usage
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import Identity
 

@@ -9,7 +9,7 @@ from oslo_config import types
 from nova_mig.model.address import PciAddress
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.model.layout import ClassRule
-from nova_mig.rules.layouts import notation
+from nova_mig.rules.slices import notation
 
 _CLASS = re.compile(r"VGPU|CUSTOM_(?:[A-Z0-9_]|\{profile\}){1,100}")
 _TRAIT = re.compile(rf"(?!{OUR_PREFIX})CUSTOM_[A-Z0-9_]{{1,248}}")

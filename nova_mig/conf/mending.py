@@ -15,7 +15,7 @@ from oslo_config import cfg, types
 from nova_mig.conf import items
 from nova_mig.conf.opts import LAYOUT_OPTIONS, OPTIONS, TYPE_OPTIONS
 from nova_mig.errors import BadInput
-from nova_mig.rules.layouts import notation
+from nova_mig.rules.slices import notation
 from nova_mig.systems.formats import files, ini
 
 TYPE_GROUP = re.compile(r"type_(nvidia-\d+)")

@@ -11,7 +11,7 @@ import yaml
 from nova_mig.errors import BadInput
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.layout import Declared
-from nova_mig.rules.layouts import notation
+from nova_mig.rules.slices import notation
 from nova_mig.systems.formats import yaml_file
 
 _VENDOR = 0x10DE

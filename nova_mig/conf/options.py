@@ -15,7 +15,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.host import MAX_CARDS
 from nova_mig.model.labels import Labels
 from nova_mig.model.layout import ClassRule, Declared
-from nova_mig.rules.layouts import notation
+from nova_mig.rules.slices import notation
 
 DEFAULT_FILE = "/etc/nova-mig/nova-mig.conf"
 

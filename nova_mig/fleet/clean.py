@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from nova_mig.errors import BadInput, Refused
 from nova_mig.fleet.observe import FleetObserver
+from nova_mig.model.channel import Post
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.placement import Retired
-from nova_mig.model.report import Post
-from nova_mig.rules.fleet import flavors, specs, survey
+from nova_mig.rules.fleet.audit import flavors, specs, survey
 from nova_mig.systems.openstack.provider_names import retired_aggregate
 
 

@@ -6,7 +6,7 @@ from nova_mig.conf import shares
 from nova_mig.errors import Unavailable
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Limits
-from nova_mig.rules.fleet.quota import UNLIMITED, Write
+from nova_mig.rules.fleet.audit.quota import UNLIMITED, Write
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import FILTERED, Identity
 

@@ -13,13 +13,13 @@ from nova_mig.errors import Error, Refused
 from nova_mig.fleet import moves, wishing
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import Answer, CardReport, Post, Wish
 from nova_mig.model.cloud import Node
 from nova_mig.model.layout import Layout
-from nova_mig.model.report import Answer, CardReport, Post, Wish
-from nova_mig.rules.layouts import notation, solver
-from nova_mig.rules.pool.cards import PoolCard
-from nova_mig.rules.pool.room import Need, Room, Tenant
-from nova_mig.rules.reports import numbers, traits
+from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.room import Need, Room, Tenant
+from nova_mig.rules.slices import notation, solver
 from nova_mig.systems.openstack.compute_api import ENDED
 
 LOG = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nova_mig.errors import BadInput, Unavailable
+from nova_mig.model.channel import Post
 from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
-from nova_mig.model.report import Post
-from nova_mig.rules.fleet import cards, hosts, specs
+from nova_mig.rules.fleet.audit import cards, hosts, specs
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute

@@ -7,9 +7,9 @@ from nova_mig.errors import Unavailable
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
-from nova_mig.rules.case import some
-from nova_mig.rules.pool import cards
-from nova_mig.rules.pool.cards import PoolCard
+from nova_mig.rules.fleet.plan import cards
+from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.words import some
 
 LOG = logging.getLogger(__name__)
 

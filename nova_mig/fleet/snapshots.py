@@ -6,8 +6,8 @@ from nova_mig.errors import BadInput
 from nova_mig.host import snapshot
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Host, Unchecked
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.fleet import cards
+from nova_mig.rules.fleet.audit import cards
+from nova_mig.rules.host.assessment import Assessment, assess
 
 
 def files_in(folder: str) -> list[Path]:

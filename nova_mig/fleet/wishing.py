@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 
 from nova_mig.errors import Refused, Unavailable
+from nova_mig.model.channel import HEARTBEAT, Post, Wish
 from nova_mig.model.layout import Layout
-from nova_mig.model.report import HEARTBEAT, Post, Wish
-from nova_mig.rules.pool.cards import PoolCard
-from nova_mig.rules.reports import numbers
+from nova_mig.rules.channel import numbers
+from nova_mig.rules.fleet.plan.cards import PoolCard
 from nova_mig.systems.openstack.http import Conflict, NotFound
 from nova_mig.systems.openstack.posts import Posts
 

@@ -14,12 +14,13 @@ from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.join import missing
-from nova_mig.rules.layouts import notation, outlook
-from nova_mig.rules.plan import drift, last_seen
-from nova_mig.rules.plan.policies import card_of, takes_nothing
+from nova_mig.rules.host import outlook
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.frameworks import vfio
+from nova_mig.rules.host.join import missing
+from nova_mig.rules.host.plan import drift, last_seen
+from nova_mig.rules.host.plan.policies import card_of, takes_nothing
+from nova_mig.rules.slices import notation
 
 LOG = logging.getLogger(__name__)
 MAX_ROUNDS = 8  # And as many again for each card whose slices are changing.

@@ -9,8 +9,8 @@ from nova_mig.host.site import LiveHost
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Host
 from nova_mig.model.step import Step
-from nova_mig.rules.assessment import Assessment, assess
-from nova_mig.rules.plan import boot_cards, policies
+from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.plan import boot_cards, policies
 
 LOG = logging.getLogger(__name__)
 _POLL_SECONDS = 1

@@ -14,10 +14,10 @@ from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
 from nova_mig.model.host import dotted
-from nova_mig.rules.case import count
-from nova_mig.rules.checks.libvirt import too_old_for
-from nova_mig.rules.checks.managers import others
+from nova_mig.rules.host.checks.libvirt import too_old_for
+from nova_mig.rules.host.checks.managers import others
 from nova_mig.rules.nova import mapping, migration
+from nova_mig.rules.words import count
 from nova_mig.systems.libvirt import libvirt_link, mdevctl
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import runtime, systemd

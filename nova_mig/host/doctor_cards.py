@@ -8,8 +8,8 @@ from nova_mig.conf.options import Options
 from nova_mig.errors import Unavailable
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.gpu import Gpu
-from nova_mig.rules.case import count, some
-from nova_mig.rules.join.cards import DRIVER, TYPELESS, typeless_fix
+from nova_mig.rules.host.join.cards import DRIVER, TYPELESS, typeless_fix
+from nova_mig.rules.words import count, some
 from nova_mig.systems.linux import systemd
 from nova_mig.systems.nvidia import gpu_calls, sysfs
 

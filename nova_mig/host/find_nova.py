@@ -10,7 +10,6 @@ from nova_mig.errors import BadInput
 from nova_mig.host import nova_start
 from nova_mig.host.state import StateStore
 from nova_mig.model.nova import GpuSettings, NovaCompute, Remembered
-from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import OURS, Root
 from nova_mig.systems.nova import authorities, deployments, nova_compute, nova_conf, provider_config
 from nova_mig.systems.nova.authorities import Authorities
@@ -18,6 +17,7 @@ from nova_mig.systems.nova.deployments import Deployment
 from nova_mig.systems.nova.nova_compute import Process
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf
 from nova_mig.systems.nova.nova_files import Arguments
+from nova_mig.systems.storage import clock
 
 _FLAGS = "--nova-config-file, or with nova_config_files in nova-mig.conf"
 

@@ -17,8 +17,9 @@ from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Step, StepRecord
-from nova_mig.rules.layouts import notation
-from nova_mig.systems.formats import files, stored
+from nova_mig.rules.slices import notation
+from nova_mig.systems.formats import files
+from nova_mig.systems.storage import stored
 
 LOG = logging.getLogger(__name__)
 LINE = stored.Format("history.jsonl", None, Entry, 1)

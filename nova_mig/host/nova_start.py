@@ -6,11 +6,10 @@ from nova_mig.model.clock import Clock, Waiting
 from nova_mig.model.host import Host
 from nova_mig.model.nova import DEFAULT_REFRESH, GpuSettings, StartRecord
 from nova_mig.rules.nova import trust
-from nova_mig.systems.formats import stored
-from nova_mig.systems.linux import clock
 from nova_mig.systems.nova.deployments import Deployment
 from nova_mig.systems.nova.nova_compute import Process
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf
+from nova_mig.systems.storage import clock, stored
 
 _COPY_SECONDS = 60  # From a container's start to the end of its copying.
 

@@ -18,9 +18,9 @@ from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.intents import Intents
 from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
-from nova_mig.rules.frameworks import vfio
-from nova_mig.rules.join import provider_files
-from nova_mig.rules.join.cards import DRIVER
+from nova_mig.rules.host.frameworks import vfio
+from nova_mig.rules.host.join import provider_files
+from nova_mig.rules.host.join.cards import DRIVER
 from nova_mig.systems.libvirt import libvirt_link
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf

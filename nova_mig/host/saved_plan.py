@@ -6,8 +6,8 @@ from pathlib import Path
 from nova_mig.errors import BadInput
 from nova_mig.model.saved_plan import SavedPlan
 from nova_mig.model.step import Action
-from nova_mig.rules.assessment import Assessment
-from nova_mig.systems.formats import stored
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.systems.storage import stored
 
 _AGAIN = "Make one with nova-mig plan --out."
 FORMAT = stored.Format("saved plan", "plan", SavedPlan, 1, _AGAIN, "nova-mig-plan", max_mib=16)

@@ -2,7 +2,7 @@
 
 from nova_mig.errors import BadInput
 from nova_mig.model.host import MAX_CARDS, Host
-from nova_mig.systems.formats import stored
+from nova_mig.systems.storage import stored
 
 MAX_MIB = 16
 MAX_ITEMS = 4096  # Of VFs, mdevs, domains and providers each.

@@ -10,7 +10,7 @@ from nova_mig.errors import BadInput, Error
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.nova import Remembered
-from nova_mig.systems.formats import stored
+from nova_mig.systems.storage import stored
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from nova_mig.model.channel import Post
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Provider, Retired
-from nova_mig.model.report import Post
 
 
 @dataclass(frozen=True)

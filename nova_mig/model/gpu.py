@@ -11,6 +11,8 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.model.layout import MAX_MEMORY_UNITS, Profile, SlicePosition
 
+TYPE_PREFIX = "nvidia-"  # Of the ID of each of NVIDIA's vGPU types.
+
 
 @dataclass(frozen=True)
 class Slice:

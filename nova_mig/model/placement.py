@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.report import Post
+from nova_mig.model.channel import Post
 
 MICROVERSION = "1.37"  # The first that lets a provider leave its parent. Xena has it.
 

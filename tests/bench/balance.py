@@ -5,10 +5,10 @@ import itertools
 import random
 from collections import Counter
 
-from nova_mig.model.report import Wish
-from nova_mig.rules.layouts import elastic, solver
-from nova_mig.rules.pool import balance
-from nova_mig.rules.pool.cards import PoolCard
+from nova_mig.model.channel import Wish
+from nova_mig.rules.fleet.plan import balance
+from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.slices import elastic, solver
 from tests.bench import elastic as single
 from tests.bench.elastic import G1, G2, G3, G7, HOLD_DOWN, LIMITS, SHIFTING, STEADY, UNITS
 from tests.support import clouds, pools

@@ -4,7 +4,7 @@ import heapq
 import random
 from collections import Counter
 
-from nova_mig.rules.layouts import elastic, solver
+from nova_mig.rules.slices import elastic, solver
 from tests.support import layouts
 
 CARDS, LOAD, LIFETIME, DAY = 8, 0.9, 6 * 3600, 86400

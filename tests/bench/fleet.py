@@ -10,8 +10,8 @@ import requests
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import paths
 from nova_mig.lab.fixture import LabFixture
-from nova_mig.model.report import HEARTBEAT
-from nova_mig.rules.pool import balance, cards, room
+from nova_mig.model.channel import HEARTBEAT
+from nova_mig.rules.fleet.plan import balance, cards, room
 from nova_mig.systems.openstack import cloud_api
 from tests.bench.audit import timed
 from tests.support import clouds, pools

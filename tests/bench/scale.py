@@ -12,7 +12,7 @@ from nova_mig.host import snapshot
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import MAX_CARDS, Domain
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from tests.bench import hosts
 from tests.support import scenarios as s
 from tests.support.world import World, read_config

@@ -6,7 +6,7 @@ import time
 from nova_mig.conf import options
 from nova_mig.host.observe import Observer
 from nova_mig.lab.fixture import LabFixture
-from nova_mig.rules.layouts import solver
+from nova_mig.rules.slices import solver
 from tests.support import layouts
 from tests.support import scenarios as s
 

@@ -6,7 +6,7 @@ import subprocess
 from nova_mig.errors import BadInput
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import cloud, paths
-from nova_mig.rules.fleet import explain, specs
+from nova_mig.rules.fleet.audit import explain, specs
 from nova_mig.systems.openstack import cloud_api
 from tests.support import depth
 from tests.support import scenarios as s

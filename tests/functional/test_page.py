@@ -10,8 +10,8 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.support.select import Select
 
-from nova_mig.report import page
-from nova_mig.rules.fleet import survey
+from nova_mig.output import page
+from nova_mig.rules.fleet.audit import survey
 from tests.support import clouds
 from tests.support import scenarios as s
 

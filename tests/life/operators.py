@@ -7,8 +7,8 @@ import uuid
 
 from nova_mig.lab.gpu import Card
 from nova_mig.model.address import PciAddress
-from nova_mig.model.report import Wish
-from nova_mig.rules.reports import numbers
+from nova_mig.model.channel import Wish
+from nova_mig.rules.channel import numbers
 from tests.life import births
 from tests.life.host import layout_of, make_slice
 from tests.life.oracle import STANDARD_TRAIT, Labels, hand_set

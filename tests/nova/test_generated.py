@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from nova_mig.lab import paths
-from nova_mig.rules.layouts import solver
+from nova_mig.rules.slices import solver
 from tests.nova.test_live import PYTHON, release
 from tests.support import depth, layouts
 from tests.support import scenarios as s

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from nova_mig.model.report import Mark
+from nova_mig.model.channel import Mark
 from tests.support import clouds, depth, pools
 from tests.support import scenarios as s
 from tests.support.lab import LabTest

@@ -8,7 +8,7 @@ from pathlib import Path
 from nova_mig.errors import BadInput
 from nova_mig.model.address import PciAddress
 from nova_mig.model.nova import NovaCompute
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.nova import pci, trust
 from nova_mig.systems.nova import nova_conf
 from tests.nova.test_live import PYTHON, release

@@ -10,7 +10,7 @@ import testtools
 import yaml
 
 from nova_mig.model.nova import NovaCompute
-from nova_mig.rules.config import preview
+from nova_mig.rules.host.config import preview
 from nova_mig.rules.nova import pci
 from nova_mig.systems.linux.root import OURS
 from nova_mig.systems.nova import nova_conf, provider_config

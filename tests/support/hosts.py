@@ -5,7 +5,8 @@ import random
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Drain, Reslice
-from nova_mig.rules.layouts import requests, solver
+from nova_mig.rules.host.layouts import requests
+from nova_mig.rules.slices import solver
 from tests.support import generate, layouts
 from tests.support import scenarios as s
 from tests.support.scenarios import A40_12Q, CLASS_1G, GPU, TYPE_1G, TYPE_2G

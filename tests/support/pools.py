@@ -4,12 +4,12 @@ import functools
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import CardReport, Holder, Mark, Offered, Post
 from nova_mig.model.placement import Inventory
-from nova_mig.model.report import CardReport, Holder, Mark, Offered, Post
-from nova_mig.rules.layouts import solver
-from nova_mig.rules.pool import cards
-from nova_mig.rules.pool.room import Tenant
-from nova_mig.rules.reports import numbers, traits
+from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.fleet.plan import cards
+from nova_mig.rules.fleet.plan.room import Tenant
+from nova_mig.rules.slices import solver
 from tests.support import clouds, hosts, layouts
 from tests.support import scenarios as s
 

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nova_mig.model.host import Unchecked
-from nova_mig.report import document
-from nova_mig.rules.assessment import assess
+from nova_mig.output import document
+from nova_mig.rules.host.assessment import assess
 from tests.support import hosts
 from tests.support import scenarios as s
 from tests.support.world import NOW, read_config

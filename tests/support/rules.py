@@ -5,7 +5,7 @@ import testtools
 from nova_mig.model.finding import Severity
 from nova_mig.model.goals import Goals, LabelGoals, Overdue
 from nova_mig.model.step import Action
-from nova_mig.rules.assessment import Assessment, assess
+from nova_mig.rules.host.assessment import Assessment, assess
 from tests.support.world import World
 
 

@@ -17,8 +17,8 @@ from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.nova import NovaCompute, ProviderFiles
 from nova_mig.model.placement import Inventory, Provider, Retired, Tree
 from nova_mig.model.step import Action, SliceOn, WholeCard
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.frameworks import vfio
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.frameworks import vfio
 from nova_mig.systems.nova import nova_conf
 from tests.life.arithmetic import Reading
 from tests.support import cards

@@ -7,9 +7,9 @@ from unittest import mock
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.intents import Drain, Reslice
 from nova_mig.model.last_seen import LastSeen
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import boot_cards, last_seen
-from nova_mig.systems.formats import stored
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.plan import boot_cards, last_seen
+from nova_mig.systems.storage import stored
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import GPU, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF2, VF3

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nova_mig.model.host import Unchecked
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import CLASS_1G, CLASS_2G, GPU, GPU2, TYPE_1G, VF0, VF1, VF2, VF3, VF4

@@ -9,8 +9,8 @@ from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.host import history, saved_plan
 from nova_mig.model.goals import Goals
 from nova_mig.model.intents import Drain, Intents
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import approval
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.plan import approval
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig

@@ -8,7 +8,7 @@ import fixtures
 from nova_mig.agent.findings_log import FindingsLog
 from nova_mig.agent.timers import Backoff, Stopwatches
 from nova_mig.model.host import Unchecked
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.world import World

@@ -5,7 +5,8 @@ import testtools
 
 from nova_mig.errors import BadInput
 from nova_mig.model.address import PciAddress
-from nova_mig.systems.formats import codec, stored
+from nova_mig.systems.formats import codec
+from nova_mig.systems.storage import stored
 
 Types = dict[PciAddress, str]
 

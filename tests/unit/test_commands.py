@@ -15,7 +15,7 @@ from nova_mig import errors
 from nova_mig.host import snapshot
 from nova_mig.model.host import Unchecked
 from nova_mig.model.intents import Drain, Intents
-from nova_mig.systems.formats import stored
+from nova_mig.systems.storage import stored
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
 from tests.support.world import World

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from nova_mig.model.goals import Goals
 from nova_mig.model.host import Domain, Unchecked
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.layouts import requests
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.layouts import requests
 from nova_mig.systems.libvirt import domain_xml
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest

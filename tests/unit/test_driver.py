@@ -14,9 +14,9 @@ from nova_mig.model.intents import Drain
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.last_seen import LastSeen, SeenCard
 from nova_mig.model.layout import SlicePosition
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.layouts import requests
-from nova_mig.rules.plan import boot_cards
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.layouts import requests
+from nova_mig.rules.host.plan import boot_cards
 from nova_mig.systems.nvidia import nvml
 from tests.support import depth
 from tests.support import scenarios as s

@@ -13,10 +13,10 @@ from nova_mig.model.cloud import Hypervisor, Limits, Share
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Retired
-from nova_mig.report import fleet
-from nova_mig.rules.fleet import explain, quota, survey
-from nova_mig.rules.fleet.cards import FleetCard
-from nova_mig.rules.layouts.notation import as_class
+from nova_mig.output import fleet
+from nova_mig.rules.fleet.audit import explain, quota, survey
+from nova_mig.rules.fleet.audit.cards import FleetCard
+from nova_mig.rules.slices.notation import as_class
 from nova_mig.systems.openstack.provider_names import parse_retired_name, retired_name
 from tests.support import layouts
 from tests.support import scenarios as s

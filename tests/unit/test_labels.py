@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED, Labels
-from nova_mig.rules.plan import labels, overdue
+from nova_mig.rules.host.plan import labels, overdue
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest, label_steps
 from tests.support.scenarios import GPU, TYPE_1G, TYPE_2G, VF0, VF1, VF2, VF3

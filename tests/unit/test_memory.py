@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nova_mig.model.memory import Memory
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.world import World

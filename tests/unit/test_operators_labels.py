@@ -11,7 +11,7 @@ from hypothesis import example, given
 from nova_mig.model.address import PciAddress
 from nova_mig.model.nova import ProviderFiles
 from nova_mig.model.provider_config import ProviderEntry
-from nova_mig.rules.plan import last_seen
+from nova_mig.rules.host.plan import last_seen
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import ALL, GPU, TYPE_2G, TYPE_3G

@@ -7,16 +7,18 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from nova_mig.model.channel import Answer, Mark, Post, Wish
 from nova_mig.model.cloud import Life
 from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.intents import Drain
 from nova_mig.model.layout import Declared
-from nova_mig.model.report import Answer, Mark, Post, Wish
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.fleet import survey
-from nova_mig.rules.layouts import declarations, notation, solver, wishes
-from nova_mig.rules.pool import balance, destinations, room, usage
-from nova_mig.rules.reports import describe, numbers, traits
+from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.fleet.audit import survey
+from nova_mig.rules.fleet.plan import balance, destinations, room, usage
+from nova_mig.rules.host import describe
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.layouts import declarations, wishes
+from nova_mig.rules.slices import notation, solver
 from tests.bench import balance as replay
 from tests.support import clouds, depth, hosts, pools
 from tests.support import scenarios as s

@@ -7,9 +7,10 @@ from pathlib import Path
 from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.model.labels import VERIFIED
 from nova_mig.model.step import Action
-from nova_mig.rules.layouts import notation, progress, requests, solver
-from nova_mig.rules.plan import last_seen
-from nova_mig.systems.formats import stored
+from nova_mig.rules.host.layouts import progress, requests
+from nova_mig.rules.host.plan import last_seen
+from nova_mig.rules.slices import notation, solver
+from nova_mig.systems.storage import stored
 from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.hosts import PLAIN, TYPES, ask, mapped_once

@@ -19,8 +19,8 @@ from nova_mig.model.layout import SlicePosition
 from nova_mig.model.placement import Retired
 from nova_mig.model.plan import Held, Plan
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import outcome, repair, safety
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.plan import outcome, repair, safety
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.scenarios import (

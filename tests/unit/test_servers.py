@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.plan import policies
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.plan import policies
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import (

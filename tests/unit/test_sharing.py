@@ -6,10 +6,11 @@ from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
 from nova_mig.model.intents import Intents
 from nova_mig.model.labels import VERIFIED
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.fleet import survey
-from nova_mig.rules.layouts import notation, requests
-from nova_mig.rules.plan import last_seen
+from nova_mig.rules.fleet.audit import survey
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.layouts import requests
+from nova_mig.rules.host.plan import last_seen
+from nova_mig.rules.slices import notation
 from tests.support import clouds
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest, label_steps

@@ -5,7 +5,7 @@ from collections import Counter
 
 import testtools
 
-from nova_mig.rules.layouts import notation, solver
+from nova_mig.rules.slices import notation, solver
 from tests.support import depth, layouts
 
 A100 = layouts.CARDS["a100-pcie-40gb"]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nova_mig.rules.assessment import assess
+from nova_mig.rules.host.assessment import assess
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest
 from tests.support.scenarios import CLASS_1G, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF2, VF3, VF4

@@ -11,12 +11,12 @@ from nova_mig.host import snapshot
 from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.host import Unchecked
 from nova_mig.model.step import Action
-from nova_mig.report import generated
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.config import generate
-from nova_mig.rules.config.pci_lines import Choices
-from nova_mig.rules.layouts import requests
-from nova_mig.rules.plan import last_seen, overdue
+from nova_mig.output import generated
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.config import generate
+from nova_mig.rules.host.config.pci_lines import Choices
+from nova_mig.rules.host.layouts import requests
+from nova_mig.rules.host.plan import last_seen, overdue
 from tests.support import hosts
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig

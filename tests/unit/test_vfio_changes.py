@@ -8,12 +8,13 @@ from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.host import Domain
 from nova_mig.model.intents import CardVgpus, Drain, Intents, Reslice
 from nova_mig.model.layout import Declared
-from nova_mig.report import generated
-from nova_mig.rules.config import generate
-from nova_mig.rules.config.pci_lines import Choices
-from nova_mig.rules.layouts import declarations, notation, requests, solver
-from nova_mig.rules.layouts.requests import Refusal
-from nova_mig.systems.formats import stored
+from nova_mig.output import generated
+from nova_mig.rules.host.config import generate
+from nova_mig.rules.host.config.pci_lines import Choices
+from nova_mig.rules.host.layouts import declarations, requests
+from nova_mig.rules.host.layouts.requests import Refusal
+from nova_mig.rules.slices import notation, solver
+from nova_mig.systems.storage import stored
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.rules import RuleTest

@@ -5,7 +5,7 @@ from pathlib import Path
 import testtools
 
 from nova_mig.model.clock import Clock, Setting, Waiting
-from nova_mig.systems.formats import stored
+from nova_mig.systems.storage import stored
 
 DATA = Path(__file__).parents[1] / "data"
 BOOT, HOUR = 1_800_000_000, 3600

@@ -9,8 +9,9 @@ from nova_mig.conf import mig_parted, options
 from nova_mig.errors import BadInput
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.layout import Declared
-from nova_mig.rules.assessment import assess
-from nova_mig.rules.layouts import declarations, elastic, notation
+from nova_mig.rules.host.assessment import assess
+from nova_mig.rules.host.layouts import declarations
+from nova_mig.rules.slices import elastic, notation
 from tests.bench import elastic as replay
 from tests.support import scenarios as s
 from tests.support.scenarios import GPU, GPU2

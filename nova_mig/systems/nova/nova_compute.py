@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from nova_mig.errors import Unavailable
-from nova_mig.systems.linux import clock
 from nova_mig.systems.linux.root import Root
+from nova_mig.systems.storage import clock
 
 _NAME = "nova-compute"
 _UNITS = ("nova-compute.service", "openstack-nova-compute.service", "devstack@n-cpu.service")

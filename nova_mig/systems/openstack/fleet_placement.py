@@ -7,9 +7,9 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from nova_mig.model.channel import Post
 from nova_mig.model.cloud import Candidates, Node
 from nova_mig.model.placement import Provider, Retired
-from nova_mig.model.report import Post
 from nova_mig.systems.openstack import placement_reader
 from nova_mig.systems.openstack.http import Rejected, Service
 from nova_mig.systems.openstack.placement_reader import (

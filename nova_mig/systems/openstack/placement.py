@@ -10,8 +10,8 @@ import tenacity
 
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import Post
 from nova_mig.model.placement import Provider, Retired, Tree
-from nova_mig.model.report import Post
 from nova_mig.systems.openstack.placement_api import PlacementApi
 from nova_mig.systems.openstack.placement_reader import (
     PCI_TRACKER,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.report import HEARTBEAT, Post
+from nova_mig.model.channel import HEARTBEAT, Post
 from nova_mig.systems.openstack import provider_names
 from nova_mig.systems.openstack.http import Conflict, Rejected, Service
 from nova_mig.systems.openstack.placement_reader import (

@@ -1,0 +1,87 @@
+"""A fleet audit as one HTML page that needs no other file."""
+
+import base64
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from importlib import resources
+
+import jinja2
+
+from nova_mig.model.channel import Mark
+from nova_mig.model.finding import Severity
+from nova_mig.output import fleet
+from nova_mig.output.escape import printable
+from nova_mig.rules.fleet.audit.cards import MOST_UNITS, Units, offer
+from nova_mig.rules.fleet.audit.survey import CardRow, Survey, add_up
+from nova_mig.rules.slices import solver
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    width: float  # A share of the bar, in percent.
+    state: str
+    title: str = ""
+
+
+def _cells(row: CardRow) -> Iterator[Cell]:
+    """The slices where they are if the host tells, and otherwise the providers side by side."""
+    if (report := row.report) and report.profiles:
+        whole = max(start + profile.size for profile in report.profiles for start in profile.starts)
+        position, busy = 0, report.busy
+        for place in solver.ordered(report.slices):
+            if place.start > position:
+                yield Cell("", (place.start - position) * 100 / whole, "gap")
+            state = (
+                "used" if place in busy else "fenced" if Mark.DRAINED in report.marks else "free"
+            )
+            yield Cell(place.profile, place.size * 100 / whole, state, str(place))
+            position = place.start + place.size
+        return
+    card = row.card
+    shown = [(p, card.profile(p) or (1, "?")) for p in card.providers if p.inventories]
+    shown.sort(key=lambda item: (not item[0].allocated, not offer(item[0])))
+    unit = 100 / float(max(MOST_UNITS, sum(units for _, (units, _) in shown)))
+    total: Units = 0
+    for provider, (units, name) in shown:
+        total += units * offer(provider) if name != "?" else 0
+        state = "over" if total > MOST_UNITS else "free"
+        state = "used" if provider.allocated else "fenced" if provider.fenced else state
+        yield Cell(name if len(shown) <= MOST_UNITS else name[:2], units * unit, state, provider.vf)
+
+
+def _file(name: str) -> str:
+    return resources.files("nova_mig.output").joinpath(name).read_text("utf-8")
+
+
+def render(result: Survey) -> str:
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    script = _file("page.js")
+    worst: defaultdict[str | None, str] = defaultdict(str)
+    for host, found in reversed(result.findings):
+        worst[host] = "" if found.severity is Severity.INFO else found.severity.value
+    hosts = [(name, list(rows)) for name, rows in itertools.groupby(result.cards, lambda r: r.host)]
+    moment = datetime.fromtimestamp(result.cloud.observed_at, timezone.utc)
+    return environment.from_string(_file("page.html")).render(
+        result=result,
+        verdict=fleet.verdict(result),
+        moment=f"{moment:%Y-%m-%d %H:%M} UTC",
+        capacity=add_up(result.cards),
+        codes=sorted({found.code for _, found in result.findings}),
+        hosts=sorted(hosts, key=lambda host: ("error", "warning", "").index(worst[host[0]])),
+        worst=worst,
+        cells=_cells,
+        upgrade=fleet.upgrade_rows(result),
+        script=script,
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )

@@ -1,0 +1,64 @@
+"""A wish and its answer as inventories, which one write replaces whole. A stored format."""
+
+import zlib
+from collections.abc import Mapping
+
+from nova_mig.model.channel import HEARTBEAT, Answer, Post, Wish
+from nova_mig.model.labels import OUR_PREFIX
+
+VERSION = 1
+MOST_IDS = 1 << 24
+LONGEST_SECONDS = 7 * 86400
+_CARD, _ANSWER, _WISH = (f"{OUR_PREFIX}{name}" for name in ("CARD", "ANSWER", "WISH"))
+_AT, _ANSWERS = f"{_WISH}_AT_", 64
+
+
+def fingerprint(text: str) -> int:
+    """An inventory holds a number from 1 to 2**31 - 1."""
+    return zlib.crc32(text.encode()) % (2**31 - 1) + 1
+
+
+def card_of(post: Post) -> int:
+    return post.numbers.get(_CARD, 0)
+
+
+def wish_of(post: Post, now: float) -> Wish | Answer | None:
+    """An answer says why what is there counts for nothing."""
+    own = {name: number for name, number in post.numbers.items() if name.startswith(_WISH)}
+    if not own:
+        return None
+    if own.get(_WISH, 0) > VERSION:
+        return Answer.NEWER
+    starts = {name.removeprefix(_AT): n for name, n in own.items() if name.startswith(_AT)}
+    key, card, until = (own.get(f"{_WISH}_{name}", 0) for name in ("ID", "CARD", "UNTIL"))
+    whole = _WISH in own and card and until and 0 < key < MOST_IDS and starts
+    if not (whole and all(map(str.isdecimal, starts))) or until * 60 > now + 2 * LONGEST_SECONDS:
+        return Answer.MALFORMED
+    if until * 60 <= now:
+        return Answer.EXPIRED
+    slices = tuple(sorted((int(start), number - 1) for start, number in starts.items()))
+    return Wish(key, card, until * 60, slices, own.get(f"{_WISH}_PURPOSE", 0))
+
+
+def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
+    found = {name: number for name, number in numbers.items() if not name.startswith(_WISH)}
+    if wish:
+        fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose}
+        fields["UNTIL"] = int(wish.until // 60) + 1
+        found[_WISH] = VERSION
+        found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)
+        found.update((f"{_AT}{start}", key + 1) for start, key in wish.slices)
+    return found
+
+
+def answer_to(post: Post, wish: Wish) -> Answer | None:
+    key, index = divmod(post.numbers.get(_ANSWER, 0), _ANSWERS)
+    return list(Answer)[index] if key == wish.id and index < len(Answer) else None
+
+
+def with_answer(numbers: Mapping[str, int], wish: Wish, answer: Answer) -> dict[str, int]:
+    return {**numbers, _ANSWER: wish.id * _ANSWERS + list(Answer).index(answer)}
+
+
+def with_heartbeat(numbers: Mapping[str, int], card: int, heard_at: float) -> dict[str, int]:
+    return {**numbers, _CARD: card, HEARTBEAT: int(heard_at // 60)}

@@ -1,0 +1,1 @@
+"""The findings and the capacity of a whole cloud."""

@@ -1,0 +1,77 @@
+"""What the agents' own reports add to a fleet audit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import Answer, CardReport, Mark
+from nova_mig.model.cloud import Cloud, Node
+from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.host import Unchecked
+from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.fleet.audit.hosts import on_host
+
+
+@dataclass
+class Heard:
+    """From one host."""
+
+    cards: dict[PciAddress, CardReport] = field(default_factory=dict)
+    unchecked: list[Unchecked] = field(default_factory=list)
+
+
+def hear(node: Node, now: float) -> Heard:
+    heard, silent = Heard(), []
+    for post in node.posts:
+        if post.is_silent(now):
+            silent.append(post.heard_at)
+            continue
+        try:
+            heard.cards[post.card] = traits.decode(post.traits)
+        except ValueError as error:
+            reason = f"its report is ignored, since {error}."
+            heard.unchecked.append(Unchecked(f"{node.name} {post.card}", reason))
+    if silent:
+        minutes = (now - max(silent)) / 60
+        cause = f"was last heard {minutes:.0f} minutes ago" if minutes > 0 else "has another clock"
+        cause = cause if max(silent) else "has not finished its first report"
+        reason = f"its agent {cause}. Check that nova-mig-agent runs there, and the clocks."
+        heard.unchecked.append(Unchecked(node.name, reason))
+    elif any(Mark.UNCHECKED in report.marks for report in heard.cards.values()):
+        reason = f"its agent cannot see or trust everything. Run: {on_host(node.name, 'audit')}"
+        heard.unchecked.append(Unchecked(node.name, reason))
+    return heard
+
+
+def check(node: Node, heard: Heard, now: float) -> Iterator[Finding]:
+    marks = {mark for report in heard.cards.values() for mark in report.marks}
+    if Mark.ERRORS in marks:
+        message = "The agent on this host reports errors that it has not repaired."
+        yield Finding("host-errors", Severity.ERROR, node.name, message, _audit(node))
+    if Mark.KEEP_FREE_UNMET in marks:
+        message = "This host's cards can never keep all of its keep_free free."
+        yield Finding("keep-free-unmet", Severity.WARNING, node.name, message, _audit(node))
+    for address, report in heard.cards.items():
+        if Mark.LAYOUT_PENDING in report.marks:
+            message = f"{address} has not reached its declared layout."
+            yield Finding("layout-pending", Severity.INFO, address, message, _audit(node))
+        if Mark.DRAINED in report.marks:
+            yield Finding(
+                "gpu-drained", Severity.INFO, address, f"{address} is drained.", _audit(node)
+            )
+    for post in node.posts:
+        if isinstance(why := numbers.wish_of(post, now), Answer):
+            severity = Severity.INFO if why is Answer.EXPIRED else Severity.WARNING
+            message = f"A layout was asked for on {post.card}, but {why.value}."
+            fix = "Upgrade nova-mig." if why is Answer.NEWER else "The host's agent removes it."
+            yield Finding("wish-ignored", severity, post.card, message, fix)
+
+
+def _audit(node: Node) -> str:
+    return f"For the details, run: {on_host(node.name, 'audit')}"
+
+
+def check_hostless(cloud: Cloud, clean: str) -> Iterator[tuple[str, Finding]]:
+    for host in sorted({post.host for post in cloud.hostless_posts}):
+        message = "Placement has reports of this host's cards, but no longer the host."
+        yield host, Finding("report-left", Severity.WARNING, host, message, f"Run: {clean} --yes")

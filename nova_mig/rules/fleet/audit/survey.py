@@ -1,0 +1,190 @@
+"""From an observed cloud, and any snapshots of its hosts, to findings and capacity."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import CardReport, Mark
+from nova_mig.model.cloud import Cloud, Node
+from nova_mig.model.finding import Capacity, Finding, Severity
+from nova_mig.model.host import Unchecked
+from nova_mig.model.placement import Retired
+from nova_mig.rules.fleet.audit import cards, flavors, hosts, reports
+from nova_mig.rules.fleet.audit.cards import FleetCard
+from nova_mig.rules.host import describe
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.config.preview import Preview
+from nova_mig.rules.nova import retirement
+
+_CLOCK_SKEW = 300  # A retired provider's name has the host's time.
+
+
+@dataclass(frozen=True)
+class CardRow:
+    host: str
+    card: FleetCard
+    capacity: tuple[Capacity, ...]
+    report: CardReport | None = None  # From the host's agent, or its snapshot.
+
+
+@dataclass(frozen=True)
+class Survey:
+    cloud: Cloud
+    findings: tuple[tuple[str | None, Finding], ...]  # Each with its host.
+    cards: tuple[CardRow, ...]
+    unchecked: tuple[Unchecked, ...]
+    release: int | None = None  # That of the previews.
+    previews: Mapping[str, Preview] = field(default_factory=dict)  # By host.
+
+    @property
+    def errors(self) -> int:
+        return sum(found.severity is Severity.ERROR for _, found in self.findings)
+
+    def by_host(self) -> dict[str, tuple[Capacity, ...]]:
+        rows = defaultdict(list)
+        for row in self.cards:
+            rows[row.host].append(row)
+        return {host: add_up(found) for host, found in rows.items()}
+
+
+def add_up(rows: Iterable[CardRow]) -> tuple[Capacity, ...]:
+    """A class has a real capacity only if every card that offers it was seen."""
+    entries = defaultdict(list)
+    for row in rows:
+        for entry in row.capacity:
+            entries[entry.resource_class].append(entry)
+    return tuple(
+        Capacity(
+            name,
+            sum(entry.advertised or 0 for entry in found),
+            None if any(e.real is None for e in found) else sum(e.real or 0 for e in found),
+            sum(entry.used or 0 for entry in found),
+        )
+        for name, found in sorted(entries.items())
+    )
+
+
+def survey(
+    cloud: Cloud,
+    snapshots: Mapping[str, Assessment],
+    unread: Iterable[Unchecked],
+    refresh: int | None,
+    clean: str = "nova-mig clean",
+) -> Survey:
+    findings: list[tuple[str | None, Finding]] = []
+    rows: list[CardRow] = []
+    unchecked = [*cloud.unchecked, *unread]
+    for node in cloud.nodes:
+        own, seen = list(cards.of(node)), snapshots.get(node.name)
+        heard = reports.Heard() if seen else reports.hear(node, cloud.observed_at)
+        described = describe.cards(seen) if seen else heard.cards
+        found = [*hosts.check(cloud, node, own)] if own else []
+        found += reports.check(node, heard, cloud.observed_at) if node.posts else ()
+        findings += [
+            (node.name, f)
+            for f in found
+            if f.code != "capacity-unjudged" or not (seen or f.subject in described)
+        ]
+        cards_seen = list(_rows(node, own, described, seen))
+        rows += cards_seen
+        for row in (row for row in cards_seen if row.report and not seen):
+            findings += [(node.name, f) for f in _unconfirmed(node, row)]
+        unchecked += heard.unchecked
+        if seen:
+            findings += [(node.name, found) for found in seen.findings]
+            unchecked += [Unchecked(f"{node.name} {u.subject}", u.reason) for u in seen.unchecked]
+    findings += hosts.check_allocations(cloud)
+    findings += reports.check_hostless(cloud, clean)
+    findings += _retired(cloud, snapshots, refresh, clean)
+    releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
+    findings += [(None, found) for found in flavors.check(cloud, clean, releases)]
+    order = list(Severity)
+    findings.sort(key=lambda item: order.index(item[1].severity))
+    return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
+
+
+def _unconfirmed(node: Node, row: CardRow) -> Iterator[Finding]:
+    """A report can be minutes older than the offers, so its lack of errors proves too little."""
+    surplus = [c for c in row.capacity if c.real is not None and (c.advertised or 0) > c.real]
+    if surplus and row.report and Mark.ERRORS not in row.report.marks:
+        yield Finding(
+            "capacity-unconfirmed",
+            Severity.WARNING,
+            row.card.address,
+            f"Placement offers {surplus[0].advertised} {surplus[0].resource_class} on "
+            f"{row.card.address}, but the agent has last reported {surplus[0].real}.",
+            f"If that stays for a minute, run: {hosts.on_host(node.name, 'audit')}",
+        )
+
+
+def _rows(
+    node: Node,
+    own: list[FleetCard],
+    described: dict[PciAddress, CardReport],
+    seen: Assessment | None,
+) -> Iterator[CardRow]:
+    found: dict[PciAddress, FleetCard] = {}
+    for card in own:  # A card that has lost its mdevs may have providers of both kinds.
+        earlier = found[card.address].providers if card.address in found else ()
+        found[card.address] = (
+            FleetCard(card.address, (*earlier, *card.providers)) if earlier else card
+        )
+    for address in described:
+        found.setdefault(address, FleetCard(address, ()))
+    for address, card in sorted(found.items()):
+        advertised, used = card.figures()
+        report = described.get(address)
+        if seen and report and Mark.VFIO in report.marks and not card.providers:
+            yield CardRow(
+                node.name, card, seen.card_capacity[address], report
+            )  # Nova counts these.
+            continue
+        real: dict[str, int | None] = dict(report.real) if report else {}
+        if seen:
+            real = {c.resource_class: c.real for c in seen.card_capacity.get(address, ())}
+        names = sorted({*advertised, *(name for name, number in real.items() if number)})
+        capacity = tuple(Capacity(n, advertised[n], real.get(n), used[n]) for n in names)
+        yield CardRow(node.name, card, capacity, report)
+
+
+def host_of(retired: Retired) -> str:
+    *_, rest = retired.name.split(":", 3 if retired.kept_until else 2)
+    return rest.removesuffix(f"_{retired.vf.libvirt_name}")
+
+
+def is_past_its_wait(
+    cloud: Cloud, retired: Retired, snapshots: Mapping[str, Assessment], refresh: int | None
+) -> bool:
+    """Safety rule 4, from afar. Only the host knows its wait, which refresh can only lengthen."""
+    host, due = host_of(retired), retired.kept_until
+    if retired.consumers:
+        return False
+    if seen := snapshots.get(host):
+        own = retirement.deletable_at(seen.host.nova, retired)
+        due = own and max(own, due or 0)
+    elif cloud.whole and not any(node.name.startswith(host) for node in cloud.nodes):
+        due = retired.retired_at  # No nova-compute is left to remember it.
+    elif due and refresh is not None:
+        due = max(due, retired.retired_at + 2 * refresh) if refresh else None
+    return due is not None and due + _CLOCK_SKEW <= cloud.observed_at
+
+
+def _retired(
+    cloud: Cloud, snapshots: Mapping[str, Assessment], refresh: int | None, clean: str
+) -> Iterator[tuple[str, Finding]]:
+    for retired in cloud.retired:
+        if retired.consumers or is_past_its_wait(cloud, retired, snapshots, refresh):
+            held = ", ".join(retired.consumers)
+            yield (
+                host_of(retired),
+                Finding(
+                    "retired-left",
+                    Severity.WARNING,
+                    retired.vf,
+                    f"The retired provider of {retired.vf} is still there"
+                    + (f", held by {held}." if held else ", so no agent is deleting it."),
+                    f"Move or delete {held}." if held else f"Run: {clean} --yes",
+                    servers=retired.consumers,
+                ),
+            )

@@ -1,0 +1,35 @@
+"""What each host would do under another release of Nova, by its snapshot."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nova_mig.model.finding import Severity
+from nova_mig.model.host import Unchecked
+from nova_mig.rules.fleet.audit.survey import Survey
+from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.config import preview
+
+
+def foretell(result: Survey, snapshots: Mapping[str, Assessment], release: int) -> Survey:
+    """Adds the findings that only that release would have."""
+    previews = {
+        name: preview.preview(seen.host, seen.host.nova, release)
+        for name, seen in sorted(snapshots.items())
+    }
+    lacking = sorted(
+        {row.host for row in result.cards} - previews.keys() - {u.subject for u in result.unchecked}
+    )
+    unchecked = (Unchecked(host, "it has no snapshot to judge the upgrade by.") for host in lacking)
+    result = replace(result, unchecked=(*result.unchecked, *unchecked))
+    known = {(host, f.code, f.subject, f.severity) for host, f in result.findings}
+    findings = [
+        *result.findings,
+        *(
+            (host, replace(found, message=f"Under Nova {release}: {found.message}"))
+            for host, seen in previews.items()
+            for found in seen.findings
+            if (host, found.code, found.subject, found.severity) not in known
+        ),
+    ]
+    findings.sort(key=lambda item: list(Severity).index(item[1].severity))
+    return replace(result, findings=tuple(findings), release=release, previews=previews)

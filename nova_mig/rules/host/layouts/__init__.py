@@ -1,0 +1,1 @@
+"""Which slices are wanted on a host, and whether they may be made."""

@@ -1,0 +1,98 @@
+"""What a host makes of the layouts that an admin asks for through Placement."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import Answer, Post, Wish
+from nova_mig.model.layout import Layout
+from nova_mig.rules.channel import numbers
+from nova_mig.rules.host.join import busy_slices, cards
+from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.host_state import HostState
+from nova_mig.rules.slices import solver
+
+
+@dataclass(frozen=True)
+class Verdict:
+    post: Post
+    wish: Wish | None  # None if it cannot be read.
+    answer: Answer
+    stage: Layout | None = None  # The layout to ask for now.
+
+
+def fingerprint(card: Card) -> int:
+    return numbers.fingerprint(card.hardware.uuid if card.hardware else "")
+
+
+def is_shared(result: HostState, card: Card) -> bool:
+    pools = (result.allotted.pool(vf, vf.type) for vf in result.view.on(card))
+    return any(pool and pool.size for pool in pools)
+
+
+def follows_its_slices(result: HostState, card: Card) -> bool:
+    """Nova's PCI devices do not, and policies count one server to a slice."""
+    ready = card.state is State.READY and cards.is_sliceable(card)
+    return ready and card.framework.provider_per_vf and not is_shared(result, card)
+
+
+def offerable(result: HostState, card: Card) -> Counter[str]:
+    """How many slices of each type nova.conf lets Nova offer on the card."""
+    view, allotted, found = result.view, result.allotted, Counter[str]()
+    for vf in view.on(card):
+        if vf.type and vf.is_offered and vf.reported_by_nova and not vf.excluded:
+            cap = view.mapping.caps.get(vf.type)
+            capped = cap is not None and allotted.counted[vf.type] >= cap
+            found[vf.type] += vf.busy or vf.address in allotted.granted or not capped
+    return found
+
+
+def verdicts(result: HostState, closed: dict[PciAddress, Answer]) -> Iterator[Verdict]:
+    """Takes the cards that the host's options keep from any wish, each with why."""
+    for post in result.host.tree.posts if result.host.tree else ():
+        wish, card = (
+            numbers.wish_of(post, result.host.observed_at),
+            result.view.cards.get(post.card),
+        )
+        if isinstance(wish, Answer):
+            yield Verdict(post, None, wish)
+        elif wish and card:
+            answer = _settled(result, card, post, wish) or closed.get(card.address)
+            yield Verdict(post, wish, answer) if answer else _weigh(result, card, post, wish)
+
+
+def _settled(result: HostState, card: Card, post: Post, wish: Wish) -> Answer | None:
+    intents = result.host.intents
+    if result.host.unchecked or result.doubt or not (intents and card.hardware):
+        return Answer.DONE if numbers.answer_to(post, wish) is Answer.DONE else Answer.UNSEEN
+    if wish.card != fingerprint(card):
+        return Answer.OTHER_CARD
+    if numbers.answer_to(post, wish) is Answer.DONE:  # What the host's operator does next stands.
+        return Answer.DONE
+    if intents.drain(card.address):
+        return Answer.DRAINED
+    return Answer.WORKING if intents.reslice(card.address) else None
+
+
+def _weigh(result: HostState, card: Card, post: Post, wish: Wish) -> Verdict:
+    assert card.hardware
+    if not follows_its_slices(result, card):
+        return Verdict(post, wish, Answer.FIXED)
+    room = busy_slices.of(result.view, result.allotted, card)
+    if (wanted := solver.at(room.profiles, wish.slices)) is None:
+        return Verdict(post, wish, Answer.MALFORMED)
+    if not wish.purpose:
+        wanted = frozenset(place for place in wanted if not place.mask & solver.mask(room.busy))
+    mapped: Counter[int | None] = Counter()
+    for name, number in offerable(result, card).items():
+        mapped[kind.profile_id if (kind := card.hardware.type(name)) else None] += number
+    if wish.purpose and any(n > mapped[key] for key, n in solver.counts(wanted).items()):
+        return Verdict(post, wish, Answer.UNOFFERED)
+    wanted = frozenset(place for place in wanted if mapped[place.profile_id])
+    stage = solver.with_slices(room.profiles, room.now, room.busy, wanted)
+    if stage != room.now and not room.admits(stage):
+        return Verdict(post, wish, Answer.WAITING)
+    if stage != room.now:
+        return Verdict(post, wish, Answer.WORKING, stage)
+    return Verdict(post, wish, Answer.WAITING if wish.purpose and wanted - stage else Answer.DONE)

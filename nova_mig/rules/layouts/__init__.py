@@ -1,1 +1,0 @@
-"""Which slices are wanted, and where they fit."""

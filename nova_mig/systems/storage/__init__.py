@@ -1,0 +1,1 @@
+"""What nova-mig keeps in files from one run to the next."""
