@@ -122,8 +122,10 @@ class Agent:
         try:
             outcome = self._reconciler.run(self._connect(), self._metrics.observed)
             seconds = self._reconciler.next_pass(outcome)
-            posts = self._site.observer.placement.posts
-            if not self._publisher.update(posts, outcome.after, publish=self._options.publish):
+            card_providers = self._site.observer.placement.card_providers
+            if not self._publisher.update(
+                card_providers, outcome.after, publish=self._options.publish
+            ):
                 seconds = min(seconds, _WRITING_SECONDS)
             elif not (outcome.failures or outcome.after.unchecked or self._publisher.trouble):
                 self._status = 3 if outcome.after.errors else 0

@@ -12,14 +12,14 @@ from nova_mig.errors import BadInput
 from nova_mig.fleet import wishing
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import read_pool
-from nova_mig.model.channel import Mark, Post
+from nova_mig.model.channel import CardProvider, Mark
 from nova_mig.model.cloud import Cloud
 from nova_mig.output import document, terminal
 from nova_mig.output import pool as report
 from nova_mig.output.terminal import paragraph, table, text
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.plan import balance
-from nova_mig.rules.fleet.plan.cards import PoolCard, profile_names
+from nova_mig.rules.fleet.plan.cards import ReportedCard, profile_names
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count, some
 from nova_mig.systems.openstack.cloud_api import CloudApi
@@ -28,7 +28,7 @@ LOG = logging.getLogger(__name__)
 _WISH_SECONDS = 600  # After that the plan is too old to be carried out.
 
 
-def _bound(flag: str, words: Sequence[str], pool: Sequence[PoolCard]) -> dict[str, int]:
+def _bound(flag: str, words: Sequence[str], pool: Sequence[ReportedCard]) -> dict[str, int]:
     try:
         found = dict(notation.slices(words))
     except ValueError as error:
@@ -47,8 +47,8 @@ def _failed_classes(observer: FleetObserver, cloud: Cloud) -> list[str]:
     return [name for life in failed for name in specs.asked(life.flavor)]
 
 
-def _is_as_planned(card: PoolCard, post: Post) -> bool:
-    return wishing.id_on(post) is None and post.traits == card.post.traits
+def _is_as_planned(card: ReportedCard, provider: CardProvider) -> bool:
+    return wishing.id_on(provider) is None and provider.traits == card.provider.traits
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     for card, layout in planned.layouts.items() if args.yes else ():
         wish = wishing.new_wish(card, layout - card.report.busy, _WISH_SECONDS)
         if not wishing.swap(
-            observer.placement.posts, card, wish, functools.partial(_is_as_planned, card)
+            observer.placement.card_providers, card, wish, functools.partial(_is_as_planned, card)
         ):
             LOG.info("%s has changed meanwhile, and is left for the next pass.", card)
             del layouts[card]
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     return int(report_unchecked(observer.unchecked) or bool(unheard))
 
 
-def _print(args: argparse.Namespace, done: balance.Balance, pool: Sequence[PoolCard]) -> None:
+def _print(args: argparse.Namespace, done: balance.Balance, pool: Sequence[ReportedCard]) -> None:
     out = terminal.console()
     rows = [[text(str(cell)) for cell in dataclasses.astuple(each)] for each in done.demand]
     table(out, ["PROFILE", "BUSY", "NO HOST", "FREE", "WANTED FREE"], rows, numbers=True)

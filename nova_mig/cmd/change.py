@@ -26,7 +26,7 @@ from nova_mig.rules.host.config import pci_lines
 from nova_mig.rules.host.config.pci_lines import CardLines, Choices
 from nova_mig.rules.host.frameworks import vfio_layouts
 from nova_mig.rules.host.join import cards
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.layouts import requests, turn_on
 from nova_mig.rules.host.layouts.requests import Refusal
 from nova_mig.rules.host.plan import policies
@@ -60,7 +60,7 @@ def granted(answer: T | Refusal) -> T:
 def require_sight(result: Assessment, address: PciAddress, *, slices: bool = True) -> Card:
     card = result.view.cards[address]
     new = result.is_new(card) and result.host.intents is not None
-    if slices and card.state is State.UNREADABLE:
+    if slices and card.state is Readiness.UNREADABLE:
         raise Unavailable(f"could not check {card.address}: {card.reason}.")
     if result.host.unchecked and not new:
         entry = result.host.unchecked[0]

@@ -21,7 +21,7 @@ from nova_mig.rules.words import count
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 from nova_mig.systems.openstack import cloud_api
 from nova_mig.systems.openstack.cloud_api import CloudApi
-from nova_mig.systems.openstack.provider_names import post_name
+from nova_mig.systems.openstack.provider_names import card_provider_name
 
 LOG = logging.getLogger(__name__)
 _QUIET_SECONDS = 2
@@ -96,7 +96,8 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     providers = clean.ours(observer, due)
     doomed = [("provider", retired.name, retired.uuid) for retired in providers]
     doomed += [
-        ("report", post_name(p.host, p.card), p.uuid) for p in clean.dead(cloud, args.max_age)
+        ("report", card_provider_name(p.host, p.card), p.uuid)
+        for p in clean.dead(cloud, args.max_age)
     ]
     doomed += [("class", name, name) for name in dict.fromkeys(args.classes)]
     placement = observer.placement

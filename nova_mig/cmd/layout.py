@@ -51,17 +51,17 @@ def _report(args: argparse.Namespace, systems: HostSystems) -> int:
 def _print_cards(args: argparse.Namespace, result: Assessment, seen: list[Card]) -> None:
     out, entries = terminal.console(), []
     for card in seen:
-        room = requests.room_of(result, card)
+        layout = requests.layout_of(result, card)
         drained = result.host.intents.drain(card.address) if result.host.intents else None
-        entries.append(layouts.card_json(card, room, drained))
-        if args.verb == "options" and room.profiles:
+        entries.append(layouts.card_json(card, layout, drained))
+        if args.verb == "options" and layout.profiles:
             found = requests.choices(result, card, every=args.all)
             entries[-1]["options"] = list(map(notation.spell, found))
             if args.format == "text":
-                layouts.options(out, card, room, found)
+                layouts.options(out, card, layout, found)
         elif args.format == "text":
-            layouts.show(out, card, room, drained)
-        if args.verb == "options" and not room.profiles:
+            layouts.show(out, card, layout, drained)
+        if args.verb == "options" and not layout.profiles:
             LOG.warning("nova-mig: %s lists no profile outside MIG mode.", card.address)
     if args.format == "json":
         print(json.dumps({**document.audit(result), "gpus": entries}, indent=2))

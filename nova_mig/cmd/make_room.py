@@ -23,8 +23,8 @@ from nova_mig.rules.channel import numbers
 from nova_mig.rules.fleet.audit import explain as flavors
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.plan import cards, room
-from nova_mig.rules.fleet.plan.cards import PoolCard
-from nova_mig.rules.fleet.plan.room import Need, Room
+from nova_mig.rules.fleet.plan.cards import ReportedCard
+from nova_mig.rules.fleet.plan.room import Need, RoomPlan
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count
 from nova_mig.systems.linux.signals import stop_on_signals
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     need = _need(args, observer, cloud, pool)
     if args.yes and args.migrate and make_room.finish_earlier_moves(observer, pool, need, times):
         _, pool, unchecked = read_pool(observer)
-    search = room.Search(pool, need, make_room.Tenants(observer, args.migrate))
+    search = room.Search(pool, need, make_room.MovableServers(observer, args.migrate))
     found = search.run()
     _print(args, found, unchecked, is_cheapest=not search.was_cut_short)
     if found is None:
@@ -69,7 +69,7 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 
 def _need(
-    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, pool: Sequence[PoolCard]
+    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, pool: Sequence[ReportedCard]
 ) -> Need:
     need = Need(args.count, live=args.migrate == "live")
     if re.fullmatch(r"(mig )?(\d+c\.)?\d+g\.\d+gb[\w.+-]*", args.what.strip(), re.IGNORECASE):
@@ -105,7 +105,7 @@ def _need(
 
 
 def _why_not(
-    args: argparse.Namespace, pool: Sequence[PoolCard], need: Need, search: room.Search
+    args: argparse.Namespace, pool: Sequence[ReportedCard], need: Need, search: room.Search
 ) -> str:
     able = [
         card for card in pool if room.profiles_for(card.report, need.profile, need.resource_class)
@@ -124,7 +124,11 @@ def _why_not(
 
 
 def _print(
-    args: argparse.Namespace, found: Room | None, unchecked: list[Unchecked], *, is_cheapest: bool
+    args: argparse.Namespace,
+    found: RoomPlan | None,
+    unchecked: list[Unchecked],
+    *,
+    is_cheapest: bool,
 ) -> None:
     changed = {card: found.after(card) for card in found.wanted} if found else {}
     moves = found.moves if found else ()
@@ -136,7 +140,7 @@ def _print(
             "gpus": [report.card_json(card, *after) for card, after in changed.items()],
             "moves": [
                 {
-                    "server": m.tenant.server,
+                    "server": m.server.uuid,
                     "from": m.source.node.name,
                     "to": m.destination.node.name,
                 }
@@ -150,13 +154,13 @@ def _print(
     for card, after in changed.items():
         report.card_text(out, card, *after)
     for move in moves:
-        names = move.tenant.server, move.source.node.name, move.destination.node.name
+        names = move.server.uuid, move.source.node.name, move.destination.node.name
         paragraph(out, "Move {} from {} to {}.".format(*names))
     if moves and not is_cheapest:
         paragraph(out, "The search reached its limit, so there may be a way with fewer moves.")
 
 
-def _verdict(args: argparse.Namespace, found: Room) -> str:
+def _verdict(args: argparse.Namespace, found: RoomPlan) -> str:
     what = f"{args.count} free {args.what}"
     if not args.yes:
         flags = "--yes --migrate cold, or live" if found.moves and not args.migrate else "--yes"

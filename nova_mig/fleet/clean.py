@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nova_mig.errors import BadInput, Refused
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.placement import Retired
 from nova_mig.rules.fleet.audit import flavors, specs, survey
@@ -20,11 +20,18 @@ def ours(observer: FleetObserver, due: Iterable[Retired]) -> list[Retired]:
     ]
 
 
-def dead(cloud: Cloud, hours: float) -> list[Post]:
+def dead(cloud: Cloud, hours: float) -> list[CardProvider]:
     """The reports of hosts that are gone, or whose agents have been silent for so long."""
-    posts, now = (post for node in cloud.nodes for post in node.posts), cloud.observed_at
-    old = (post for post in posts if post.is_silent(now) and now - post.heard_at > hours * 3600)
-    return [*cloud.hostless_posts, *old]
+    card_providers, now = (
+        (provider for node in cloud.nodes for provider in node.card_providers),
+        cloud.observed_at,
+    )
+    old = (
+        provider
+        for provider in card_providers
+        if provider.is_silent(now) and now - provider.heard_at > hours * 3600
+    )
+    return [*cloud.hostless_card_providers, *old]
 
 
 def require_unused(observer: FleetObserver, cloud: Cloud, names: Sequence[str]) -> None:

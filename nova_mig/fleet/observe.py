@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from nova_mig.errors import BadInput, Unavailable
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import cards, hosts, specs
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
+from nova_mig.systems.openstack.card_providers import of_cards
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute
 from nova_mig.systems.openstack.fleet_placement import FleetPlacement
-from nova_mig.systems.openstack.posts import are_posts
 from nova_mig.systems.openstack.provider_names import retired_aggregate
 
 T = TypeVar("T")
@@ -26,16 +26,18 @@ _GRACE_SECONDS = 2
 _FEW_HOSTS = 10  # Up to here, asking for each host's servers beats listing all.
 
 
-def _with_posts(cloud: Cloud, posts: Sequence[Post]) -> Cloud:
+def _with_card_providers(cloud: Cloud, card_providers: Sequence[CardProvider]) -> Cloud:
     by_host = defaultdict(list)
-    for post in sorted(posts, key=lambda post: post.card):
-        by_host[post.host].append(post)
+    for provider in sorted(card_providers, key=lambda provider: provider.card):
+        by_host[provider.host].append(provider)
     nodes = tuple(
-        replace(node, posts=tuple(by_host.pop(node.name))) if node.name in by_host else node
+        replace(node, card_providers=tuple(by_host.pop(node.name)))
+        if node.name in by_host
+        else node
         for node in cloud.nodes
     )
-    hostless = tuple(post for own in by_host.values() for post in own)
-    return replace(cloud, nodes=nodes, hostless_posts=hostless)
+    hostless = tuple(provider for own in by_host.values() for provider in own)
+    return replace(cloud, nodes=nodes, hostless_card_providers=hostless)
 
 
 class FleetObserver:
@@ -86,11 +88,12 @@ class FleetObserver:
 
     def _trees(self, now: float, names: Sequence[str], aggregates: Sequence[str]) -> Cloud:
         if not (names or aggregates):
-            nodes, listed, posts = self.placement.everything()
+            nodes, listed, card_providers = self.placement.everything()
             if not nodes:
                 raise Unavailable("it has no provider at all. Check the region.")
-            return _with_posts(
-                Cloud(now, True, tuple(nodes), tuple(self.placement.retired(listed))), posts
+            return _with_card_providers(
+                Cloud(now, True, tuple(nodes), tuple(self.placement.retired(listed))),
+                card_providers,
             )
         nodes = self.placement.some(sorted(set(self._roots(names, aggregates))))
         markers = [retired_aggregate(node.name) for node in nodes]
@@ -102,10 +105,10 @@ class FleetObserver:
             )
             if not provider.parent_provider_uuid
         ]
-        own, reader = are_posts(listed), self.placement.posts
-        posts = list(reader.from_summaries(own, reader.in_bulk() if own else {}))
-        return _with_posts(
-            Cloud(now, False, tuple(nodes), tuple(self.placement.retired(listed))), posts
+        own, reader = of_cards(listed), self.placement.card_providers
+        card_providers = list(reader.from_summaries(own, reader.in_bulk() if own else {}))
+        return _with_card_providers(
+            Cloud(now, False, tuple(nodes), tuple(self.placement.retired(listed))), card_providers
         )
 
     def _roots(self, names: Sequence[str], aggregates: Sequence[str]) -> Iterator[str]:

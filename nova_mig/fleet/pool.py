@@ -8,7 +8,7 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.host import Unchecked
 from nova_mig.rules.fleet.plan import cards
-from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.words import some
 
 LOG = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ LOG = logging.getLogger(__name__)
 
 def read_pool(
     observer: FleetObserver, *, placement_only: bool = False
-) -> tuple[Cloud, list[PoolCard], list[Unchecked]]:
+) -> tuple[Cloud, list[ReportedCard], list[Unchecked]]:
     """A host that is not heard is left out, and named."""
     cloud = observer.all_trees()
     if not placement_only:
@@ -30,7 +30,7 @@ def read_pool(
         LOG.warning("nova-mig: %s is left out: %s", entry.subject, entry.reason)
     if broken:
         LOG.warning("nova-mig: hosts that report errors are left out: %s.", some(broken, 5))
-    if not any(node.posts for node in cloud.nodes):
+    if not any(node.card_providers for node in cloud.nodes):
         raise Unavailable(
             "no agent reports its cards. Set publish and accept_layouts in nova-mig.conf."
         )

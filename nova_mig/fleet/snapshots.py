@@ -38,7 +38,7 @@ def load(
         age = (cloud.observed_at - seen.observed_at) / 3600 if seen else None
         if seen and age is not None and age <= hours:
             found[node.name] = assess(seen)
-        elif (seen or any(cards.of(node))) and not node.posts:
+        elif (seen or any(cards.of(node))) and not node.card_providers:
             cause = f"its snapshot is {age:.0f} hours old" if age else "it has no snapshot"
             unread.append(Unchecked(node.name, f"{cause}. Run nova-mig snapshot there."))
     return found, unread

@@ -13,7 +13,7 @@ SILENT_SECONDS = 900
 
 
 @dataclass(frozen=True)
-class Post:
+class CardProvider:
     """A provider of our own for one card, outside Nova's tree, as Placement has it."""
 
     uuid: str

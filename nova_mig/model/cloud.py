@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Inventory, Provider, Retired
@@ -23,7 +23,7 @@ class Node:
     misnamed: tuple[Provider, ...] = ()  # And those that are named after another host name.
     children: tuple[str, ...] = ()  # The UUIDs of all, in an order in which they can be deleted.
     aliased: frozenset[str] = frozenset()  # The classes that the admin's aliases ask for.
-    posts: tuple[Post, ...] = ()  # Its agent's reports.
+    card_providers: tuple[CardProvider, ...] = ()  # Its agent's reports.
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Cloud:
     without_slices: tuple[Server, ...] = ()  # They hold fewer slices than their flavor asks for.
     unchecked: tuple[Unchecked, ...] = ()
     aliases: dict[str, Alias] | None = None  # By name. No API shows them, only a file.
-    hostless_posts: tuple[Post, ...] = ()
+    hostless_card_providers: tuple[CardProvider, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 
 MICROVERSION = "1.37"  # The first that lets a provider leave its parent. Xena has it.
 
@@ -93,4 +93,4 @@ class Tree:
     consumers: tuple[str, ...] = ()  # The root's. Read only where Nova may claim a VF of ours.
     misnamed: tuple[Provider, ...] = ()  # Named as Nova's are, but after another host name.
     has_pci: bool = False  # Nova has reported a PCI device of any kind.
-    posts: tuple[Post, ...] = ()  # Our own providers, which are outside the tree.
+    posts: tuple[CardProvider, ...] = ()  # Ours, outside the tree. Snapshots have this name.

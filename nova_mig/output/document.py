@@ -124,7 +124,7 @@ def _vf(result: Assessment, vf: VfState) -> Document:
 
 
 def _card(result: Assessment, card: Card) -> Document:
-    hardware, provider = card.hardware, result.view.card_providers.get(card.address)
+    hardware, provider = card.hardware, result.view.pci_providers.get(card.address)
     return {
         "address": card.address,
         "state": card.state.value,

@@ -16,49 +16,49 @@ from nova_mig.rules.host.join.cards import Card
 from nova_mig.rules.slices import notation, solver
 
 
-def card_json(card: Card, room: CardLayout, drain: Drain | None) -> Document:
+def card_json(card: Card, layout: CardLayout, drain: Drain | None) -> Document:
     return {
         "address": card.address,
         "name": card.hardware.name if card.hardware else None,
-        "layout": notation.spell(room.now),
+        "layout": notation.spell(layout.now),
         "drained": drain is not None,
         "drain_reason": (drain.reason or None) if drain else None,
         "drained_toward": notation.spell(drain.toward)
         if drain and drain.toward is not None
         else None,
         "slices": [
-            {**p.fields, "busy": p in room.busy, "servers": room.holders.get(p, ())}
-            for p in solver.ordered(room.now)
+            {**p.fields, "busy": p in layout.busy, "servers": layout.holders.get(p, ())}
+            for p in solver.ordered(layout.now)
         ],
     }
 
 
-def show(out: Console, card: Card, room: CardLayout, drain: Drain | None) -> None:
+def show(out: Console, card: Card, layout: CardLayout, drain: Drain | None) -> None:
     assert card.hardware
     state = (", drained" if drain else "") + ("" if card.hardware.mig else ", not in MIG mode")
     state += " until it is free or reset" if card.hardware.mig_pending else ""
     paragraph(out, f"GPU {card.address}  {card.hardware.name}{state}", style="bold")
     if card.hardware.mig:
         out.print(status.bar(card.hardware))
-        paragraph(out, notation.spell(room.now), "Layout: ")
+        paragraph(out, notation.spell(layout.now), "Layout: ")
     if drain and drain.reason:
         paragraph(out, drain.reason, "Reason: ")
     if drain and drain.toward is not None:
         paragraph(out, notation.spell(drain.toward), "Drained toward: ")
     sure = {piece.place for piece in card.hardware.slices if piece.mdev}
-    for place in solver.ordered(room.busy):
-        who = ", ".join(room.holders[place]) or "a guest or tool outside libvirt"
+    for place in solver.ordered(layout.busy):
+        who = ", ".join(layout.holders[place]) or "a guest or tool outside libvirt"
         paragraph(out, f"{place} {'is' if place in sure else 'may be'} held by {who}", "  ")
     out.print()
 
 
-def options(out: Console, card: Card, room: CardLayout, found: Sequence[Layout]) -> None:
-    kept = f", around {notation.spell(room.busy)}" if room.busy else ""
+def options(out: Console, card: Card, layout: CardLayout, found: Sequence[Layout]) -> None:
+    kept = f", around {notation.spell(layout.busy)}" if layout.busy else ""
     paragraph(out, f"GPU {card.address} can become{kept}:", style="bold")
     if not found:
         paragraph(out, "Nothing that Nova can offer fits. --all adds the other layouts.", "  ")
-    for layout in found:
-        paragraph(out, notation.spell(layout) + ("  (now)" if layout == room.now else ""), "  ")
+    for option in found:
+        paragraph(out, notation.spell(option) + ("  (now)" if option == layout.now else ""), "  ")
     out.print()
 
 

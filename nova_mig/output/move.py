@@ -8,7 +8,7 @@ from rich.console import Console
 from nova_mig.output import document, generated
 from nova_mig.output.document import Document
 from nova_mig.output.terminal import paragraph, table, text, verbatim
-from nova_mig.rules.host.config.move import CardMove, Move
+from nova_mig.rules.host.config.move import CardMove, VfioSwitch
 from nova_mig.rules.nova import pci
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count
@@ -18,14 +18,14 @@ def _after(card: CardMove) -> dict[str, int]:
     return {card.lines.resource_class: len(card.lines.vf_types)} if card.lines else {}
 
 
-def _quota(move: Move) -> list[tuple[str, int, int]]:
+def _quota(move: VfioSwitch) -> list[tuple[str, int, int]]:
     """What each class has on this host, before and after."""
     before = sum((Counter(card.before) for card in move.cards), Counter[str]())
     after = sum((Counter(_after(card)) for card in move.cards), Counter[str]())
     return [(name, before[name], after[name]) for name in sorted({*before, *after})]
 
 
-def _commands(move: Move) -> dict[str, list[str]]:
+def _commands(move: VfioSwitch) -> dict[str, list[str]]:
     before = [f"nova-mig drain {c.card} --reason 'move to VFIO'" for c in move.cards]
     before += [f"openstack server migrate --wait {shlex.quote(name)}" for name in move.servers]
     before += [f"openstack server migration confirm {shlex.quote(name)}" for name in move.servers]
@@ -46,7 +46,7 @@ def _commands(move: Move) -> dict[str, list[str]]:
     }
 
 
-def as_json(move: Move) -> Document:
+def as_json(move: VfioSwitch) -> Document:
     return {
         "version": document.VERSION,
         "gpus": [
@@ -80,7 +80,7 @@ def _card(out: Console, card: CardMove) -> None:
     out.print()
 
 
-def page(out: Console, move: Move) -> None:
+def page(out: Console, move: VfioSwitch) -> None:
     for card in move.cards:
         _card(out, card)
     for address in move.staying:

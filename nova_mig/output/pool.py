@@ -6,13 +6,13 @@ from rich.text import Text
 from nova_mig.model.layout import Layout
 from nova_mig.output.document import Document
 from nova_mig.output.terminal import paragraph
-from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import notation, solver
 
 _UNIT = 8  # Columns for each unit of memory.
 
 
-def _bar(card: PoolCard, slices: Layout, busy: Layout) -> Text:
+def _bar(card: ReportedCard, slices: Layout, busy: Layout) -> Text:
     units = max(start + p.size for p in card.report.profiles for start in p.starts)
     width, bar = _UNIT if units <= 8 else _UNIT - 3, Text()
     for place in solver.ordered(slices):
@@ -24,13 +24,13 @@ def _bar(card: PoolCard, slices: Layout, busy: Layout) -> Text:
     return bar.append("." * (units * width - len(bar)))
 
 
-def card_text(out: Console, card: PoolCard, slices: Layout, busy: Layout) -> None:
+def card_text(out: Console, card: ReportedCard, slices: Layout, busy: Layout) -> None:
     paragraph(out, f"{card}  {card.report.model}", style="bold")
     out.print(Text("  now    ") + _bar(card, card.report.slices, card.report.busy))
     out.print(Text("  after  ") + _bar(card, slices, busy))
 
 
-def card_json(card: PoolCard, slices: Layout, busy: Layout) -> Document:
+def card_json(card: ReportedCard, slices: Layout, busy: Layout) -> Document:
     def side(layout: Layout, held: Layout) -> Document:
         pieces = [{**place.fields, "busy": place in held} for place in solver.ordered(layout)]
         return {"layout": notation.spell(layout), "slices": pieces}

@@ -9,7 +9,7 @@ from nova_mig.model.gpu import NvmlInfo
 from nova_mig.output import text as report
 from nova_mig.output.terminal import paragraph, table, text
 from nova_mig.rules.host.assessment import Assessment
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.words import count
 
@@ -76,7 +76,7 @@ def _provider_cell(result: Assessment, vf: VfState) -> str:
     if vf.former:
         return "former"
     if vf.vfio and vf.passthrough:
-        return "card's" if vf.card.address in result.view.card_providers else "PCI"
+        return "card's" if vf.card.address in result.view.pci_providers else "PCI"
     if provider is None:
         return "-" if result.host.tree else "?"
     if provider.allocated:
@@ -120,9 +120,9 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
         facts.append("time-sliced")
     if card.framework is VFIO:
         facts.append(VFIO.name)
-    quiet = card.state is State.READY or (card.state is State.UNMAPPED and result.doubt)
+    quiet = card.state is Readiness.READY or (card.state is Readiness.UNMAPPED and result.doubt)
     if not quiet:
-        subject = "it " if card.state is State.NOT_READY else ""
+        subject = "it " if card.state is Readiness.NOT_READY else ""
         facts.append(f"{card.state.value}: {subject}{card.reason}")
     paragraph(out, f"GPU {card.address}  {', '.join(facts)}", style="bold")
     if hardware and hardware.mig:

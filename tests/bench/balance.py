@@ -7,7 +7,7 @@ from collections import Counter
 
 from nova_mig.model.channel import Wish
 from nova_mig.rules.fleet.plan import balance
-from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import elastic, solver
 from tests.bench import elastic as single
 from tests.bench.elastic import G1, G2, G3, G7, HOLD_DOWN, LIMITS, SHIFTING, STEADY, UNITS
@@ -163,7 +163,7 @@ class Balanced(Replay):
 
     def balance_pass(self, now):
         pool = {
-            PoolCard(self.node, None, self.told[n], self.wishes.get(n)): n for n in range(CARDS)
+            ReportedCard(self.node, None, self.told[n], self.wishes.get(n)): n for n in range(CARDS)
         }
         self.failures = [each for each in self.failures if each[0] > now - balance.UNMET_SECONDS]
         unmet = Counter(name for _, name in self.failures)

@@ -47,9 +47,9 @@ def raw(*more):
 def plant_reports():
     """Of many layouts. Each confirms what the planted providers offer, as on a healthy cloud."""
     rng, now, real = random.Random(0), time.time(), frozenset([(s.CLASS_1G, 7)])
-    clouds.plant_posts(
+    clouds.plant_card_providers(
         [
-            pools.post(
+            pools.card_provider(
                 f"gpu{number:04}.test",
                 card,
                 replace(pools.random_report(rng, 0.9), real=real),

@@ -19,11 +19,14 @@ class Pool(AgentTest):
         )
         return json.loads(done.stdout)
 
-    def posts(self):
+    def card_providers(self):
         return {k: v for k, v in self.state().providers.items() if k.startswith("nova-mig-card:")}
 
     def has_wish(self):
-        return any("CUSTOM_NOVA_MIG_WISH" in post["inventories"] for post in self.posts().values())
+        return any(
+            "CUSTOM_NOVA_MIG_WISH" in provider["inventories"]
+            for provider in self.card_providers().values()
+        )
 
     def layout(self):
         return self.nova_mig("layout", "show", GPU, "--format=json").json["gpus"][0]["layout"]
@@ -32,7 +35,10 @@ class Pool(AgentTest):
         self.start(document, **{**BOTH, **options})
         self.start_agent()
         self.until(
-            lambda: sum(bool(post["inventories"]) for post in self.posts().values()) == cards
+            lambda: (
+                sum(bool(provider["inventories"]) for provider in self.card_providers().values())
+                == cards
+            )
         )
 
     def test_reports_of_every_kind_of_card_come_cheaply_and_go(self):
@@ -62,7 +68,7 @@ class Pool(AgentTest):
         self.stop_agent()
         self.set_options(interval=1)
         self.start_agent()
-        self.until(lambda: not self.posts())
+        self.until(lambda: not self.card_providers())
 
     def test_without_mdevs_it_reports_and_takes_no_layout(self):
         document = s.without_mdevs()
@@ -139,9 +145,9 @@ class Pool(AgentTest):
 
     def test_clean_removes_a_dead_hosts_report(self):
         self.start(s.pinned())
-        post = pools.post("dead.test", GPU2, pools.report(pools.at(), pools.at()))
-        self.lab.call(clouds.plant_posts, [post])
+        provider = pools.card_provider("dead.test", GPU2, pools.report(pools.at(), pools.at()))
+        self.lab.call(clouds.plant_card_providers, [provider])
         (found,) = self.audit()["findings"]
         self.assertEqual("report-left", found["code"])
         self.nova_mig(*found["fix"].split()[2:])
-        self.assertEqual({}, self.posts())
+        self.assertEqual({}, self.card_providers())

@@ -81,16 +81,18 @@ class Operator:
 
     def wish(self, address, layout, purpose):
         host, card = self._host, self._host.card(address)
-        post = host.placement.named(f"nova-mig-card:{HOST}_{address}")
-        if not (post and post.inventories and card and card.product.profiles):
+        provider = host.placement.named(f"nova-mig-card:{HOST}_{address}")
+        if not (provider and provider.inventories and card and card.product.profiles):
             return
         ids = {profile.name: profile.id for profile in card.product.profiles}
         pieces = (piece.split("@") for piece in layout)
         slices = tuple((int(start), ids[name]) for name, start in pieces)
-        key, until = post.generation + 1, host.now + 1800
+        key, until = provider.generation + 1, host.now + 1800
         wish = Wish(key, numbers.fingerprint(card.uuid), until, slices, purpose)
-        held = {name: fields["total"] for name, fields in post.inventories.items()}
-        post.set_inventories({k: {"total": n} for k, n in numbers.with_wish(held, wish).items()})
+        held = {name: fields["total"] for name, fields in provider.inventories.items()}
+        provider.set_inventories(
+            {k: {"total": n} for k, n in numbers.with_wish(held, wish).items()}
+        )
         self._oracle.asked.add(address)
 
     def move_card(self, card):

@@ -118,8 +118,11 @@ class Runs:
             self._agent = agent = self._agent or self._new_agent()
             outcome = agent.reconciler.run(agent.site, lambda result: None)
             after = outcome.after
-            posts, publish = agent.site.observer.placement.posts, agent.site.options.publish
-            agent.publisher.update(posts, after, publish=publish)
+            card_providers, publish = (
+                agent.site.observer.placement.card_providers,
+                agent.site.options.publish,
+            )
+            agent.publisher.update(card_providers, after, publish=publish)
             findings = [{"code": found.code, "message": found.message} for found in after.findings]
             print(json.dumps({"findings": findings, "deferred": outcome.deferred}))
             return 1 if after.unchecked else 3 if after.errors or after.doubt else 0

@@ -8,7 +8,7 @@ from nova_mig.lab import cloud, paths
 from nova_mig.model.address import PciAddress
 from nova_mig.model.cloud import Cloud, Flavor, Node
 from nova_mig.model.placement import Inventory, Provider
-from nova_mig.systems.openstack.provider_names import post_name
+from nova_mig.systems.openstack.provider_names import card_provider_name
 from tests.support import scenarios as s
 
 NOW = 1_800_000_000.0
@@ -72,36 +72,44 @@ def plant_hosts(first, last):
                 _add(db, classes, f"{host}_{PciAddress(vf).libvirt_name}", root, {s.CLASS_1G: 1})
 
 
-def _name_all(posts):
+def _name_all(card_providers):
     for kind, names in (
-        ("resource_classes", {name for post in posts for name in post.numbers}),
-        ("traits", {name for post in posts for name in post.traits}),
+        ("resource_classes", {name for provider in card_providers for name in provider.numbers}),
+        ("traits", {name for provider in card_providers for name in provider.traits}),
     ):
         for name in names:
             cloud.placement("PUT", f"/{kind}/{name}")
 
 
-def send_post(post):
+def send_card_provider(provider):
     """Through the API, so on any database."""
-    _name_all([post])
-    made = cloud.placement("POST", "/resource_providers", {"name": post_name(post.host, post.card)})
-    inventories = {name: {"total": total} for name, total in post.numbers.items()}
+    _name_all([provider])
+    made = cloud.placement(
+        "POST", "/resource_providers", {"name": card_provider_name(provider.host, provider.card)}
+    )
+    inventories = {name: {"total": total} for name, total in provider.numbers.items()}
     for generation, (part, value) in enumerate(
-        [("inventories", inventories), ("traits", sorted(post.traits))]
+        [("inventories", inventories), ("traits", sorted(provider.traits))]
     ):
         body = {"resource_provider_generation": generation, part: value}
         cloud.placement("PUT", f"/resource_providers/{made['uuid']}/{part}", body)
 
 
-def plant_posts(posts):
-    _name_all(posts)
+def plant_card_providers(card_providers):
+    _name_all(card_providers)
     with contextlib.closing(sqlite3.connect(paths.ROOT / "placement.db")) as db, db:
         classes = dict(db.execute("SELECT name, id FROM resource_classes"))
         traits = dict(db.execute("SELECT name, id FROM traits"))
-        for post in posts:
-            row = _add(db, classes, post_name(post.host, post.card), None, post.numbers)
+        for provider in card_providers:
+            row = _add(
+                db,
+                classes,
+                card_provider_name(provider.host, provider.card),
+                None,
+                provider.numbers,
+            )
             db.executemany(
                 "INSERT INTO resource_provider_traits (resource_provider_id, trait_id) "
                 "VALUES (?, ?)",
-                [(row, traits[name]) for name in post.traits],
+                [(row, traits[name]) for name in provider.traits],
             )

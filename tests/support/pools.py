@@ -4,11 +4,11 @@ import functools
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import CardReport, Holder, Mark, Offered, Post
+from nova_mig.model.channel import CardProvider, CardReport, Holder, Mark, Offered
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.plan import cards
-from nova_mig.rules.fleet.plan.room import Tenant
+from nova_mig.rules.fleet.plan.room import MovableServer
 from nova_mig.rules.slices import solver
 from tests.support import clouds, hosts, layouts
 from tests.support import scenarios as s
@@ -39,16 +39,18 @@ def report(slices, busy, marks=frozenset([Mark.ACCEPTS]), driver=(580, 65), offe
     )
 
 
-def post(host, address, told, wish=None, heard_at=clouds.NOW):
+def card_provider(host, address, told, wish=None, heard_at=clouds.NOW):
     held = numbers.with_wish(numbers.with_heartbeat({}, 1, heard_at), wish)
-    return Post(f"{host}{address}", host, PciAddress(address), 1, held, traits.encode(told))
+    return CardProvider(f"{host}{address}", host, PciAddress(address), 1, held, traits.encode(told))
 
 
 def node(name, *reports, room=64, **more):
     """room is the number of further servers that its CPU and RAM allow."""
-    posts = tuple(post(name, *pair, **more) for pair in zip(clouds.CARDS, reports, strict=False))
+    card_providers = tuple(
+        card_provider(name, *pair, **more) for pair in zip(clouds.CARDS, reports, strict=False)
+    )
     own = tuple(Inventory(key, amount * room, 0, None) for key, amount in SERVER.items())
-    return replace(clouds.node(name), inventories=own, posts=posts)
+    return replace(clouds.node(name), inventories=own, card_providers=card_providers)
 
 
 def pool_of(*nodes):
@@ -61,7 +63,9 @@ def lookup(pool):
         for card in pool
         for holder in card.report.holders
     }
-    return lambda node, vf: Tenant(f"{node.name} {vf}", s.CLASSES[types[node.name, vf]], SERVER)
+    return lambda node, vf: MovableServer(
+        f"{node.name} {vf}", s.CLASSES[types[node.name, vf]], SERVER
+    )
 
 
 def random_report(rng, share_busy, **more):

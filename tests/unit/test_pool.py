@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from nova_mig.model.channel import Answer, Mark, Post, Wish
+from nova_mig.model.channel import Answer, CardProvider, Mark, Wish
 from nova_mig.model.cloud import Life
 from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.intents import Drain
@@ -46,12 +46,14 @@ class Reports(RuleTest):
     def test_version_1(self):
         """The sample stands for what a released version wrote. Never regenerate it."""
         fields = json.loads((Path(__file__).parents[1] / "data/report-1.json").read_text())
-        post = Post(**{**fields, "traits": tuple(fields["traits"])})
-        heard, wish = traits.decode(post.traits), numbers.wish_of(post, NOW)
+        provider = CardProvider(**{**fields, "traits": tuple(fields["traits"])})
+        heard, wish = traits.decode(provider.traits), numbers.wish_of(provider, NOW)
         self.assertEqual(
             (HALVES, at("3g.20gb@4"), (580, 65)), (heard.slices, heard.busy, heard.driver)
         )
-        self.assertEqual((((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(post, wish)))
+        self.assertEqual(
+            (((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(provider, wish))
+        )
 
     def audit(self, *nodes):
         return survey.survey(clouds.cloud_of(*nodes), {}, [], 300)
@@ -73,17 +75,20 @@ class Reports(RuleTest):
 
     def test_a_silent_odd_or_newer_report_is_unchecked_and_unused(self):
         good = node("a", report(HALVES, NONE))
-        (post,), prefix = good.posts, traits.PREFIX
-        later = tuple(name.replace("VERSION_1", "VERSION_2") for name in post.traits)
+        (provider,), prefix = good.card_providers, traits.PREFIX
+        later = tuple(name.replace("VERSION_1", "VERSION_2") for name in provider.traits)
         for spoilt, words in (
-            (pools.post("a", GPU, report(HALVES, NONE), heard_at=NOW - 1000), "minutes ago"),
-            (pools.post("a", GPU, report(HALVES, NONE), heard_at=NOW + 9000), "clock"),
-            (replace(post, traits=later), "newer"),
-            (replace(post, traits=(*post.traits, f"{prefix}SLICE_X")), "malformed"),
-            (replace(post, traits=(*post.traits, f"{prefix}SLICE_0_OF_19")), "do not fit"),
-            (replace(post, traits=()), "no version"),
+            (
+                pools.card_provider("a", GPU, report(HALVES, NONE), heard_at=NOW - 1000),
+                "minutes ago",
+            ),
+            (pools.card_provider("a", GPU, report(HALVES, NONE), heard_at=NOW + 9000), "clock"),
+            (replace(provider, traits=later), "newer"),
+            (replace(provider, traits=(*provider.traits, f"{prefix}SLICE_X")), "malformed"),
+            (replace(provider, traits=(*provider.traits, f"{prefix}SLICE_0_OF_19")), "do not fit"),
+            (replace(provider, traits=()), "no version"),
         ):
-            host = replace(good, posts=(spoilt,))
+            host = replace(good, card_providers=(spoilt,))
             self.assertIn(words, self.audit(host).unchecked[0].reason)
             self.assertEqual([], pool_of(host))
 
@@ -94,9 +99,9 @@ class Wishes(RuleTest):
         key = wishes.fingerprint(world.assess().view.cards[GPU])
         slices = tuple((place.start, place.profile_id) for place in wanted)
         wish = replace(Wish(1, key, NOW + 60, slices, purpose), **more)
-        self.post = pools.post(s.HOST, GPU, report(NONE, NONE), wish)
+        self.provider = pools.card_provider(s.HOST, GPU, report(NONE, NONE), wish)
         return lambda host, goals=ACCEPTING: assess(
-            replace(host, tree=replace(host.tree, posts=(self.post,))), goals
+            replace(host, tree=replace(host.tree, posts=(self.provider,))), goals
         )
 
     def carry_out(self, world, judge):
@@ -133,7 +138,7 @@ class Wishes(RuleTest):
             if answer is Answer.DRAINED:
                 world.intents = world.intents.with_(GPU, Drain(GPU, ()))
             judge = self.wishing(world, four, **more)
-            self.post.numbers["CUSTOM_NOVA_MIG_WISH"] += answer is Answer.NEWER
+            self.provider.numbers["CUSTOM_NOVA_MIG_WISH"] += answer is Answer.NEWER
             result = judge(world.observe(), Goals(layouts=goals or ACCEPTING.layouts))
             self.assertIn(answer.value, self.finding(result, "wish-ignored").message)
             self.assertEqual(world.intents, declarations.intend(result, result.goals.layouts))

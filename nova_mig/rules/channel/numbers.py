@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping
 
-from nova_mig.model.channel import HEARTBEAT, Answer, Post, Wish
+from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
 from nova_mig.model.labels import OUR_PREFIX
 
 VERSION = 1
@@ -18,13 +18,13 @@ def fingerprint(text: str) -> int:
     return zlib.crc32(text.encode()) % (2**31 - 1) + 1
 
 
-def card_of(post: Post) -> int:
-    return post.numbers.get(_CARD, 0)
+def card_of(provider: CardProvider) -> int:
+    return provider.numbers.get(_CARD, 0)
 
 
-def wish_of(post: Post, now: float) -> Wish | Answer | None:
+def wish_of(provider: CardProvider, now: float) -> Wish | Answer | None:
     """An answer says why what is there counts for nothing."""
-    own = {name: number for name, number in post.numbers.items() if name.startswith(_WISH)}
+    own = {name: number for name, number in provider.numbers.items() if name.startswith(_WISH)}
     if not own:
         return None
     if own.get(_WISH, 0) > VERSION:
@@ -51,8 +51,8 @@ def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
     return found
 
 
-def answer_to(post: Post, wish: Wish) -> Answer | None:
-    key, index = divmod(post.numbers.get(_ANSWER, 0), _ANSWERS)
+def answer_to(provider: CardProvider, wish: Wish) -> Answer | None:
+    key, index = divmod(provider.numbers.get(_ANSWER, 0), _ANSWERS)
     return list(Answer)[index] if key == wish.id and index < len(Answer) else None
 
 

@@ -29,7 +29,7 @@ from nova_mig.rules.host.checks import (
 )
 from nova_mig.rules.host.checks import labels as label_checks
 from nova_mig.rules.host.join import capacity, host_state
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.plan import draft, labels, policies, safety
@@ -97,7 +97,7 @@ class Assessment(HostState):
         return self.host.unchecked + tuple(
             Unchecked(card.address, card.reason)
             for card in self.view.cards.values()
-            if card.state in (State.UNREADABLE, State.UNSUPPORTED)
+            if card.state in (Readiness.UNREADABLE, Readiness.UNSUPPORTED)
         )
 
 

@@ -8,7 +8,7 @@ from nova_mig.model.channel import CardReport, Holder, Mark, Offered
 from nova_mig.model.gpu import TYPE_PREFIX
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.join import busy_slices
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.layouts import declarations, wishes
 from nova_mig.rules.nova import migration
 from nova_mig.rules.slices import solver
@@ -17,11 +17,11 @@ _NOT_REACHED = ("layout-pending", "layout-invalid", "layout-refused")
 
 
 def cards(result: Assessment) -> dict[PciAddress, CardReport]:
-    ours = (card for card in result.view.cards.values() if card.state is not State.FOREIGN)
+    ours = (card for card in result.view.cards.values() if card.state is not Readiness.FOREIGN)
     return {
         card.address: _report(result, card)
         for card in ours
-        if card.gpu or card.state is State.NOT_READY
+        if card.gpu or card.state is Readiness.NOT_READY
     }
 
 
@@ -69,7 +69,11 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
     declared = declarations.declared_for(host, card, goals.declared)
     own = {found.code for found in result.findings if found.subject in (address, "keep_free")}
     drained = host.intents and host.intents.drain(address)
-    unseen = host.unchecked or result.doubt or card.state in (State.UNREADABLE, State.UNSUPPORTED)
+    unseen = (
+        host.unchecked
+        or result.doubt
+        or card.state in (Readiness.UNREADABLE, Readiness.UNSUPPORTED)
+    )
     closed = declarations.closed_to_wishes(result, card, goals) or drained or unseen
     return {
         Mark.ACCEPTS: not closed and wishes.follows_its_slices(result, card),

@@ -26,18 +26,18 @@ class ElasticCard:
 
 @dataclass
 class _Draft:
-    room: ElasticCard
+    card: ElasticCard
     slices: set[SlicePosition] = field(init=False)
     kept: set[SlicePosition] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.slices, self.kept = set(self.room.slices), set(self.room.fixed)
+        self.slices, self.kept = set(self.card.slices), set(self.card.fixed)
 
     def free(self, name: str) -> int:
         def number(layout: Layout | set[SlicePosition]) -> int:
             return sum(place.profile == name for place in layout)
 
-        return max(0, self.room.free[name] + number(self.slices) - number(self.room.slices))
+        return max(0, self.card.free[name] + number(self.slices) - number(self.card.slices))
 
     def candidates(self, name: str, existing: bool) -> list[SlicePosition]:
         if existing:
@@ -45,8 +45,8 @@ class _Draft:
         used, there = solver.mask(self.kept), sum(p.profile == name for p in self.slices)
         return [
             place
-            for profile in self.room.profiles
-            if profile.name == name and there < min(profile.max_count, self.room.limits[name])
+            for profile in self.card.profiles
+            if profile.name == name and there < min(profile.max_count, self.card.limits[name])
             for place in profile.places
             if not place.mask & used and place not in self.slices
         ]
@@ -54,8 +54,8 @@ class _Draft:
     def cost(self, place: SlicePosition) -> tuple[object, ...]:
         """Small slices go where they spoil least, so that whole cards come free for large ones."""
         used = solver.mask(self.kept)
-        before = solver.headroom(self.room.profiles, used)
-        after = solver.headroom(self.room.profiles, used | place.mask)
+        before = solver.headroom(self.card.profiles, used)
+        after = solver.headroom(self.card.profiles, used | place.mask)
         lost = [was - left for was, left in zip(before, after, strict=True)]
         return lost, before, sum(bool(other.mask & place.mask) for other in self.slices)
 
@@ -64,12 +64,12 @@ class _Draft:
         self.kept.add(place)
 
 
-def decide(rooms: Mapping[K, ElasticCard], wishes: KeepFree) -> dict[K, Layout]:
+def decide(cards: Mapping[K, ElasticCard], wishes: KeepFree) -> dict[K, Layout]:
     """The cards to change, those for the earlier wishes first.
 
     It never oscillates, since each change must meet the wishes better.
     """
-    drafts = {key: _Draft(room) for key, room in rooms.items()}
+    drafts = {key: _Draft(card) for key, card in cards.items()}
 
     def met() -> list[int]:
         return [min(n, sum(draft.free(name) for draft in drafts.values())) for name, n in wishes]

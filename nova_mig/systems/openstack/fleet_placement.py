@@ -7,10 +7,11 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 from nova_mig.model.cloud import Candidates, Node
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.systems.openstack import placement_reader
+from nova_mig.systems.openstack.card_providers import CardProviders, of_cards
 from nova_mig.systems.openstack.http import Rejected, Service
 from nova_mig.systems.openstack.placement_reader import (
     PROBES,
@@ -19,7 +20,6 @@ from nova_mig.systems.openstack.placement_reader import (
     PlacementReader,
     Summary,
 )
-from nova_mig.systems.openstack.posts import Posts, are_posts
 from nova_mig.systems.openstack.provider_names import parse_retired_name
 
 _PARALLEL = 8
@@ -42,7 +42,7 @@ class _Answer(msgspec.Struct):
 class FleetPlacement(PlacementReader):
     def __init__(self, api: Service, progress: Callable[[str], None]) -> None:
         super().__init__(api)
-        self._progress, self.posts = progress, Posts(api)
+        self._progress, self.card_providers = progress, CardProviders(api)
 
     def able_to_give(self, resources: Mapping[str, int]) -> set[str] | None:
         """Only Placement's own answer takes max_unit into account."""
@@ -63,18 +63,22 @@ class FleetPlacement(PlacementReader):
     def with_totals(self, provider: Provider) -> Provider:
         return placement_reader.with_totals(provider, self.stock(provider.uuid))
 
-    def everything(self) -> tuple[list[Node], list[Listed], list[Post]]:
-        """The trees, the providers whose names say that they are retired, and the posts."""
+    def everything(self) -> tuple[list[Node], list[Listed], list[CardProvider]]:
+        """The trees, the providers whose names say that they are retired, and ours."""
         with ThreadPoolExecutor(1) as pool:
             summaries = pool.submit(self.summaries, f"{PROBES[0]}:1")
             listed = self.providers()
-            own = are_posts(listed)
-            posts = list(self.posts.from_summaries(own, self.posts.in_bulk() if own else {}))
+            own = of_cards(listed)
+            card_providers = list(
+                self.card_providers.from_summaries(
+                    own, self.card_providers.in_bulk() if own else {}
+                )
+            )
         retired = [p for p in listed if not p.parent_provider_uuid and parse_retired_name(p.name)]
         trees = _by_root(listed)
         for provider in (*retired, *own):
             del trees[provider.uuid]
-        return self._nodes(list(trees.values()), summaries.result()), retired, posts
+        return self._nodes(list(trees.values()), summaries.result()), retired, card_providers
 
     def some(self, roots: Iterable[str]) -> list[Node]:
         with ThreadPoolExecutor(_PARALLEL) as pool:

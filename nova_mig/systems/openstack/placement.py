@@ -10,8 +10,9 @@ import tenacity
 
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Post
+from nova_mig.model.channel import CardProvider
 from nova_mig.model.placement import Provider, Retired, Tree
+from nova_mig.systems.openstack.card_providers import CardProviders, of_cards
 from nova_mig.systems.openstack.placement_api import PlacementApi
 from nova_mig.systems.openstack.placement_reader import (
     PCI_TRACKER,
@@ -23,7 +24,6 @@ from nova_mig.systems.openstack.placement_reader import (
     children,
     with_totals,
 )
-from nova_mig.systems.openstack.posts import Posts, are_posts
 from nova_mig.systems.openstack.provider_names import parse_retired_name, retired_aggregate
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ class Record:
 class Placement(PlacementReader):
     def __init__(self, api: PlacementApi) -> None:
         super().__init__(api)
-        self.close, self.posts = api.close, Posts(api)
-        self._last_posts: tuple[Post, ...] = ()
+        self.close, self.card_providers = api.close, CardProviders(api)
+        self._last_card_providers: tuple[CardProvider, ...] = ()
         self._cache: dict[tuple[object, ...], Any] = {}
         self._recent: dict[tuple[object, ...], Any] = {}
 
@@ -114,8 +114,13 @@ class Placement(PlacementReader):
             claims = self.consumers(root) if cards else ()
             has_pci = any(PCI_TRACKER in s.traits for s in summaries.values())
             detached = self.providers(member_of=retired_aggregate(name))
-            retired, posts = tuple(self._retired(detached)), self._posts(name, are_posts(detached))
-            return Tree(root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci, posts)
+            retired, card_providers = (
+                tuple(self._retired(detached)),
+                self._card_providers(name, of_cards(detached)),
+            )
+            return Tree(
+                root, name, vfs, retired, ratio, pci, claims, misnamed, has_pci, card_providers
+            )
 
         return _steadily(read)
 
@@ -134,13 +139,17 @@ class Placement(PlacementReader):
             provider = replace(provider, aggregates=self._cached(listed, self.aggregates))
         return provider
 
-    def _posts(self, host: str, listed: list[Listed]) -> tuple[Post, ...]:
+    def _card_providers(self, host: str, listed: list[Listed]) -> tuple[CardProvider, ...]:
         """A wish raises the generation, so a pass that finds none new costs no request."""
         generations = {found.uuid: found.generation for found in listed}
-        if generations != {post.uuid: post.generation for post in self._last_posts}:
-            summaries = self.posts.in_bulk(member_of=retired_aggregate(host)) if listed else {}
-            self._last_posts = tuple(self.posts.from_summaries(listed, summaries))
-        return self._last_posts
+        if generations != {
+            provider.uuid: provider.generation for provider in self._last_card_providers
+        }:
+            summaries = (
+                self.card_providers.in_bulk(member_of=retired_aggregate(host)) if listed else {}
+            )
+            self._last_card_providers = tuple(self.card_providers.from_summaries(listed, summaries))
+        return self._last_card_providers
 
     def _retired(self, detached: list[Listed]) -> Iterator[Retired]:
         for found in detached:

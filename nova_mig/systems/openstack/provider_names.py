@@ -71,11 +71,11 @@ def retired_aggregate(host: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"nova-mig:retired:{host}"))
 
 
-def post_name(host: str, card: PciAddress) -> str:
+def card_provider_name(host: str, card: PciAddress) -> str:
     return f"{_POST}{host[:_LONGEST_HOST]}_{card}"
 
 
-def parse_post_name(name: str) -> tuple[str, PciAddress] | None:
+def parse_card_provider_name(name: str) -> tuple[str, PciAddress] | None:
     if not name.startswith(_POST):
         return None
     host, _, text = name.removeprefix(_POST).rpartition("_")

@@ -108,7 +108,7 @@ def of(node: Node) -> Iterator[FleetCard]:
     for address, providers in itertools.groupby(node.vfs, lambda p: _card_of(p.vf)):
         yield FleetCard(address, tuple(providers))
     for provider in node.pci:  # Only its class, or a report, tells that such a device is a GPU.
-        reported = any(post.card == provider.vf for post in node.posts)
+        reported = any(ours.card == provider.vf for ours in node.card_providers)
         if reported or any(_is_a_gpus(name, node) for name in provider.classes):
             yield FleetCard(provider.vf, (provider,), pci=True)
 

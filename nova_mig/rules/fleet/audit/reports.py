@@ -22,15 +22,15 @@ class Heard:
 
 def hear(node: Node, now: float) -> Heard:
     heard, silent = Heard(), []
-    for post in node.posts:
-        if post.is_silent(now):
-            silent.append(post.heard_at)
+    for provider in node.card_providers:
+        if provider.is_silent(now):
+            silent.append(provider.heard_at)
             continue
         try:
-            heard.cards[post.card] = traits.decode(post.traits)
+            heard.cards[provider.card] = traits.decode(provider.traits)
         except ValueError as error:
             reason = f"its report is ignored, since {error}."
-            heard.unchecked.append(Unchecked(f"{node.name} {post.card}", reason))
+            heard.unchecked.append(Unchecked(f"{node.name} {provider.card}", reason))
     if silent:
         minutes = (now - max(silent)) / 60
         cause = f"was last heard {minutes:.0f} minutes ago" if minutes > 0 else "has another clock"
@@ -59,12 +59,12 @@ def check(node: Node, heard: Heard, now: float) -> Iterator[Finding]:
             yield Finding(
                 "gpu-drained", Severity.INFO, address, f"{address} is drained.", _audit(node)
             )
-    for post in node.posts:
-        if isinstance(why := numbers.wish_of(post, now), Answer):
+    for provider in node.card_providers:
+        if isinstance(why := numbers.wish_of(provider, now), Answer):
             severity = Severity.INFO if why is Answer.EXPIRED else Severity.WARNING
-            message = f"A layout was asked for on {post.card}, but {why.value}."
+            message = f"A layout was asked for on {provider.card}, but {why.value}."
             fix = "Upgrade nova-mig." if why is Answer.NEWER else "The host's agent removes it."
-            yield Finding("wish-ignored", severity, post.card, message, fix)
+            yield Finding("wish-ignored", severity, provider.card, message, fix)
 
 
 def _audit(node: Node) -> str:
@@ -72,6 +72,6 @@ def _audit(node: Node) -> str:
 
 
 def check_hostless(cloud: Cloud, clean: str) -> Iterator[tuple[str, Finding]]:
-    for host in sorted({post.host for post in cloud.hostless_posts}):
+    for host in sorted({provider.host for provider in cloud.hostless_card_providers}):
         message = "Placement has reports of this host's cards, but no longer the host."
         yield host, Finding("report-left", Severity.WARNING, host, message, f"Run: {clean} --yes")

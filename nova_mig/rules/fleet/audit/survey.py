@@ -80,7 +80,7 @@ def survey(
         heard = reports.Heard() if seen else reports.hear(node, cloud.observed_at)
         described = describe.cards(seen) if seen else heard.cards
         found = [*hosts.check(cloud, node, own)] if own else []
-        found += reports.check(node, heard, cloud.observed_at) if node.posts else ()
+        found += reports.check(node, heard, cloud.observed_at) if node.card_providers else ()
         findings += [
             (node.name, f)
             for f in found

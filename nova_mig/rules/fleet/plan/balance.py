@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from nova_mig.model.channel import Mark
 from nova_mig.model.layout import Layout, Profile
 from nova_mig.rules.fleet.plan import cards
-from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import elastic, solver
 
 UNMET_SECONDS = 3600  # For so long, a build that found no host counts as demand.
@@ -34,10 +34,10 @@ class Demand:
 @dataclass(frozen=True)
 class Balance:
     demand: tuple[Demand, ...]  # The most important first.
-    layouts: dict[PoolCard, Layout]
+    layouts: dict[ReportedCard, Layout]
 
 
-def unmet_by_profile(pool: Sequence[PoolCard], classes: Iterable[str]) -> Counter[str]:
+def unmet_by_profile(pool: Sequence[ReportedCard], classes: Iterable[str]) -> Counter[str]:
     """Takes the class of each build that found no host. One may stand for several profiles."""
     profiles: dict[str, set[str]] = {}
     for report in {card.report for card in pool}:
@@ -47,12 +47,12 @@ def unmet_by_profile(pool: Sequence[PoolCard], classes: Iterable[str]) -> Counte
     return Counter(profile for name in classes for profile in profiles.get(name, ()))
 
 
-def is_ours(card: PoolCard) -> bool:
+def is_ours(card: ReportedCard) -> bool:
     """A host's own keep_free would undo our changes, and we its."""
     return card.can_change and not card.is_spoken_for() and Mark.KEEP_FREE not in card.report.marks
 
 
-def _as_elastic(card: PoolCard) -> elastic.ElasticCard:
+def _as_elastic(card: ReportedCard) -> elastic.ElasticCard:
     """Slices that are on their way count as there, so that a second pass does not ask again."""
     report, limits = card.report, cards.limits(card.report)
     busy, slices = report.busy, report.slices
@@ -66,14 +66,16 @@ def _as_elastic(card: PoolCard) -> elastic.ElasticCard:
 
 
 def _demand(
-    rooms: Mapping[PoolCard, elastic.ElasticCard], unmet: Mapping[str, int], bounds: Bounds
+    elastic_cards: Mapping[ReportedCard, elastic.ElasticCard],
+    unmet: Mapping[str, int],
+    bounds: Bounds,
 ) -> list[Demand]:
     """Large slices go first, since idle space that has been cut small seldom comes whole again."""
-    busy = Counter(place.profile for card in rooms for place in card.report.busy)
+    busy = Counter(place.profile for card in elastic_cards for place in card.report.busy)
     free, offered, plain = Counter[str](), dict[str, Profile](), set[str]()
-    for room in rooms.values():
+    for room in elastic_cards.values():
         free.update(room.free)
-    for report in {card.report for card in rooms}:
+    for report in {card.report for card in elastic_cards}:
         offered.update((p.name, p) for p in report.profiles if p.name in cards.limits(report))
         plain.update(profile.name for profile in solver.plain(report.profiles))
     found = []
@@ -87,8 +89,10 @@ def _demand(
     return sorted(found, key=lambda d: (d.profile not in bounds.floors, not (d.busy or d.unmet)))
 
 
-def plan(pool: Sequence[PoolCard], unmet: Mapping[str, int], bounds: Bounds) -> Balance:
-    rooms = {card: _as_elastic(card) for card in pool if Mark.SHARED not in card.report.marks}
-    demand = _demand(rooms, unmet, bounds)
-    layouts = elastic.decide(rooms, [(each.profile, each.wanted) for each in demand])
+def plan(pool: Sequence[ReportedCard], unmet: Mapping[str, int], bounds: Bounds) -> Balance:
+    elastic_cards = {
+        card: _as_elastic(card) for card in pool if Mark.SHARED not in card.report.marks
+    }
+    demand = _demand(elastic_cards, unmet, bounds)
+    layouts = elastic.decide(elastic_cards, [(each.profile, each.wanted) for each in demand])
     return Balance(tuple(demand), dict(list(layouts.items())[: bounds.most_cards]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, CardReport, Mark, Post, Wish
+from nova_mig.model.channel import Answer, CardProvider, CardReport, Mark, Wish
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.host import Unchecked
 from nova_mig.model.layout import Layout
@@ -17,15 +17,15 @@ from nova_mig.rules.slices import solver
 
 
 @dataclass(frozen=True, eq=False)
-class PoolCard:
+class ReportedCard:
     node: Node
-    post: Post
+    provider: CardProvider
     report: CardReport
     wish: Wish | Answer | None  # An answer says why the one that is there counts for nothing.
 
     @property
     def address(self) -> PciAddress:
-        return self.post.card
+        return self.provider.card
 
     def __str__(self) -> str:
         return f"{self.node.name} {self.address}"
@@ -56,26 +56,28 @@ def limits(report: CardReport) -> Counter[str]:
 
 
 class Gathered(NamedTuple):
-    cards: list[PoolCard]  # Those on which a server could be built now.
+    cards: list[ReportedCard]  # Those on which a server could be built now.
     unchecked: list[Unchecked]
     hosts_with_errors: list[str]
 
 
 def gather(cloud: Cloud) -> Gathered:
     found, now = Gathered([], [], []), cloud.observed_at
-    for node in (node for node in cloud.nodes if node.posts):
+    for node in (node for node in cloud.nodes if node.card_providers):
         heard = reports.hear(node, now)
         found.unchecked.extend(heard.unchecked)
         if any(Mark.ERRORS in report.marks for report in heard.cards.values()):
             found.hosts_with_errors.append(node.name)
-        for post in node.posts if explain.in_service(cloud, node) else ():
-            report = heard.cards.get(post.card)
+        for provider in node.card_providers if explain.in_service(cloud, node) else ():
+            report = heard.cards.get(provider.card)
             if report and report.is_sound:
-                found.cards.append(PoolCard(node, post, report, numbers.wish_of(post, now)))
+                found.cards.append(
+                    ReportedCard(node, provider, report, numbers.wish_of(provider, now))
+                )
     return found
 
 
-def profile_names(pool: Iterable[PoolCard]) -> set[str]:
+def profile_names(pool: Iterable[ReportedCard]) -> set[str]:
     return {p.name for report in {card.report for card in pool} for p in report.profiles}
 
 

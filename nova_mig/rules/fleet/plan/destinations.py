@@ -52,7 +52,9 @@ def of(
     if not (slices := list(_slices(source, held, cloud.observed_at))):
         return None
     others = (
-        node for node in cloud.nodes if node is not source and (node.posts or any(cards.of(node)))
+        node
+        for node in cloud.nodes
+        if node is not source and (node.card_providers or any(cards.of(node)))
     )
     found = [_judge(cloud, node, slices, held.get(source.uuid, {})) for node in others]
     return sorted(found, key=lambda each: (not each.live, not each.cold))

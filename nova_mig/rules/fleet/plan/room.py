@@ -17,7 +17,7 @@ from nova_mig.model.channel import CardReport, Holder, Mark
 from nova_mig.model.cloud import Node
 from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.rules.fleet.plan import cards
-from nova_mig.rules.fleet.plan.cards import PoolCard
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import solver
 
 MOST_SLICES = 200
@@ -36,38 +36,40 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Tenant:
-    server: str
+class MovableServer:
+    uuid: str
     resource_class: str
     root: Mapping[str, int]  # Its CPU, RAM and disk.
 
 
-Lookup = Callable[[Node, PciAddress], Tenant | None]  # None if that VF's server cannot be moved.
+Lookup = Callable[
+    [Node, PciAddress], MovableServer | None
+]  # None if that VF's server cannot be moved.
 
 
 @dataclass(frozen=True)
-class Move:
-    tenant: Tenant
-    source: PoolCard
+class Migrate:
+    server: MovableServer
+    source: ReportedCard
     vf: PciAddress
-    destination: PoolCard
+    destination: ReportedCard
     place: SlicePosition
 
 
 @dataclass(frozen=True)
-class Room:
-    targets: dict[PoolCard, Layout]  # The slices that end free.
-    moves: tuple[Move, ...]
+class RoomPlan:
+    targets: dict[ReportedCard, Layout]  # The slices that end free.
+    moves: tuple[Migrate, ...]
 
     @property
-    def wanted(self) -> dict[PoolCard, Layout]:
+    def wanted(self) -> dict[ReportedCard, Layout]:
         """With those that the moved servers need."""
         found = dict(self.targets)
         for move in self.moves:
             found[move.destination] = found.get(move.destination, solver.NOTHING) | {move.place}
         return found
 
-    def after(self, card: PoolCard) -> tuple[Layout, Layout]:
+    def after(self, card: ReportedCard) -> tuple[Layout, Layout]:
         """Its slices, and which of them are busy."""
         report, gone = card.report, {move.vf for move in self.moves if move.source is card}
         starts = {h.start for h in report.holders if h.vf(card.address) not in gone}
@@ -138,7 +140,7 @@ def _idle_places(report: CardReport, kind: str, can_change: bool) -> list[SliceP
 
 
 class Search:
-    def __init__(self, pool: Sequence[PoolCard], need: Need, lookup: Lookup) -> None:
+    def __init__(self, pool: Sequence[ReportedCard], need: Need, lookup: Lookup) -> None:
         self._need, self._lookup = need, lookup
         ours = (card for card in pool if not card.is_spoken_for(need.purpose))
         self._pool = [card for card in ours if Mark.SHARED not in card.report.marks]
@@ -146,11 +148,11 @@ class Search:
         for card in pool:
             for offer in card.report.offers:
                 self._types[card.node.uuid, offer.resource_class].add(offer.type)
-        self._homes: dict[str, list[PoolCard]] = {}
-        self._claimed: defaultdict[PoolCard, set[SlicePosition]] = defaultdict(set)
+        self._homes: dict[str, list[ReportedCard]] = {}
+        self._claimed: defaultdict[ReportedCard, set[SlicePosition]] = defaultdict(set)
         self._spent: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By host.
         self._tries, self._needs_too_many_moves = 0, False
-        self._best: Room | None = None
+        self._best: RoomPlan | None = None
 
     @property
     def was_cut_short(self) -> bool:
@@ -161,11 +163,11 @@ class Search:
     def _is_out_of_tries(self) -> bool:
         return self._tries >= _MOST_TRIES
 
-    def run(self) -> Room | None:
+    def run(self) -> RoomPlan | None:
         """Idle space alone is tried first, since a busy card has far fewer such ways to list."""
         return self._run(idle=True) or self._run(idle=False)
 
-    def _run(self, *, idle: bool) -> Room | None:
+    def _run(self, *, idle: bool) -> RoomPlan | None:
         self._tries = 0
         need, ranked = self._need, []
         for card in self._pool:
@@ -184,21 +186,21 @@ class Search:
         self._choose(0, need.count, [])
         return self._best
 
-    def _homes_for(self, kind: str) -> list[PoolCard]:
+    def _homes_for(self, kind: str) -> list[ReportedCard]:
         if kind not in self._homes:
             places = {card: _idle_places(card.report, kind, card.can_change) for card in self._pool}
             homes = [card for card in self._pool if places[card]]
             self._homes[kind] = sorted(homes, key=lambda c: places[c][0] not in c.report.slices)
         return self._homes[kind]
 
-    def _choose(self, first: int, lacking: int, chosen: list[tuple[PoolCard, _Option]]) -> None:
+    def _choose(self, first: int, lacking: int, chosen: list[tuple[ReportedCard, _Option]]) -> None:
         moves = sum(len(option.leaving) for _, option in chosen)
         if not lacking:
             self._needs_too_many_moves |= moves > _MOST_MOVES
             if moves <= _MOST_MOVES and (self._best is None or moves < len(self._best.moves)):
                 leaving = [(card, holder) for card, option in chosen for holder in option.leaving]
                 if (found := self._settle(leaving)) is not None:
-                    self._best = Room({card: option.places for card, option in chosen}, found)
+                    self._best = RoomPlan({card: option.places for card, option in chosen}, found)
             return
         for index in range(first, len(self._ranked)):
             card, options = self._ranked[index]
@@ -229,7 +231,9 @@ class Search:
             lacking -= taken
         return math.ceil(moves)
 
-    def _taking(self, card: PoolCard, places: Layout, root: Mapping[str, int]) -> Iterator[None]:
+    def _taking(
+        self, card: ReportedCard, places: Layout, root: Mapping[str, int]
+    ) -> Iterator[None]:
         """Yields once, with those slices and resources set aside, if the host has the resources."""
         free = {held.resource_class: held.free for held in card.node.inventories}
         spent = self._spent[card.node.uuid]
@@ -243,35 +247,35 @@ class Search:
                 self._claimed[card] -= places
                 spent.subtract(root)
 
-    def _settle(self, leaving: list[tuple[PoolCard, Holder]]) -> tuple[Move, ...] | None:
+    def _settle(self, leaving: list[tuple[ReportedCard, Holder]]) -> tuple[Migrate, ...] | None:
         """Finds each of these servers a destination."""
         if not leaving:
             return ()
         (source, holder), *rest = leaving
         vf = holder.vf(source.address)
-        if vf is None or (tenant := self._lookup(source.node, vf)) is None:
+        if vf is None or (server := self._lookup(source.node, vf)) is None:
             return None
-        for card, place in self._destinations(source, holder.type, tenant):
+        for card, place in self._destinations(source, holder.type, server):
             found = None
-            for _ in self._taking(card, frozenset([place]), tenant.root):
+            for _ in self._taking(card, frozenset([place]), server.root):
                 found = self._settle(rest)
             if found is not None:
-                return (Move(tenant, source, vf, card, place), *found)
+                return (Migrate(server, source, vf, card, place), *found)
         return None
 
     def _destinations(
-        self, source: PoolCard, kind: str, tenant: Tenant
-    ) -> Iterator[tuple[PoolCard, SlicePosition]]:
+        self, source: ReportedCard, kind: str, server: MovableServer
+    ) -> Iterator[tuple[ReportedCard, SlicePosition]]:
         for card in self._homes_for(kind):
             if self._is_out_of_tries:
                 return
             self._tries += 1
             report = card.report
             offered = any(
-                (o.type, o.resource_class) == (kind, tenant.resource_class) for o in report.offers
+                (o.type, o.resource_class) == (kind, server.resource_class) for o in report.offers
             )
             # Nova chooses among all of the host's slices of that class.
-            offered = offered and self._types[card.node.uuid, tenant.resource_class] == {kind}
+            offered = offered and self._types[card.node.uuid, server.resource_class] == {kind}
             suits = offered and cards.is_compatible(source.report, report, live=self._need.live)
             if not suits or card.node is source.node or Mark.VFIO in report.marks:
                 continue

@@ -6,7 +6,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Slice
 from nova_mig.model.step import Action, SliceOn
 from nova_mig.rules.host.join import busy_slices
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.pools import Pool
 from nova_mig.rules.slices import notation
@@ -18,7 +18,7 @@ def check_health(case: PlannedHost) -> Iterator[Finding]:
         vfs = [vf for vf in case.view.on(card) if vf.provider or vf.busy]
         servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
         held = f" It serves {', '.join(servers)}." if servers else ""
-        if card.state is State.UNREADABLE:
+        if card.state is Readiness.UNREADABLE:
             yield Finding(
                 "gpu-unreadable",
                 Severity.ERROR,
@@ -28,7 +28,7 @@ def check_health(case: PlannedHost) -> Iterator[Finding]:
                 "Check nvidia-smi, and the kernel log for Xid errors.",
                 servers=servers,
             )
-        elif card.state is State.NOT_READY:
+        elif card.state is Readiness.NOT_READY:
             fenced = (card.address, *(vf.address for vf in case.view.on(card)))
             fences = any(case.plans(Action.FENCE, address) for address in fenced)
             file = card.framework.mapping_file
@@ -57,16 +57,16 @@ def check_slices(case: PlannedHost) -> Iterator[Finding]:
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
         theirs = theirs or not pool.card.framework.nova_sets_types
-        if pool.card.state is State.UNMAPPED and theirs:
+        if pool.card.state is Readiness.UNMAPPED and theirs:
             continue
         yield from _unreachable(case, pool, 0 if pool.size else case.allotted.left[key])
-        if pool.card.state is State.READY and not pool.size:
+        if pool.card.state is Readiness.READY and not pool.size:
             yield from (_undersized(case, pool, piece) for piece in pool.slices if piece.undersized)
         if pool.size:
             yield from _crowded_out(case, pool)
             continue
         bare = [piece for piece in pool.slices if not piece.can_start and not piece.mdev]
-        for piece in bare if pool.card.state is State.READY else ():
+        for piece in bare if pool.card.state is Readiness.READY else ():
             yield Finding(
                 "slice-incomplete",
                 Severity.WARNING,

@@ -96,8 +96,8 @@ def check_declared(case: PlannedHost) -> Iterator[Finding]:
             yield Finding(
                 "wish-ignored",
                 Severity.INFO if verdict.answer is Answer.EXPIRED else Severity.WARNING,
-                verdict.post.card,
-                f"An admin has asked for a layout on {verdict.post.card}, but "
+                verdict.provider.card,
+                f"An admin has asked for a layout on {verdict.provider.card}, but "
                 f"{verdict.answer.value}. The card stays as it is.",
                 "Upgrade nova-mig on this host."
                 if verdict.answer is Answer.NEWER

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.managers import SLICER
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.words import some
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
     host, cards = case.view.host, case.view.cards.values()
-    if any(card.state in (State.READY, State.NOT_READY) for card in cards):
+    if any(card.state in (Readiness.READY, Readiness.NOT_READY) for card in cards):
         yield from others(host.managers, host.slicing)
-    parents = {*host.other_parents, *(c.address for c in cards if c.state is State.FOREIGN)}
+    parents = {*host.other_parents, *(c.address for c in cards if c.state is Readiness.FOREIGN)}
     if theirs := sorted(parents - {gpu.address for gpu in host.gpus} - set(host.excluded)):
         yield Finding(
             "mdev-not-managed",

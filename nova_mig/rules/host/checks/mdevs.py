@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 from nova_mig.rules.words import count
@@ -98,7 +98,7 @@ def _surplus(
 
 def _over_slices(case: PlannedHost) -> Iterator[Finding]:
     for pool in case.allotted.pools.values():
-        if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is State.READY:
+        if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is Readiness.READY:
             spare = ", and one slice is still free" if pool.spare and not pool.size else ""
             has_mdevs = pool.card.framework.nova_sets_types
             stop = "mdevctl stop -u UUID" if has_mdevs else "write 0 to current_vgpu_type"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.pci import LIVE_MIGRATABLE, DeviceSpec
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.nova import pci
@@ -16,7 +16,7 @@ _GENERATE = "nova-mig config generate prints the lines."
 def check(case: PlannedHost) -> Iterator[Finding]:
     nova = case.view.host.nova
     for card in case.view.cards.values():
-        if card.gpu and card.state is not State.FOREIGN:
+        if card.gpu and card.state is not Readiness.FOREIGN:
             vfs = case.view.on(card)
             offered = [vf for vf in vfs if vf.passthrough and vf.available is not None]
             if spec := pci.spec_for(nova.config, nova.release, card.gpu, card.address):

@@ -9,7 +9,7 @@ from nova_mig.model.nova import DEFAULT_CLASS, NovaCompute, TypeGroup
 from nova_mig.rules.host.checks import spelling
 from nova_mig.rules.host.checks.config import corrected, place
 from nova_mig.rules.host.checks.spelling import Quirk
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import JoinedHost
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
@@ -92,7 +92,7 @@ def _types(view: JoinedHost) -> Iterator[Quirk]:
             )
             yield where, f"Nova takes {group.type!r} for a type, which no card has.", fix
     unmapped = all(
-        card.state is State.UNMAPPED and card.hardware and card.framework.nova_sets_types
+        card.state is Readiness.UNMAPPED and card.hardware and card.framework.nova_sets_types
         for card in view.cards.values()
     )
     nothing_else = view.cards and unmapped and not view.host.other_parents
@@ -114,7 +114,7 @@ def _addresses(view: JoinedHost) -> Iterator[Quirk]:
             continue
         vf = view.vfs[address]
         if (
-            vf.card.state is not State.READY
+            vf.card.state is not Readiness.READY
             or vf.excluded
             or vf.address not in view.mdev_vfs
             or not vf.card.hardware

@@ -6,7 +6,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action
 from nova_mig.rules.host.frameworks import vfio
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.words import count, some
@@ -17,7 +17,7 @@ _GENERATE = "nova-mig config generate"
 def check(case: PlannedHost) -> Iterator[Finding]:
     yield from _mapping(case)
     for card in case.view.vfio_cards:
-        if card.state in (State.READY, State.UNMAPPED):
+        if card.state in (Readiness.READY, Readiness.UNMAPPED):
             vfs = [vf for vf in case.view.on(card) if vf.available is not None and not vf.excluded]
             yield from _upgraded(case, card, vfs)
             yield from filter(None, (_wrong_type(case, vf) for vf in vfs))
@@ -39,7 +39,7 @@ def _mapping(case: PlannedHost) -> Iterator[Finding]:
     for address, kind in case.host.wanted_types.items():
         vf = case.view.vfs[address]
         hardware = vf.card.hardware
-        if vf.excluded or not hardware or vf.card.state is State.NOT_READY:
+        if vf.excluded or not hardware or vf.card.state is Readiness.NOT_READY:
             continue
         found = hardware.type(kind)
         if not vf.vfio:
@@ -128,7 +128,7 @@ def _bound_by_its_class(case: PlannedHost, card: Card, vfs: list[VfState]) -> It
 
 
 def _while_fenced(case: PlannedHost, card: Card) -> str:
-    provider = case.view.card_providers.get(card.address)
+    provider = case.view.pci_providers.get(card.address)
     if case.plans(Action.FENCE, card.address):
         return " nova-mig apply fences the card meanwhile."
     is_closed = provider and not provider.free and provider.capacity < provider.total
@@ -136,7 +136,7 @@ def _while_fenced(case: PlannedHost, card: Card) -> str:
 
 
 def _stale_lines(case: PlannedHost, card: Card) -> Finding:
-    view, provider = case.view, case.view.card_providers.get(card.address)
+    view, provider = case.view, case.view.pci_providers.get(card.address)
     if names := vfio.false_classes(view, card):
         cause = f"Flavors ask for another type by {min(names)}, so it needs another class"
     else:
@@ -200,7 +200,7 @@ def _offers(case: PlannedHost, card: Card, vfs: list[VfState]) -> Iterator[Findi
 
 
 def _provider(case: PlannedHost, card: Card, offered: list[VfState]) -> Iterator[Finding]:
-    provider, pci = case.view.card_providers.get(card.address), case.view.host.nova.config.pci
+    provider, pci = case.view.pci_providers.get(card.address), case.view.host.nova.config.pci
     classes = {vf.resource_class for vf in offered}
     held = provider.inventories if provider else ()
     used = [item.resource_class for item in held if item.used]

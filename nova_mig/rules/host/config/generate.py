@@ -11,7 +11,7 @@ from nova_mig.rules.host.config import naming, pci_lines
 from nova_mig.rules.host.config.pci_lines import CardLines, Choices
 from nova_mig.rules.host.join import cards, pools, vgpu_types
 from nova_mig.rules.host.join.capacity import class_in_use
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
 from nova_mig.rules.slices import notation, solver
@@ -75,7 +75,7 @@ def _is_ours(view: JoinedHost, card: Card, choices: Choices) -> bool:
         return False
     if card.hardware.mig:
         return cards.is_sliceable(card) and bool(card.gpu.sriov_vfs)
-    changeable = card.state in (State.READY, State.UNMAPPED)
+    changeable = card.state in (Readiness.READY, Readiness.UNMAPPED)
     return changeable and vgpu_types.choose(view, card, None, choices.types) is not None
 
 
@@ -197,7 +197,7 @@ def _carry_over(view: JoinedHost, card: Card, result: Generated) -> None:
         result.notes.append(
             f"{card.address} is {card.state.value}, so its mapping stays as it was."
         )
-    elif card.gpu and card.state is not State.FOREIGN:
+    elif card.gpu and card.state is not Readiness.FOREIGN:
         result.notes.append(
             f"{card.address} is left out: it has no MIG mode, no VFs or no answer. "
             "nova-mig layout set prepares a card, and --vgpu-type names a time-sliced type."

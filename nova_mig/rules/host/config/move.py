@@ -10,7 +10,7 @@ from nova_mig.rules.host.assessment import Assessment, assess
 from nova_mig.rules.host.config import pci_lines
 from nova_mig.rules.host.config.pci_lines import CardLines, Choices
 from nova_mig.rules.host.frameworks import vfio_layouts
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.nova import pci
 
 
@@ -26,7 +26,7 @@ class CardMove:
 
 
 @dataclass(frozen=True)
-class Move:
+class VfioSwitch:
     cards: tuple[CardMove, ...]
     staying: tuple[PciAddress, ...]  # Cards without SR-IOV keep their mdevs.
     obstacles: tuple[str, ...]  # Apart from servers.
@@ -36,11 +36,11 @@ class Move:
         return sorted({server for card in self.cards for server in card.servers})
 
 
-def preview(result: Assessment, choices: Choices) -> Move:
+def preview(result: Assessment, choices: Choices) -> VfioSwitch:
     mapped = [
         card
         for card in result.view.cards.values()
-        if card.framework.nova_sets_types and card.state is not State.FOREIGN
+        if card.framework.nova_sets_types and card.state is not Readiness.FOREIGN
         if any(vf.type or vf.busy for vf in result.view.on(card))
     ]
     staying = [card for card in mapped if any(vf.is_card for vf in result.view.on(card))]
@@ -49,14 +49,14 @@ def preview(result: Assessment, choices: Choices) -> Move:
     obstacles = [
         f"{card.address} {card.reason}, so what it will offer is not known."
         for card in moving
-        if card.state is State.NOT_READY
+        if card.state is Readiness.NOT_READY
     ]
     if moving and (release := result.host.nova.release or 0) < pci.UNMANAGED:
         obstacles.append(
             f"Upgrade Nova first: it takes {pci.UNMANAGED} (2025.1), and this is "
             f"{release or 'not known'}."
         )
-    return Move(
+    return VfioSwitch(
         tuple(_card(result, future, card, choices) for card in moving),
         tuple(card.address for card in staying),
         tuple(obstacles),

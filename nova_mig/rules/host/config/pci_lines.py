@@ -103,7 +103,7 @@ def _class(view: JoinedHost, card: Card, kind: VgpuType, choices: Choices) -> tu
     assert card.hardware
     product, provider = (
         naming.product(card.hardware, kind.id),
-        view.card_providers.get(card.address),
+        view.pci_providers.get(card.address),
     )
     twins = (other for other in view.vfio_cards if view.card_type(other) == kind.id)
     present = filter(None, (_present_class(view, each, kind) for each in (card, *twins)))

@@ -108,7 +108,7 @@ def preview(host: Host, files: NovaCompute, release: int | None) -> Preview:
 def _card_providers(result: Assessment) -> Iterator[Provider]:
     """Once Nova has started. Where it writes another class or total, that ends a fence."""
     view = result.view
-    for address, provider in view.card_providers.items():
+    for address, provider in view.pci_providers.items():
         card = view.cards.get(address)
         vfs = view.on(card) if card and card in view.vfio_cards else []
         offered = Counter(vf.resource_class for vf in vfs if vf.passthrough)

@@ -1,7 +1,7 @@
 """Cards with mdevs: each VF has a provider, and a T4 has one for itself."""
 
 from nova_mig.rules.host.join.allotment import Allotment
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.host.join.state import JoinedHost
 
@@ -11,7 +11,7 @@ def why_fence(
 ) -> str | None:
     """Takes the VFs that are about to lose an mdev."""
     (vf,) = offer.vfs
-    if vf.card.state is State.NOT_READY:
+    if vf.card.state is Readiness.NOT_READY:
         return f"its card {vf.card.reason}"
     if vf.drained:
         return "its card is drained"

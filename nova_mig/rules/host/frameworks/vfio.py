@@ -12,7 +12,7 @@ from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.step import WHOLE_TOTAL, Action, Step
 from nova_mig.rules.host.join.allotment import Allotment
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 
@@ -76,9 +76,13 @@ def fills(view: JoinedHost, planned: Sequence[Step]) -> Iterator[Step]:
 def why_false_now(view: JoinedHost, offer: Offer) -> str | None:
     """Why a server that is sent to the card now may not get what its class promises."""
     card = offer.card
-    if not offer.is_by_card or card.state not in (State.READY, State.NOT_READY, State.UNMAPPED):
+    if not offer.is_by_card or card.state not in (
+        Readiness.READY,
+        Readiness.NOT_READY,
+        Readiness.UNMAPPED,
+    ):
         return None
-    if card.state is State.NOT_READY:
+    if card.state is Readiness.NOT_READY:
         return f"its card {card.reason}"
     free = free_vfs(view, card)
     if not is_kept(view, card):  # Whoever keeps it, a fence then costs nothing.
@@ -101,8 +105,8 @@ def fences_without_intents(view: JoinedHost) -> Iterator[Step]:
 
 def is_kept(view: JoinedHost, card: Card) -> bool:
     """Whether it is we who give the card's VFs their types, and so answer for its offer."""
-    emptied = card.state is State.UNMAPPED and card.address in view.host.recorded_vgpus
-    return card.state is State.READY or emptied
+    emptied = card.state is Readiness.UNMAPPED and card.address in view.host.recorded_vgpus
+    return card.state is Readiness.READY or emptied
 
 
 def free_vfs(view: JoinedHost, card: Card) -> list[VfState]:
@@ -112,7 +116,7 @@ def free_vfs(view: JoinedHost, card: Card) -> list[VfState]:
 
 def classes(view: JoinedHost, card: Card) -> set[str]:
     """Those under which device_spec or Placement offers the card."""
-    provider = view.card_providers.get(card.address)
+    provider = view.pci_providers.get(card.address)
     listed = {vf.resource_class for vf in view.on(card) if vf.passthrough}
     return listed.union(provider.classes if provider else ())
 
@@ -131,14 +135,14 @@ def awaits_lines(view: JoinedHost, card: Card) -> bool:
 def can_be_fenced(view: JoinedHost, card: Card) -> bool:
     """Also if Nova offers none of it, or has yet to make its provider."""
     vfs, config = view.on(card), view.host.nova.config.pci
-    reported = card.address in view.card_providers or bool(config and config.reported)
-    offered = card.address in view.card_providers or any(vf.passthrough for vf in vfs)
+    reported = card.address in view.pci_providers or bool(config and config.reported)
+    offered = card.address in view.pci_providers or any(vf.passthrough for vf in vfs)
     return not offered or (reported and not any(vf.excluded for vf in vfs))
 
 
 def servers(view: JoinedHost, card: Card) -> tuple[str, ...]:
     """Those that have a VF of the card, or an allocation on it."""
-    provider = view.card_providers.get(card.address)
+    provider = view.pci_providers.get(card.address)
     named = {domain.uuid for vf in view.on(card) for domain in vf.domains}
     return tuple(sorted(named.union(provider.consumers if provider else ())))
 
@@ -157,7 +161,7 @@ def _why_closed(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | No
     card = offer.card
     if offer.left_over:
         return "its VF no longer has mdevs"
-    if card.state is State.NOT_READY:
+    if card.state is Readiness.NOT_READY:
         return f"its card {card.reason}"
     if any(vf.drained for vf in offer.vfs):
         return "its card is drained"
@@ -190,7 +194,9 @@ def why_fence(
 
 def why_lift(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
     was_empty = offer.card.address in view.host.last_seen.unfilled
-    is_our_fence = is_kept(view, offer.card) or (was_empty and offer.card.state is State.UNMAPPED)
+    is_our_fence = is_kept(view, offer.card) or (
+        was_empty and offer.card.state is Readiness.UNMAPPED
+    )
     if not is_our_fence or _why_closed(view, allotted, offer):
         return None
     if not (is_kept(view, offer.card) or all(vf.active for vf in free_vfs(view, offer.card))):

@@ -67,7 +67,7 @@ def _on_the_card(
     view: JoinedHost, missing: Sequence[MissingVgpu], card: Card
 ) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Only Nova knows which VF a claim has, so it may be any. One with a vGPU is busy already."""
-    provider = view.card_providers.get(card.address)
+    provider = view.pci_providers.get(card.address)
     if claimants := tuple(sorted(set(provider.consumers if provider else ()) - view.local_servers)):
         empty = (vf for vf in view.on(card) if vf.passthrough and not (vf.active or vf.domains))
         yield from ((vf.type, claimants) for vf in empty if vf.type)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Capacity
 from nova_mig.model.placement import Inventory
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 
-_SEEN = (State.READY, State.NOT_READY, State.UNMAPPED)
+_SEEN = (Readiness.READY, Readiness.NOT_READY, Readiness.UNMAPPED)
 
 
 def class_in_use(vf: VfState) -> str:
@@ -41,7 +41,7 @@ def _inventories(view: JoinedHost, vfs: list[VfState]) -> Iterator[tuple[Card, I
     pci = view.host.nova.config.pci
     for card in {vf.card.address: vf.card for vf in vfs}.values():
         providers = {offer.provider.uuid: offer.provider for offer in view.offers_on(card)}
-        if whole := view.card_providers.get(card.address):  # Also of a card that is passed whole.
+        if whole := view.pci_providers.get(card.address):  # Also of a card that is passed whole.
             providers[whole.uuid] = whole
         yield from ((card, held) for p in providers.values() for held in p.inventories)
     for vf in () if pci and pci.reported else vfs:

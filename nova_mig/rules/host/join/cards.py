@@ -16,7 +16,7 @@ TYPELESS = "has VFs that offer no vGPU type"
 _SRIOV_MANAGE = "/usr/lib/nvidia/sriov-manage"
 
 
-class State(enum.Enum):
+class Readiness(enum.Enum):
     READY = "ready"
     NOT_READY = "not ready"
     UNREADABLE = "unreadable"
@@ -29,7 +29,7 @@ class State(enum.Enum):
 class Card:
     address: PciAddress
     gpu: Gpu | None  # None if it is not on the bus, or not NVIDIA's.
-    state: State
+    state: Readiness
     reason: str = ""
     fix: str = ""
     framework: Framework = MDEV
@@ -51,7 +51,7 @@ def named(known: Iterable[Card], text: str) -> Card:
 
 
 def is_sliceable(card: Card) -> bool:
-    changeable = card.state in (State.READY, State.UNMAPPED)
+    changeable = card.state in (Readiness.READY, Readiness.UNMAPPED)
     typeless = card.gpu is not None and card.gpu.has_typeless_vfs
     return (
         changeable and not typeless and card.hardware is not None and bool(card.hardware.profiles)
@@ -114,29 +114,29 @@ def _catches(gpu: Gpu | None, mapping: Mapping, offered: bool) -> bool:
 
 def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str]) -> Card:
     if address in host.excluded:
-        return Card(address, gpu, State.FOREIGN, "it is in exclude_addresses")
+        return Card(address, gpu, Readiness.FOREIGN, "it is in exclude_addresses")
     if gpu is None and (
         any(parent.first_on_bus == address for parent in host.other_parents)
         or any(not kind.startswith(TYPE_PREFIX) for kind in types)
     ):
-        return Card(address, None, State.FOREIGN, "it is another vendor's")
+        return Card(address, None, Readiness.FOREIGN, "it is another vendor's")
     unopened = gpu is not None and gpu.awaits_vfs and not gpu.fault
     if gpu and gpu.driver == DRIVER and gpu.hardware is None and not unopened:
-        return Card(address, gpu, State.UNREADABLE, gpu.fault or "it was not asked")
+        return Card(address, gpu, Readiness.UNREADABLE, gpu.fault or "it was not asked")
     whole = [domain.uuid for domain in host.domains or () if address in domain.devices]
     if gpu and gpu.hardware and whole:
-        state = State.UNSUPPORTED if types else State.FOREIGN
+        state = Readiness.UNSUPPORTED if types else Readiness.FOREIGN
         return Card(address, gpu, state, f"server {whole[0]} has the whole card")
     if not types:
         file = gpu.framework.mapping_file if gpu else MDEV.mapping_file
-        return Card(address, gpu, State.UNMAPPED, f"{file} maps none of its VFs")
+        return Card(address, gpu, Readiness.UNMAPPED, f"{file} maps none of its VFs")
     is_own_parent = any(c.address == address and not c.needs_vfs for c in host.last_seen.cards)
     return _readiness(address, gpu, types, is_own_parent)
 
 
 def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_parent: bool) -> Card:
     def lacks(reason: str, fix: str) -> Card:
-        return Card(address, gpu, State.NOT_READY, reason, fix)
+        return Card(address, gpu, Readiness.NOT_READY, reason, fix)
 
     if gpu is None:
         return lacks("is not on the PCI bus", "Bring it back, or unmap it.")
@@ -162,8 +162,8 @@ def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_par
         command = f"nvidia-smi -i {address} -mig 1"
         return lacks("is not in MIG mode", f"Run {command}, then create its slices.")
     if why := _beyond_us(gpu, hardware, known):
-        return Card(address, gpu, State.UNSUPPORTED, why)
-    return Card(address, gpu, State.READY)
+        return Card(address, gpu, Readiness.UNSUPPORTED, why)
+    return Card(address, gpu, Readiness.READY)
 
 
 def _beyond_us(gpu: Gpu, hardware: NvmlInfo, kinds: list[VgpuType]) -> str | None:

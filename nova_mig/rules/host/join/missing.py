@@ -8,7 +8,7 @@ from nova_mig.model.gpu import Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.nova import DEFAULT_CLASS
 from nova_mig.rules.host.join import pci_classes
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 
 NO_MDEVS = "the driver no longer has mdevs"
@@ -61,7 +61,8 @@ def _refuge(view: JoinedHost, vf: VfState, kind: str) -> Card | None:
     able = [
         card
         for card in view.cards.values()
-        if card.framework.nova_sets_types and card.state not in (State.FOREIGN, State.UNSUPPORTED)
+        if card.framework.nova_sets_types
+        and card.state not in (Readiness.FOREIGN, Readiness.UNSUPPORTED)
         if card.hardware and card.hardware.type(kind)
     ]
     records = view.host.last_seen.cards
@@ -76,7 +77,7 @@ def _refuge(view: JoinedHost, vf: VfState, kind: str) -> Card | None:
         card
         for card in able
         if (same and was_at(card) - {card.address})
-        or (vf.card.state is State.UNMAPPED and any(it.type == kind for it in view.on(card)))
+        or (vf.card.state is Readiness.UNMAPPED and any(it.type == kind for it in view.on(card)))
     ]
 
     def is_full(card: Card) -> bool:

@@ -25,7 +25,7 @@ def as_given(view: JoinedHost, card: Card) -> dict[str, str]:
     if len(given) != 1 or not any(vf.type for vf in view.on(card)):
         return {}
     ((name, kind),), nova = given, view.host.nova
-    if provider := view.card_providers.get(card.address):
+    if provider := view.pci_providers.get(card.address):
         is_live = provider.capacity > 0 and name in provider.classes
     else:
         config, then = nova.config.pci, nova.started_with
@@ -38,7 +38,7 @@ def meanings(view: JoinedHost, card: Card) -> dict[str, str]:
     if card.framework.nova_sets_types:
         return {}
     found, vfs = as_given(view, card), view.on(card)
-    provider = view.card_providers.get(card.address)
+    provider = view.pci_providers.get(card.address)
     names = {vf.resource_class for vf in vfs if vf.passthrough}
     names.update(provider.classes if provider else ())
     if card.hardware and any(vf.type for vf in vfs):
@@ -54,7 +54,7 @@ def bound_types(view: JoinedHost, card: Card, vfs: Sequence[VfState]) -> dict[Pc
 
     The card has no provider or an excluded VF, or a server may be promised that class.
     """
-    host, provider = view.host, view.card_providers.get(card.address)
+    host, provider = view.host, view.pci_providers.get(card.address)
     is_reported = provider is not None or bool(
         host.nova.config.pci and host.nova.config.pci.reported
     )

@@ -12,7 +12,7 @@ from functools import cached_property
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Slice, Vgpu, VgpuType
 from nova_mig.rules.host.join import pins
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.missing import MissingVgpu
 from nova_mig.rules.host.join.state import JoinedHost
 
@@ -93,7 +93,7 @@ def key(card: Card, kind: str | None) -> PoolKey | None:
 def gather(view: JoinedHost, missing: Sequence[MissingVgpu]) -> dict[PoolKey, Pool]:
     pools = {}
     for card in view.cards.values():
-        if card.state in (State.READY, State.UNMAPPED) and card.hardware:
+        if card.state in (Readiness.READY, Readiness.UNMAPPED) and card.hardware:
             names: dict[int | None, str] = {None: TIME_SLICED}
             if card.hardware.mig:
                 names = {k.profile_id: k.name for k in card.hardware.types}

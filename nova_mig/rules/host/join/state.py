@@ -15,12 +15,12 @@ from nova_mig.model.nova import Mapping
 from nova_mig.model.pci import DeviceSpec
 from nova_mig.model.placement import Provider
 from nova_mig.rules.host.join import cards, labelling, pci_classes, pins
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.nova import pci
 
 NO_MAPPING = Mapping({}, None, {})
-_WORKABLE = (State.READY, State.UNMAPPED)
+_WORKABLE = (Readiness.READY, Readiness.UNMAPPED)
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class JoinedHost:
         }
         caps = {kind: cap for kind, cap in mapping.caps.items() if kind not in typed}
         self.host, self.mapping = host, replace(mapping, caps=caps)
-        self.card_providers = {p.vf: p for p in host.tree.cards} if host.tree else {}
+        self.pci_providers = {p.vf: p for p in host.tree.cards} if host.tree else {}
         self.cards = cards.survey(host, mapping)
         self.domains = host.domains or ()
         self.named = {uuid for domain in self.domains for uuid in domain.mdevs}
@@ -149,7 +149,7 @@ class JoinedHost:
             if vf.provider:
                 yield Offer(vf.provider, vf.card, (vf,), vf.busy)
         for card in self.vfio_cards:
-            if provider := self.card_providers.get(card.address):
+            if provider := self.pci_providers.get(card.address):
                 vfs = tuple(self.on(card))
                 busy = provider.allocated or any(vf.domains for vf in vfs)
                 spares_use = pci.fence_stops_migrations(self.host)
@@ -176,7 +176,7 @@ class JoinedHost:
         typed = {*host.wanted_types, *filter(None, map(PciAddress.parse, self.named))}
         for address in sorted({*parents, *providers, *mdevs, *typed, *cards.listed_vfs(mapping)}):
             key = host.card_of(address)
-            card = self.cards.get(key) or Card(key, None, State.UNMAPPED)
+            card = self.cards.get(key) or Card(key, None, Readiness.UNMAPPED)
             uuids = {mdev.uuid for mdev in mdevs[address]}
             numbers = sorted({number for name in (address, *uuids) for number in users[name]})
             joined[address] = VfState(
@@ -190,7 +190,9 @@ class JoinedHost:
                 domains=tuple(self.domains[number] for number in numbers),
                 opened=bool(uuids & opened),
                 drained=bool(host.intents and host.intents.drain(key)),
-                excluded=card.state is State.FOREIGN or address in unmanaged or key in unmanaged,
+                excluded=card.state is Readiness.FOREIGN
+                or address in unmanaged
+                or key in unmanaged,
                 passthrough=pci.spec_for(nova.config, nova.release, card.gpu, address),
             )
         seen = {item.vf: item for item in host.last_seen.labels}
@@ -214,7 +216,7 @@ class JoinedHost:
         running = sum(vf.address in domain.live_devices for vf in vfs for domain in vf.domains)
         stranger = card.hardware is not None and card.hardware.nameless_guests > running
         # If only Placement shows the card, any of its VFs may be the one on offer.
-        unknown = card.address in self.card_providers and not any(vf.passthrough for vf in vfs)
+        unknown = card.address in self.pci_providers and not any(vf.passthrough for vf in vfs)
         bound = pci_classes.bound_types(self, card, vfs)
         for vf in vfs:
             spec = vf.passthrough if vf.available is not None else None
@@ -235,7 +237,7 @@ class JoinedHost:
         """Only Nova's database says which VF it has claimed, until a domain names it."""
         settled = {domain.uuid for domain in self.domains if not domain.arriving}
         found = set(self.host.tree.consumers if self.host.tree else ()) - settled
-        if provider := self.card_providers.get(card.address):
+        if provider := self.pci_providers.get(card.address):
             users = [d.uuid for vf in vfs for d in vf.domains if d.uuid in provider.consumers]
             found.update(set(provider.consumers) - set(users))
             if not found and sum(held.used for held in provider.inventories) > len(users):
@@ -247,9 +249,9 @@ class JoinedHost:
         if address in self.mapping.listed:
             return kind
         # The type without addresses passes over a card that does not support it.
-        if card.state is State.READY and card.hardware and not card.hardware.type(kind):
+        if card.state is Readiness.READY and card.hardware and not card.hardware.type(kind):
             return None
-        return None if card.state is State.UNMAPPED else kind
+        return None if card.state is Readiness.UNMAPPED else kind
 
     def on(self, card: Card) -> list[VfState]:
         return self._on.get(card.address, [])
@@ -307,7 +309,9 @@ class JoinedHost:
     @cached_property
     def _all_ready(self) -> bool:
         states = {card.state for card in self.cards.values()}
-        return State.READY in states and states.isdisjoint((State.NOT_READY, State.UNREADABLE))
+        return Readiness.READY in states and states.isdisjoint(
+            (Readiness.NOT_READY, Readiness.UNREADABLE)
+        )
 
     def is_ours(self, mdev: Vgpu) -> bool:
         """Safety rule 5."""
@@ -317,10 +321,10 @@ class JoinedHost:
         if vf and mdev.vfio and vf.card.address in self.host.recorded_vgpus:
             return True
         if vf and mdev.vfio:  # One that is offered and not listed has another keeper.
-            return vf.card.state is State.READY and bool(vf.type or not vf.passthrough)
+            return vf.card.state is Readiness.READY and bool(vf.type or not vf.passthrough)
         if vf and vf.vfio:
             return mdev.type.startswith(TYPE_PREFIX)
-        if vf and (vf.card.state is State.READY or vf.provider):
+        if vf and (vf.card.state is Readiness.READY or vf.provider):
             return True
         if pins.is_pin(self.host.name, mdev):
             return True
@@ -340,7 +344,7 @@ class JoinedHost:
 
         def is_doomed(twin: Vgpu) -> bool:
             vf = self.vfs[twin.vf] if twin.vf else None
-            unready = vf is not None and vf.card.state is State.NOT_READY and not vf.excluded
+            unready = vf is not None and vf.card.state is Readiness.NOT_READY and not vf.excluded
             ours = self.is_ours(twin) or (unready and twin.type.startswith(TYPE_PREFIX))
             return ours and not twin.active
 

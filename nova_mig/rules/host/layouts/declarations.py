@@ -13,7 +13,7 @@ from nova_mig.model.intents import Intents, Reslice
 from nova_mig.model.layout import Declared, Layout
 from nova_mig.rules.host.frameworks import vfio_layouts
 from nova_mig.rules.host.join import busy_slices, cards
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.layouts import keep_free, requests, turn_on, wishes
 from nova_mig.rules.slices import elastic, notation, solver
@@ -61,7 +61,7 @@ def _waiting_cards(result: HostState, goals: LayoutGoals) -> Iterator[tuple[Card
     """Those with a declared layout that lack MIG mode or VFs."""
     intents = result.host.intents
     for card in result.view.cards.values():
-        item, ours = _declared(result, card, goals), card.state is not State.FOREIGN
+        item, ours = _declared(result, card, goals), card.state is not Readiness.FOREIGN
         drained = intents is not None and intents.drain(card.address) is not None
         if item and ours and turn_on.is_off(card) and requests.has_mig(card) and not drained:
             yield card, item
@@ -84,26 +84,26 @@ def declared_layouts(
         item = _declared(result, card, goals)
         if item is None or item.slices is None or turn_on.is_off(card):
             continue
-        room = busy_slices.of(result.view, result.allotted, card)
+        layout = busy_slices.of(result.view, result.allotted, card)
         try:
-            target = notation.counts(room.profiles, item.slices)
+            target = notation.counts(layout.profiles, item.slices)
         except LookupError as error:
             findings.append(_invalid(card, item, str(error)))
             continue
-        if solver.counts(room.now) == target:
+        if solver.counts(layout.now) == target:
             continue
-        if (stage := room.toward(target)) is None:
+        if (stage := layout.toward(target)) is None:
             findings.append(_invalid(card, item, "those slices do not fit on the card"))
             continue
         if _needs_a_restart(result, card, stage, target):
             findings.append(_needs_other_lines(card, item))
             continue
-        if not room.admits(stage):
-            findings.append(_pending(card, item, room.waiting))
+        if not layout.admits(stage):
+            findings.append(_pending(card, item, layout.waiting))
             continue
-        if stage != room.now:
+        if stage != layout.now:
             layouts[card.address] = stage
-        findings.append(_pending(card, item, room.servers(room.in_the_way(target))))
+        findings.append(_pending(card, item, layout.servers(layout.in_the_way(target))))
     return layouts, findings
 
 
@@ -162,7 +162,7 @@ def wish_verdicts(result: HostState, goals: LayoutGoals) -> list[wishes.Verdict]
 def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     """The intents, with a re-slice for each card that is to change next."""
     intents = result.host.intents
-    wished = {v.post.card: v.stage for v in wish_verdicts(result, goals) if v.stage is not None}
+    wished = {v.provider.card: v.stage for v in wish_verdicts(result, goals) if v.stage is not None}
     layouts = {**declared_layouts(result, goals)[0], **wished} or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
@@ -175,7 +175,7 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
 
 def _elastic_cards(result: HostState, goals: LayoutGoals) -> dict[PciAddress, elastic.ElasticCard]:
     """Cards that are not ours to change still count what they offer."""
-    held = {v.post.card for v in wish_verdicts(result, goals) if not v.answer.is_refusal}
+    held = {v.provider.card for v in wish_verdicts(result, goals) if not v.answer.is_refusal}
 
     def is_ours(card: Card) -> bool:
         declared = declared_for(result.host, card, goals.declared)

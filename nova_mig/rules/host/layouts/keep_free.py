@@ -27,14 +27,14 @@ def as_elastic(
     result: HostState, card: Card, young: Collection[tuple[PciAddress, SlicePosition]], ours: bool
 ) -> elastic.ElasticCard:
     view, allotted = result.view, result.allotted
-    room = busy_slices.of(view, allotted, card)
-    ours = ours and not room.waiting
+    layout = busy_slices.of(view, allotted, card)
+    ours = ours and not layout.waiting
     idle = (vf for vf in view.on(card) if vf.address in allotted.granted and not vf.busy)
     pools = (allotted.pool(vf, vf.type) for vf in idle if not vf.excluded)
     free = Counter(pool.name for pool in pools if pool)
-    fixed = {p for p in room.now if p in room.busy or not ours or (card.address, p) in young}
+    fixed = {p for p in layout.now if p in layout.busy or not ours or (card.address, p) in young}
     limits = _limits(result, card) if ours else Counter()
-    return elastic.ElasticCard(room.profiles, room.now, frozenset(fixed), free, limits)
+    return elastic.ElasticCard(layout.profiles, layout.now, frozenset(fixed), free, limits)
 
 
 def unmet(result: HostState, keep_free: elastic.KeepFree) -> Iterator[Finding]:

@@ -73,18 +73,18 @@ def _back(asked: Reslice, layout: Layout | None, refused: bool) -> Reslice | Dra
 
 
 def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Reslice | Drain | None:
-    room, goal = busy_slices.of(result.view, result.allotted, card), frozenset(asked.goal)
-    possible = {place for profile in room.profiles for place in profile.places}
+    layout, goal = busy_slices.of(result.view, result.allotted, card), frozenset(asked.goal)
+    possible = {place for profile in layout.profiles for place in profile.places}
     if not possible.issuperset((*asked.goal, *(asked.former or ()))):
         return None  # Another card sits there now.
     if not (refused or is_taken(result.view, card, asked)):
-        if room.busy <= goal and room.admits(goal):
+        if layout.busy <= goal and layout.admits(goal):
             return asked
-        if (other := room.solve(solver.counts(goal))) is not None and room.admits(other):
+        if (other := layout.solve(solver.counts(goal))) is not None and layout.admits(other):
             return replace(asked, goal=solver.ordered(other))
     former = frozenset(asked.former or ())
-    back = former if room.busy <= former else room.toward(solver.counts(former))
-    if back is not None and not room.admits(back):
-        back = room.for_servers(room.busy)
-    is_back = back == room.now and _is_complete(result, card)
+    back = former if layout.busy <= former else layout.toward(solver.counts(former))
+    if back is not None and not layout.admits(back):
+        back = layout.for_servers(layout.busy)
+    is_back = back == layout.now and _is_complete(result, card)
     return _back(asked, None if is_back else back, refused)

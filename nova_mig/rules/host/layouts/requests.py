@@ -10,7 +10,7 @@ from nova_mig.model.layout import Declared, Layout, SlicePosition
 from nova_mig.rules.host.frameworks import vfio, vfio_layouts
 from nova_mig.rules.host.join import busy_slices, cards
 from nova_mig.rules.host.join.busy_slices import CardLayout
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.layouts import turn_on
 from nova_mig.rules.slices import notation, solver
@@ -23,13 +23,13 @@ class Refusal:
     servers_can_leave: bool = False  # Nothing else is in the way.
 
 
-def room_of(result: HostState, card: Card) -> CardLayout:
+def layout_of(result: HostState, card: Card) -> CardLayout:
     return busy_slices.of(result.view, result.allotted, card)
 
 
 def obstacle(result: HostState, card: Card) -> Refusal | None:
     """Why this card may not be given another layout at all."""
-    if card.state in (State.FOREIGN, State.UNSUPPORTED):
+    if card.state in (Readiness.FOREIGN, Readiness.UNSUPPORTED):
         return Refusal(f"{card.address} is left alone: {card.reason}.")
     if result.view.is_time_sliced(card):
         return Refusal(f"{card.address} is mapped to time-sliced types, which have no slices.")
@@ -87,13 +87,13 @@ def against_a_layout(
 
 def is_drained_by_fences(result: HostState, card: Card) -> bool:
     """It loses no slice. A card that is sick or not ready is the very one to be serviced."""
-    unwell = card.state in (State.UNREADABLE, State.NOT_READY)
+    unwell = card.state in (Readiness.UNREADABLE, Readiness.NOT_READY)
     return unwell or result.view.is_time_sliced(card) or not card.framework.provider_per_vf
 
 
 def is_drainable(result: HostState, card: Card) -> bool:
     """Whether it has vGPUs that nova-mig manages."""
-    if card.state in (State.FOREIGN, State.UNSUPPORTED):
+    if card.state in (Readiness.FOREIGN, Readiness.UNSUPPORTED):
         return False
     return is_drained_by_fences(result, card) or cards.is_sliceable(card)
 
@@ -112,17 +112,17 @@ def _unfenceable(result: HostState, card: Card) -> str | None:
 def to_layout(
     result: HostState, card: Card, target: solver.Counts, vgpu_type: str | None = None
 ) -> Reslice | Refusal:
-    room = room_of(result, card)
-    if (goal := room.solve(target)) is None:
-        return _does_not_fit(result, card, room, target)
-    if not room.admits(goal):
+    layout = layout_of(result, card)
+    if (goal := layout.solve(target)) is None:
+        return _does_not_fit(result, card, layout, target)
+    if not layout.admits(goal):
         return Refusal(
             f"that layout leaves no room on {card.address} for the slices that these servers wait "
-            f"for: {', '.join(room.waiting)}. Add --drain to have it once they have left. This "
-            f"has room: {notation.spell(room.for_servers(room.busy))}",
+            f"for: {', '.join(layout.waiting)}. Add --drain to have it once they have left. This "
+            f"has room: {notation.spell(layout.for_servers(layout.busy))}",
             servers_can_leave=True,
         )
-    asked = _reslice(result, card, room, goal)
+    asked = _reslice(result, card, layout, goal)
     if card.framework.nova_sets_types:
         return asked
     view = result.view
@@ -148,10 +148,10 @@ def _must_be_idle(result: HostState, card: Card) -> str:
 
 
 def _does_not_fit(
-    result: HostState, card: Card, room: CardLayout, target: solver.Counts
+    result: HostState, card: Card, layout: CardLayout, target: solver.Counts
 ) -> Refusal:
-    nearest = notation.spell(solver.nearest(room.profiles, room.now, room.busy, target))
-    if not (blocking := room.in_the_way(target)):
+    nearest = notation.spell(solver.nearest(layout.profiles, layout.now, layout.busy, target))
+    if not (blocking := layout.in_the_way(target)):
         cause = f"does not fit on {card.address}, even when that is empty"
         return Refusal(f"that layout {cause}. The nearest that fits is: {nearest}")
     if not card.framework.nova_sets_types:
@@ -159,7 +159,7 @@ def _does_not_fit(
     running = {piece.place for piece in card.hardware.slices if piece.mdev} if card.hardware else ()
     held = "; ".join(
         f"{place} {'is' if place in running else 'may be'} held by "
-        f"{', '.join(room.holders[place]) or 'something outside Nova'}"
+        f"{', '.join(layout.holders[place]) or 'something outside Nova'}"
         for place in solver.ordered(blocking)
     )
     return Refusal(
@@ -169,10 +169,10 @@ def _does_not_fit(
     )
 
 
-def _reslice(result: HostState, card: Card, room: CardLayout, goal: Layout) -> Reslice:
+def _reslice(result: HostState, card: Card, layout: CardLayout, goal: Layout) -> Reslice:
     """After a kill, the layout to go back to is still the one from before the first attempt."""
     earlier = result.host.intents.reslice(card.address) if result.host.intents else None
-    former = (earlier.former or earlier.goal) if earlier else solver.ordered(room.now)
+    former = (earlier.former or earlier.goal) if earlier else solver.ordered(layout.now)
     return Reslice(card.address, solver.ordered(goal), former)
 
 
@@ -188,7 +188,7 @@ def to_layout_or_drain(
         return answer
     if isinstance(asked := to_drain(result, card, reason), Refusal):
         return asked
-    goal = solver.solve(room_of(result, card).profiles, solver.NOTHING, solver.NOTHING, target)
+    goal = solver.solve(layout_of(result, card).profiles, solver.NOTHING, solver.NOTHING, target)
     return replace(asked, toward=solver.ordered(goal or ()), vgpu_type=vgpu_type)
 
 
@@ -203,30 +203,30 @@ def to_drain(result: HostState, card: Card, reason: str = "") -> Drain | Refusal
     asked = intents.reslice(card.address) if intents else None
     seen = [seen.slices for seen in result.host.last_seen.cards if seen.address == card.address]
     now = solver.ordered(piece.place for piece in card.hardware.slices) if card.hardware else ()
-    if card.state is State.UNREADABLE and not (asked or seen):
+    if card.state is Readiness.UNREADABLE and not (asked or seen):
         return Refusal(f"{card.address} cannot be read, and no layout is on record to bring back.")
     if asked:  # The VFs keep their former types, which only the former layout can serve.
         layout = asked.former if asked.vgpus and asked.former is not None else asked.goal
         return Drain(card.address, layout, reason)
     # A card that layout set has emptied is on record as empty. Any other has been wiped.
-    wiped = card.state in (State.NOT_READY, State.UNREADABLE) or not now
+    wiped = card.state in (Readiness.NOT_READY, Readiness.UNREADABLE) or not now
     return Drain(card.address, seen[0] if wiped and seen else now, reason)
 
 
 def to_undrain(result: HostState, card: Card, drain: Drain) -> Reslice:
     """With what fits of the kept layout, since this may be another card by now."""
-    room = room_of(result, card)
-    possible = {place for profile in room.profiles for place in profile.places}
-    kept = frozenset(notation.as_now(place, room.profiles) for place in drain.layout)
-    if not (kept <= possible and room.busy <= kept):
-        known = {profile.name: profile.id for profile in room.profiles}
+    layout = layout_of(result, card)
+    possible = {place for profile in layout.profiles for place in profile.places}
+    kept = frozenset(notation.as_now(place, layout.profiles) for place in drain.layout)
+    if not (kept <= possible and layout.busy <= kept):
+        known = {profile.name: profile.id for profile in layout.profiles}
         wanted = [known[place.profile] for place in kept if place.profile in known]
         kept = solver.nearest(
-            room.profiles, room.now, room.busy, {k: wanted.count(k) for k in wanted}
+            layout.profiles, layout.now, layout.busy, {k: wanted.count(k) for k in wanted}
         )
-    if not room.needed <= solver.counts(kept):
-        kept = replace(room, now=kept).for_servers(room.busy)
-    asked = with_vgpus(result, card, _reslice(result, card, room, kept))
+    if not layout.needed <= solver.counts(kept):
+        kept = replace(layout, now=kept).for_servers(layout.busy)
+    asked = with_vgpus(result, card, _reslice(result, card, layout, kept))
     return replace(asked, undrains=True, drain=replace(drain, toward=None))
 
 
@@ -279,25 +279,25 @@ def unmapped(result: HostState, card: Card, goal: Collection[SlicePosition]) -> 
 def choices(result: HostState, card: Card, *, every: bool) -> list[Layout]:
     """The layouts that fill the idle space, each once. By default, those that Nova can offer."""
     assert card.hardware
-    room, hardware = room_of(result, card), card.hardware
+    layout, hardware = layout_of(result, card), card.hardware
     if not (every or card.framework.provider_per_vf):  # Nova offers one type on such a card.
         typed = {kind.profile_id for kind in hardware.types}
-        full = ({p.id: p.max_count} for p in solver.largest_first(room.profiles) if p.id in typed)
-        return list(filter(None, map(room.solve, full)))
+        full = ({p.id: p.max_count} for p in solver.largest_first(layout.profiles) if p.id in typed)
+        return list(filter(None, map(layout.solve, full)))
     mapped = [kind.profile_id for vf in result.view.on(card) if (kind := hardware.type(vf.type))]
     offered = [
         replace(profile, max_count=min(profile.max_count, mapped.count(profile.id)))
-        for profile in room.profiles
+        for profile in layout.profiles
         if profile.id in mapped
     ]
-    profiles = room.profiles if every else offered or solver.plain(room.profiles)
+    profiles = layout.profiles if every else offered or solver.plain(layout.profiles)
     targets = {
-        frozenset(solver.counts(found).items()) for found in solver.maximal(profiles, room.busy)
+        frozenset(solver.counts(found).items()) for found in solver.maximal(profiles, layout.busy)
     }
     whole = [Counter(dict(target)) for target in targets]
     fullest = [target for target in whole if not any(target < other for other in whole)]
-    found = (room.solve(target) for target in fullest)
+    found = (layout.solve(target) for target in fullest)
     return sorted(
-        (layout for layout in found if layout is not None),
-        key=lambda layout: sorted(map(notation.by_size, layout)),
+        (option for option in found if option is not None),
+        key=lambda option: sorted(map(notation.by_size, option)),
     )

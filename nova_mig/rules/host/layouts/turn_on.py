@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.step import Action, Step, WholeCard
 from nova_mig.rules.host.join import cards
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.nova import pci
 
@@ -15,14 +15,14 @@ def is_off(card: Card) -> bool:
 
 def obstacle(state: HostState, card: Card) -> str | None:
     """Why that would do harm, in words that follow the card's address. Safety rules 1 and 5."""
-    if card.state in (State.FOREIGN, State.UNSUPPORTED):
+    if card.state in (Readiness.FOREIGN, Readiness.UNSUPPORTED):
         return f"is left alone: {card.reason}"
     if card.gpu is None or card.hardware is None:
         return "cannot be read"
     if card.gpu.has_typeless_vfs:
         return f"{cards.TYPELESS}. {cards.typeless_fix(card.address)}".rstrip(".")
     nova = state.host.nova
-    if card.state is State.UNMAPPED and pci.spec_for(
+    if card.state is Readiness.UNMAPPED and pci.spec_for(
         nova.config, nova.release, card.gpu, card.address
     ):
         return "is offered whole by device_spec, so a server can have it. Take it out there first"

@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, Post, Wish
+from nova_mig.model.channel import Answer, CardProvider, Wish
 from nova_mig.model.layout import Layout
 from nova_mig.rules.channel import numbers
 from nova_mig.rules.host.join import busy_slices, cards
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.slices import solver
 
 
 @dataclass(frozen=True)
 class Verdict:
-    post: Post
+    provider: CardProvider
     wish: Wish | None  # None if it cannot be read.
     answer: Answer
     stage: Layout | None = None  # The layout to ask for now.
@@ -33,7 +33,7 @@ def is_shared(result: HostState, card: Card) -> bool:
 
 def follows_its_slices(result: HostState, card: Card) -> bool:
     """Nova's PCI devices do not, and policies count one server to a slice."""
-    ready = card.state is State.READY and cards.is_sliceable(card)
+    ready = card.state is Readiness.READY and cards.is_sliceable(card)
     return ready and card.framework.provider_per_vf and not is_shared(result, card)
 
 
@@ -50,49 +50,55 @@ def offerable(result: HostState, card: Card) -> Counter[str]:
 
 def verdicts(result: HostState, closed: dict[PciAddress, Answer]) -> Iterator[Verdict]:
     """Takes the cards that the host's options keep from any wish, each with why."""
-    for post in result.host.tree.posts if result.host.tree else ():
+    for provider in result.host.tree.posts if result.host.tree else ():
         wish, card = (
-            numbers.wish_of(post, result.host.observed_at),
-            result.view.cards.get(post.card),
+            numbers.wish_of(provider, result.host.observed_at),
+            result.view.cards.get(provider.card),
         )
         if isinstance(wish, Answer):
-            yield Verdict(post, None, wish)
+            yield Verdict(provider, None, wish)
         elif wish and card:
-            answer = _settled(result, card, post, wish) or closed.get(card.address)
-            yield Verdict(post, wish, answer) if answer else _weigh(result, card, post, wish)
+            answer = _settled(result, card, provider, wish) or closed.get(card.address)
+            yield (
+                Verdict(provider, wish, answer) if answer else _weigh(result, card, provider, wish)
+            )
 
 
-def _settled(result: HostState, card: Card, post: Post, wish: Wish) -> Answer | None:
+def _settled(result: HostState, card: Card, provider: CardProvider, wish: Wish) -> Answer | None:
     intents = result.host.intents
     if result.host.unchecked or result.doubt or not (intents and card.hardware):
-        return Answer.DONE if numbers.answer_to(post, wish) is Answer.DONE else Answer.UNSEEN
+        return Answer.DONE if numbers.answer_to(provider, wish) is Answer.DONE else Answer.UNSEEN
     if wish.card != fingerprint(card):
         return Answer.OTHER_CARD
-    if numbers.answer_to(post, wish) is Answer.DONE:  # What the host's operator does next stands.
+    if (
+        numbers.answer_to(provider, wish) is Answer.DONE
+    ):  # What the host's operator does next stands.
         return Answer.DONE
     if intents.drain(card.address):
         return Answer.DRAINED
     return Answer.WORKING if intents.reslice(card.address) else None
 
 
-def _weigh(result: HostState, card: Card, post: Post, wish: Wish) -> Verdict:
+def _weigh(result: HostState, card: Card, provider: CardProvider, wish: Wish) -> Verdict:
     assert card.hardware
     if not follows_its_slices(result, card):
-        return Verdict(post, wish, Answer.FIXED)
-    room = busy_slices.of(result.view, result.allotted, card)
-    if (wanted := solver.at(room.profiles, wish.slices)) is None:
-        return Verdict(post, wish, Answer.MALFORMED)
+        return Verdict(provider, wish, Answer.FIXED)
+    layout = busy_slices.of(result.view, result.allotted, card)
+    if (wanted := solver.at(layout.profiles, wish.slices)) is None:
+        return Verdict(provider, wish, Answer.MALFORMED)
     if not wish.purpose:
-        wanted = frozenset(place for place in wanted if not place.mask & solver.mask(room.busy))
+        wanted = frozenset(place for place in wanted if not place.mask & solver.mask(layout.busy))
     mapped: Counter[int | None] = Counter()
     for name, number in offerable(result, card).items():
         mapped[kind.profile_id if (kind := card.hardware.type(name)) else None] += number
     if wish.purpose and any(n > mapped[key] for key, n in solver.counts(wanted).items()):
-        return Verdict(post, wish, Answer.UNOFFERED)
+        return Verdict(provider, wish, Answer.UNOFFERED)
     wanted = frozenset(place for place in wanted if mapped[place.profile_id])
-    stage = solver.with_slices(room.profiles, room.now, room.busy, wanted)
-    if stage != room.now and not room.admits(stage):
-        return Verdict(post, wish, Answer.WAITING)
-    if stage != room.now:
-        return Verdict(post, wish, Answer.WORKING, stage)
-    return Verdict(post, wish, Answer.WAITING if wish.purpose and wanted - stage else Answer.DONE)
+    stage = solver.with_slices(layout.profiles, layout.now, layout.busy, wanted)
+    if stage != layout.now and not layout.admits(stage):
+        return Verdict(provider, wish, Answer.WAITING)
+    if stage != layout.now:
+        return Verdict(provider, wish, Answer.WORKING, stage)
+    return Verdict(
+        provider, wish, Answer.WAITING if wish.purpose and wanted - stage else Answer.DONE
+    )

@@ -15,7 +15,7 @@ from nova_mig.model.layout import Layout
 from nova_mig.model.step import Action, SliceOn, Step
 from nova_mig.rules.host.join import awaited, busy_slices, cards
 from nova_mig.rules.host.join.busy_slices import CardLayout
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.layouts import turn_on
 from nova_mig.rules.host.plan import reslice
@@ -41,11 +41,15 @@ def wanted(state: HostState) -> Iterator[tuple[Card, SeenCard]]:
             records[address] = replace(former, address=address)
     for address in sorted({*records, *serving}, key=lambda key: (key not in serving, key)):
         card = view.cards.get(address)
-        if card is None or card.gpu is None or card.state in (State.FOREIGN, State.UNSUPPORTED):
+        if (
+            card is None
+            or card.gpu is None
+            or card.state in (Readiness.FOREIGN, Readiness.UNSUPPORTED)
+        ):
             continue
         # A card without VFs does not show whether the type without addresses would take it.
         kinds = {m.type for m in last.mdevs if view.host.card_of(m.vf) == address}
-        mapped = card.state is not State.UNMAPPED or view.mapping.default_type in kinds
+        mapped = card.state is not Readiness.UNMAPPED or view.mapping.default_type in kinds
         if address in serving or (mapped and not _is_emptied(state, card)):
             yield card, _as_intended(state, card, _corrected(state, card, records.get(address)))
 
@@ -143,13 +147,13 @@ def steps(state: HostState, card: Card, record: SeenCard) -> Iterator[Step]:
     yield from (replace(step, host_only=True) for step in first)
     if not (record.mig and card.hardware.mig and card.gpu.vfs):
         return
-    room = busy_slices.of(state.view, state.allotted, card)
-    layout = _layout(card.hardware, record, room.needed)
+    layout = busy_slices.of(state.view, state.allotted, card)
+    wanted = _layout(card.hardware, record, layout.needed)
     # Slices that someone else has made are that someone's layout, and change only for a server.
-    if room.now and not (card.address in state.host.half_made and layout >= room.now):
-        yield from _for_servers(state, card, room) if room.waiting else ()
+    if layout.now and not (card.address in state.host.half_made and wanted >= layout.now):
+        yield from _for_servers(state, card, layout) if layout.waiting else ()
     else:
-        yield from _creates(card, layout)
+        yield from _creates(card, wanted)
 
 
 def _creates(card: Card, layout: Layout) -> Iterator[Step]:
@@ -160,22 +164,26 @@ def _creates(card: Card, layout: Layout) -> Iterator[Step]:
         yield Step(Action.CREATE, target, "the boot has wiped it", host_only=True, rebuilds=True)
 
 
-def _for_servers(state: HostState, card: Card, room: CardLayout) -> Iterator[Step]:
+def _for_servers(state: HostState, card: Card, layout: CardLayout) -> Iterator[Step]:
     """Idle slices give way. Without fences only empty ones do, and only before Nova has started."""
     assert card.hardware
-    layout = room.for_servers(room.busy)
-    if not layout >= room.now and not (state.doubt or state.is_blind) and cards.is_sliceable(card):
-        yield from reslice.to_layout(state, card, room, layout)
+    wanted = layout.for_servers(layout.busy)
+    if (
+        not wanted >= layout.now
+        and not (state.doubt or state.is_blind)
+        and cards.is_sliceable(card)
+    ):
+        yield from reslice.to_layout(state, card, layout, wanted)
         return
     held = (card.hardware.type(vgpu.type) for vf in state.view.on(card) for vgpu in vf.actives)
     in_use = {kind.profile_id for kind in held if kind}
     may_go = state.host.nova.started_at is None and state.host.domains is not None
-    fixed = {place for place in room.now if place.profile_id in in_use or not may_go}
-    layout = room.for_servers(room.busy | fixed)
-    for place in solver.ordered(room.now - layout):
+    fixed = {place for place in layout.now if place.profile_id in in_use or not may_go}
+    wanted = layout.for_servers(layout.busy | fixed)
+    for place in solver.ordered(layout.now - wanted):
         target = SliceOn(card.address, place)
         yield Step(Action.DESTROY, target, "a server needs its room", host_only=True)
-    yield from _creates(card, layout - room.now)
+    yield from _creates(card, wanted - layout.now)
 
 
 def _layout(hardware: NvmlInfo, record: SeenCard, needed: Counter[int]) -> Layout:

@@ -7,7 +7,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import NO_LABELS, OUR_PREFIX, VERIFIED, Labels
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.slices import notation
@@ -53,7 +53,7 @@ def _kept(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
         ours = Labels(frozenset(name for name in has.traits if name.startswith(OUR_PREFIX)))
         if not own:
             wanted = NO_LABELS
-        elif known and vf.card.state is not State.UNREADABLE:
+        elif known and vf.card.state is not Readiness.UNREADABLE:
             wanted = NO_LABELS if vf.address in faulty else _ours(result, vf)
         else:
             lapsed = Labels(frozenset([VERIFIED] if vf.card.address in given_up else []))
@@ -76,7 +76,7 @@ def _step(provider: Provider, added: Labels, dropped: Labels) -> Step | None:
 def _ours(result: PlannedHost, vf: VfState) -> Labels:
     """Verified means that a server sent there now would get the slice that nova.conf promises."""
     pool, hardware = result.allotted.pool(vf, vf.type), vf.card.hardware
-    if not (pool and hardware and vf.card.state is State.READY and vf.right_class):
+    if not (pool and hardware and vf.card.state is Readiness.READY and vf.right_class):
         return NO_LABELS
     holds = vf.active is not None and vf.active.type == vf.type
     if vf.is_card and vf.provider:  # It has no pins.

@@ -9,7 +9,7 @@ from nova_mig.model.labels import NO_LABELS, Labels
 from nova_mig.model.last_seen import LastSeen, SeenCard, SeenClass, SeenLabels, SeenMdev
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import labelling, pci_classes, type_names
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 
@@ -29,10 +29,10 @@ def update(result: HostState) -> LastSeen:
     present: list[SeenMdev] = []
     for card in view.cards.values():
         hardware, serves = card.hardware, any(vf.domains for vf in view.on(card))
-        ours = card.state is State.READY or (card.state is State.UNMAPPED and serves)
+        ours = card.state is Readiness.READY or (card.state is Readiness.UNMAPPED and serves)
         seen = ours and hardware is not None and (bool(hardware.slices) or _time_sliced(view, card))
-        unmapped = card.state is State.UNMAPPED and hardware is not None
-        let_go = (unmapped or card.state is State.FOREIGN) and not (ours or result.doubt)
+        unmapped = card.state is Readiness.UNMAPPED and hardware is not None
+        let_go = (unmapped or card.state is Readiness.FOREIGN) and not (ours or result.doubt)
         if not (seen or let_go) or (card.address in half_made and _is_part(card, old)):
             continue
         renewed.add(card.address)
@@ -122,7 +122,7 @@ def without_lost_labels(result: HostState) -> LastSeen:
 
 def _time_sliced(view: JoinedHost, card: Card) -> bool:
     """Not a MIG card that a boot has taken out of that mode."""
-    working = card.state is State.READY or any(vf.active for vf in view.on(card))
+    working = card.state is Readiness.READY or any(vf.active for vf in view.on(card))
     return working and card.hardware is not None and not card.hardware.mig
 
 

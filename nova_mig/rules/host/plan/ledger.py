@@ -9,7 +9,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, SliceOn, Step
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import pools
-from nova_mig.rules.host.join.cards import Card, State
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.host.join.state import VfState
@@ -152,7 +152,7 @@ class Ledger:
 
     def _is_true(self, offer: Offer, held: list[VgpuType], promised: list[VgpuType]) -> bool:
         """An offer on an empty VF is added to what is promised."""
-        if offer.left_over or self.card.state is State.NOT_READY:
+        if offer.left_over or self.card.state is Readiness.NOT_READY:
             return False
         if offer.is_by_card:
             return self._is_true_of_the_card(offer, held)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from nova_mig.model.gpu import VgpuType
 from nova_mig.rules.host import frameworks
 from nova_mig.rules.host.frameworks import vfio
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.host.plan.ledger import Ledger
 
@@ -40,7 +40,7 @@ def _keeps_an_offer_that_cannot_be_fenced(ledger: Ledger) -> Faults:
 def _open_vfs(ledger: Ledger) -> list[VfState]:
     """Those whose vGPUs are ours to decide, and that Nova can hand out."""
     state = ledger.state
-    if ledger.card.state is not State.READY:
+    if ledger.card.state is not Readiness.READY:
         return []
     return [vf for vf in ledger.vfs if state.view.is_open(vf) and vf.is_offered and not vf.drained]
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.step import Action, Step
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.host_state import HostState
 
 
 def unreadable(state: HostState) -> set[PciAddress]:
-    return {key for key, card in state.view.cards.items() if card.state is State.UNREADABLE}
+    return {key for key, card in state.view.cards.items() if card.state is Readiness.UNREADABLE}
 
 
 def fences(state: HostState, given_up: Collection[PciAddress]) -> Iterator[Step]:

@@ -9,7 +9,7 @@ from nova_mig.model.host import Host
 from nova_mig.model.placement import Provider
 from nova_mig.model.plan import Held, Plan
 from nova_mig.model.step import WHOLE_TOTAL, Action, Step
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.state import JoinedHost
 from nova_mig.rules.nova.trust import Doubt
@@ -62,7 +62,7 @@ def needs_no_mapping(view: JoinedHost, step: Step) -> bool:
     address = card_of(view.host, step)
     card = view.cards.get(address) if address else None
     drained = card is not None and any(vf.drained for vf in view.on(card))
-    closed = drained or (card is not None and card.state is State.UNREADABLE)
+    closed = drained or (card is not None and card.state is Readiness.UNREADABLE)
     return (
         takes_nothing(step)
         or (step.action is Action.FENCE and closed)

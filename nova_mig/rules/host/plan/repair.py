@@ -13,7 +13,7 @@ from nova_mig.rules.host import frameworks
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import busy_slices, pins
 from nova_mig.rules.host.join.allotment import Allotment
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.pools import Pool
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 from nova_mig.rules.nova import retirement
@@ -254,7 +254,7 @@ def _announcements(view: JoinedHost, removals: list[Step]) -> Iterator[Step]:
 def _enlargements(view: JoinedHost, allotted: Allotment) -> Iterator[Step]:
     """The slice stays, with its pin and its offer. Only its compute instance is made anew."""
     for card in view.cards.values():
-        slices = card.hardware.slices if card.hardware and card.state is State.READY else ()
+        slices = card.hardware.slices if card.hardware and card.state is Readiness.READY else ()
         for piece in (piece for piece in slices if piece.undersized):
             if piece.place not in busy_slices.of(view, allotted, card).busy:
                 reason = f"it has only {piece.sms} of its {piece.most_sms} multiprocessors"

@@ -22,14 +22,14 @@ from nova_mig.rules.host.plan import drift, policies, repair
 from nova_mig.rules.slices import solver
 
 
-def goal(view: JoinedHost, card: Card, room: CardLayout) -> Layout | None:
+def goal(view: JoinedHost, card: Card, layout: CardLayout) -> Layout | None:
     """None if nothing is asked, or if a server has come to stand in the way."""
     intents = view.host.intents
     if intents and intents.drain(card.address):
         # Nova undoes the fence of a VF that it can use. That of a card's provider lasts.
-        return room.busy if card.framework.provider_per_vf else None
-    if intents and (asked := intents.reslice(card.address)) and room.busy <= set(asked.goal):
-        is_free = room.admits(frozenset(asked.goal)) and not progress.is_taken(view, card, asked)
+        return layout.busy if card.framework.provider_per_vf else None
+    if intents and (asked := intents.reslice(card.address)) and layout.busy <= set(asked.goal):
+        is_free = layout.admits(frozenset(asked.goal)) and not progress.is_taken(view, card, asked)
         return frozenset(asked.goal) if is_free else None
     return None
 
@@ -41,12 +41,12 @@ def amend(state: HostState, usual: Plan) -> Plan:
     for card in filter(cards.is_sliceable, view.cards.values()):
         if not (view.host.intents and view.host.intents.has(card.address)):
             continue
-        room = busy_slices.of(view, allotted, card)
-        wanted = goal(view, card, room)
-        if wanted is not None and (wanted != room.now or _bare(card, wanted - room.busy)):
+        layout = busy_slices.of(view, allotted, card)
+        wanted = goal(view, card, layout)
+        if wanted is not None and (wanted != layout.now or _bare(card, wanted - layout.busy)):
             ours = Plan(policies.only_cards([card.address])(state, usual).steps)
             first = policies.hold(view, ours, _can_wait, "a server's mdev comes first")
-            steps = () if first.steps else tuple(to_layout(state, card, room, wanted))
+            steps = () if first.steps else tuple(to_layout(state, card, layout, wanted))
             plans[card.address] = first if first.steps else Plan(steps)
 
     def is_replaced(step: Step) -> bool:
@@ -84,9 +84,9 @@ def on_new_cards(state: HostState) -> Iterator[Step]:
     view, allotted = state.view, state.allotted
     for card in view.cards.values():
         if cards.is_sliceable(card) and state.is_new(card):
-            room = busy_slices.of(view, allotted, card)
-            if (wanted := goal(view, card, room)) is not None:
-                steps = (*_destroys(card, room.now - wanted), *_creates(card, room, wanted))
+            layout = busy_slices.of(view, allotted, card)
+            if (wanted := goal(view, card, layout)) is not None:
+                steps = (*_destroys(card, layout.now - wanted), *_creates(card, layout, wanted))
                 yield from (replace(step, host_only=True, needs_settle=False) for step in steps)
 
 
@@ -95,19 +95,19 @@ def _destroys(card: Card, going: Layout) -> Iterator[Step]:
         yield Step(Action.DESTROY, SliceOn(card.address, place), "it is idle", needs_settle=True)
 
 
-def _creates(card: Card, room: CardLayout, wanted: Layout) -> Iterator[Step]:
+def _creates(card: Card, layout: CardLayout, wanted: Layout) -> Iterator[Step]:
     """A profile that a stopped server has comes last: its new slices could not be taken back."""
-    new = solver.ordered((wanted - room.now) | _bare(card, wanted - room.busy))
+    new = solver.ordered((wanted - layout.now) | _bare(card, wanted - layout.busy))
     running = (
         solver.counts(p.place for p in card.hardware.slices if p.mdev) if card.hardware else {}
     )
-    unsure = {key for key, n in room.in_use.items() if n > running.get(key, 0)}
+    unsure = {key for key, n in layout.in_use.items() if n > running.get(key, 0)}
     for place in sorted(new, key=lambda place: place.profile_id in unsure):
         yield Step(Action.CREATE, SliceOn(card.address, place), "the new layout has it")
 
 
-def to_layout(state: HostState, card: Card, room: CardLayout, wanted: Layout) -> list[Step]:
-    view, allotted, going = state.view, state.allotted, room.now - wanted
+def to_layout(state: HostState, card: Card, layout: CardLayout, wanted: Layout) -> list[Step]:
+    view, allotted, going = state.view, state.allotted, layout.now - wanted
     fences, down = _down(view, allotted, card, going)
     future = view.host
     for step in (*fences, *down):
@@ -121,7 +121,7 @@ def to_layout(state: HostState, card: Card, room: CardLayout, wanted: Layout) ->
     pins = [step for step in later if step.action is Action.PIN and not _shares_a_slice(card, step)]
     fenced = {step.vf for step in (*fences, *later) if step.action is Action.FENCE}
     pins.sort(key=lambda pin: _urgency(view, pin, fenced))
-    pins, up = _paired(card, pins, list(_creates(card, room, wanted)))
+    pins, up = _paired(card, pins, list(_creates(card, layout, wanted)))
     losses = {s.vf: s for s in _as_planned(view, card, _unfenced(view, future), wanted)}
     early = (Action.ANNOUNCE, Action.UNDEFINE, Action.DEFINE, Action.REMOVE)
     return [

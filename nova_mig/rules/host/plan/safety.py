@@ -14,7 +14,7 @@ from nova_mig.model.plan import Plan, Violation
 from nova_mig.model.step import Action, SliceOn, Step, WholeCard
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import busy_slices
-from nova_mig.rules.host.join.cards import State
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.host.join.state import VfState
@@ -61,7 +61,7 @@ class Moment:
         return next((o for o in offers if not o.left_over and any(v is vf for v in o.vfs)), None)
 
     @property
-    def room(self) -> busy_slices.CardLayout:
+    def layout(self) -> busy_slices.CardLayout:
         """Of the step's card, before the plan."""
         assert self.ledger
         return busy_slices.of(self.state.view, self.state.allotted, self.ledger.card)
@@ -93,7 +93,7 @@ def _takes_nothing_busy(now: Moment) -> str | None:
     if isinstance(target, SliceOn) and now.ledger and (hardware := now.ledger.card.hardware):
         # Giving a slice the compute instance that it lacks takes nothing.
         works = any(piece.place == target.place and piece.can_start for piece in hardware.slices)
-        if target.place in now.room.busy and (works or step.action is Action.DESTROY):
+        if target.place in now.layout.busy and (works or step.action is Action.DESTROY):
             return "a server has the slice, or may have it"
     elif isinstance(target, WholeCard) and now.ledger:
         if now.ledger.made:
@@ -156,7 +156,10 @@ def _touches_only_ours(now: Moment) -> str | None:
     elif isinstance(target, Vgpu):
         ours = view.is_ours(target) or (step.host_only and view.cannot_start(target))
     elif isinstance(target, SliceOn):
-        ours = now.ledger is not None and now.ledger.card.state in (State.READY, State.UNMAPPED)
+        ours = now.ledger is not None and now.ledger.card.state in (
+            Readiness.READY,
+            Readiness.UNMAPPED,
+        )
         ours = ours or (step.host_only and now.goals.boot is not None)
     else:
         ours = True
@@ -179,7 +182,7 @@ def _rests_on_what_was_seen(now: Moment) -> str | None:
     step, state = now.step, now.state
     if step.host_only:
         return None if _may_go_alone(now) else "it cannot do without Placement and nova.conf"
-    unreadable = now.ledger is not None and now.ledger.card.state is State.UNREADABLE
+    unreadable = now.ledger is not None and now.ledger.card.state is Readiness.UNREADABLE
     withdraws = step.action is Action.LABEL or (step.action is Action.FENCE and unreadable)
     offer = now.offer if step.action is Action.FENCE and state.host.domains is not None else None
     if state.is_blind and not (withdraws or (offer and vfio.why_false_now(state.view, offer))):
@@ -238,7 +241,7 @@ def _was_asked_for(now: Moment) -> str | None:
     if step.action is Action.DESTROY:
         drained = intents is not None and intents.drain(target.card) is not None
         wanted = drained or (asked is not None and target.place not in asked.goal)
-        wanted = wanted or bool(now.goals.boot and now.room.waiting)
+        wanted = wanted or bool(now.goals.boot and now.layout.waiting)
     else:
         exists = any(piece.place == target.place for piece in ledger.hardware.slices)
         wanted = bool(exists or now.goals.boot or (asked and target.place in asked.goal))
@@ -261,9 +264,9 @@ def _slices_no_room_that_servers_wait_for(now: Moment) -> str | None:
     if step.action is not Action.CREATE or not (ledger and ledger.hardware):
         return None
     assert isinstance(step.target, SliceOn)
-    room, before = now.room, frozenset(piece.place for piece in ledger.hardware.slices)
-    spoils = room.admits(before) and not room.admits(before | {step.target.place})
-    return f"that room is awaited by {', '.join(room.waiting)}" if spoils else None
+    layout, before = now.layout, frozenset(piece.place for piece in ledger.hardware.slices)
+    spoils = layout.admits(before) and not layout.admits(before | {step.target.place})
+    return f"that room is awaited by {', '.join(layout.waiting)}" if spoils else None
 
 
 STEP_RULES: dict[Callable[[Moment], str | None], int] = {

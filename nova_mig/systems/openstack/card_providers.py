@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import HEARTBEAT, Post
+from nova_mig.model.channel import HEARTBEAT, CardProvider
 from nova_mig.systems.openstack import provider_names
 from nova_mig.systems.openstack.http import Conflict, Rejected, Service
 from nova_mig.systems.openstack.placement_reader import (
@@ -19,13 +19,15 @@ from nova_mig.systems.openstack.placement_reader import (
 )
 
 
-def are_posts(listed: Iterable[Listed]) -> list[Listed]:
+def of_cards(listed: Iterable[Listed]) -> list[Listed]:
     return [
-        p for p in listed if not p.parent_provider_uuid and provider_names.parse_post_name(p.name)
+        p
+        for p in listed
+        if not p.parent_provider_uuid and provider_names.parse_card_provider_name(p.name)
     ]
 
 
-class Posts(PlacementReader):
+class CardProviders(PlacementReader):
     """Each write bears the generation that was read, so it fails if another has come between."""
 
     def __init__(self, api: Service) -> None:
@@ -40,54 +42,56 @@ class Posts(PlacementReader):
 
     def from_summaries(
         self, listed: Iterable[Listed], summaries: Mapping[str, Summary]
-    ) -> Iterator[Post]:
+    ) -> Iterator[CardProvider]:
         """The list must be the older of the two. What the bulk answer lacks is read singly."""
         for provider in listed:
             summary = summaries.get(provider.uuid) or self._summary(provider.uuid)
-            if summary and (named := provider_names.parse_post_name(provider.name)):
+            if summary and (named := provider_names.parse_card_provider_name(provider.name)):
                 numbers = {name: held.capacity for name, held in summary.resources.items()}
                 traits = tuple(sorted(summary.traits))
-                yield Post(provider.uuid, *named, provider.generation, numbers, traits)
+                yield CardProvider(provider.uuid, *named, provider.generation, numbers, traits)
 
-    def again(self, post: Post) -> Post:
-        path = f"/resource_providers/{post.uuid}/inventories"
+    def again(self, provider: CardProvider) -> CardProvider:
+        path = f"/resource_providers/{provider.uuid}/inventories"
         body = self._api.ask("GET", path, Inventories)
         stock = self._api.convert(body.inventories, dict[str, Stock])
         numbers = {name: held.total for name, held in stock.items()}
         generation = body.resource_provider_generation
-        return replace(post, generation=generation, numbers=numbers, traits=self.traits(post.uuid))
+        return replace(
+            provider, generation=generation, numbers=numbers, traits=self.traits(provider.uuid)
+        )
 
-    def create(self, host: str, card: PciAddress) -> Post:
-        name = provider_names.post_name(host, card)
+    def create(self, host: str, card: PciAddress) -> CardProvider:
+        name = provider_names.card_provider_name(host, card)
         key = str(uuid.uuid5(uuid.NAMESPACE_URL, name))
         with contextlib.suppress(Conflict):  # A run that was cut short has made it.
             self._api.request("POST", "/resource_providers", {"name": name, "uuid": key})
-        post = self.again(Post(key, host, card, 0, {}, ()))
-        return self._put(post, "aggregates", [provider_names.retired_aggregate(host)])
+        provider = self.again(CardProvider(key, host, card, 0, {}, ()))
+        return self._put(provider, "aggregates", [provider_names.retired_aggregate(host)])
 
-    def set_numbers(self, post: Post, numbers: dict[str, int]) -> Post:
-        self._define("resource_classes", numbers.keys() - post.numbers.keys())
+    def set_numbers(self, provider: CardProvider, numbers: dict[str, int]) -> CardProvider:
+        self._define("resource_classes", numbers.keys() - provider.numbers.keys())
         inventories = {name: {"total": number} for name, number in numbers.items()}
-        return replace(self._put(post, "inventories", inventories), numbers=numbers)
+        return replace(self._put(provider, "inventories", inventories), numbers=numbers)
 
-    def set_traits(self, post: Post, traits: tuple[str, ...]) -> Post:
-        self._define("traits", set(traits) - set(post.traits))
-        return replace(self._put(post, "traits", traits), traits=traits)
+    def set_traits(self, provider: CardProvider, traits: tuple[str, ...]) -> CardProvider:
+        self._define("traits", set(traits) - set(provider.traits))
+        return replace(self._put(provider, "traits", traits), traits=traits)
 
-    def delete(self, post: Post) -> None:
-        self._api.request("DELETE", f"/resource_providers/{post.uuid}")
+    def delete(self, provider: CardProvider) -> None:
+        self._api.request("DELETE", f"/resource_providers/{provider.uuid}")
 
     def _define(self, kind: str, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._known):
             self._api.request("PUT", f"/{kind}/{name}")
             self._known.add(name)
 
-    def _put(self, post: Post, part: str, value: object) -> Post:
-        path = f"/resource_providers/{post.uuid}/{part}"
-        body = {"resource_provider_generation": post.generation, part: value}
+    def _put(self, provider: CardProvider, part: str, value: object) -> CardProvider:
+        path = f"/resource_providers/{provider.uuid}/{part}"
+        body = {"resource_provider_generation": provider.generation, part: value}
         try:
             reply = self._api.ask("PUT", path, Written, body)
         except Rejected:  # Someone has deleted a name that was not in use.
             self._known.clear()
             raise
-        return replace(post, generation=reply.resource_provider_generation)
+        return replace(provider, generation=reply.resource_provider_generation)
