@@ -44,7 +44,7 @@ def _drain(change: Change) -> int:
 
 def warn_of_limits(result: Assessment, cards: Sequence[Card]) -> None:
     """Says how a server may still reach these drained cards."""
-    if any(card.framework.provider_per_vf for card in cards):
+    if any(card.has_mdevs for card in cards):
         LOG.warning(
             "nova-mig: Nova can undo a fence, so the drain is airtight only for flavors that "
             "require %s. The agent, or nova-mig apply, takes each slice away as its server leaves.",

@@ -81,7 +81,7 @@ def _wanted(args: argparse.Namespace) -> tuple[tuple[str, int], ...]:
 
 def _vgpu_type(result: Assessment, card: Card, target: solver.Counts, text: str) -> str:
     assert card.hardware
-    if card.framework.nova_sets_types:
+    if card.has_mdevs:
         raise BadInput(f"--vgpu-type: {card.address} has mdevs, whose types nova.conf sets.")
     fitting = [kind for kind in card.hardware.types if kind.profile_id in target]
     if (name := config.type_named(result.view, text)) not in (kind.id for kind in fitting):
@@ -122,7 +122,7 @@ def _set(args: argparse.Namespace, systems: HostSystems) -> int:
             "in the way have left.%s",
             card.address,
             "would be" if args.dry_run else "is",
-            "" if card.framework.nova_sets_types else lines,
+            "" if card.has_mdevs else lines,
         )
         drain.warn_of_limits(first, [card])
     return status

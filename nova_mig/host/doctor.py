@@ -126,20 +126,20 @@ def _vf_drivers(libvirt: Libvirt, options: Options) -> Iterator[Check]:
 
 def _live_migration(libvirt: Libvirt, release: int | None) -> Iterator[Check]:
     versions = release, libvirt.daemon_version(), libvirt.qemu_version()
-    frameworks = {gpu.framework for gpu in sysfs.gpus()[0] if gpu.vfs}
+    if not (gpus := [gpu for gpu in sysfs.gpus()[0] if gpu.vfs]):
+        return
     # A card without mdevs needs the later ones.
-    for framework in sorted(frameworks, key=lambda each: each.nova_sets_types)[:1]:
-        if lacking := migration.lacking(framework, *versions):
-            needs = "; ".join(map(str, lacking))
-            why = f"Servers with a vGPU can only migrate cold. Live needs {needs}."
-            yield Check("migration", Result.WARNING, why)
-        else:
-            yield Check("migration", Result.OK, "Nova, libvirt and QEMU allow a live one")
+    if lacking := migration.lacking(*versions, has_mdevs=all(gpu.has_mdevs for gpu in gpus)):
+        needs = "; ".join(map(str, lacking))
+        why = f"Servers with a vGPU can only migrate cold. Live needs {needs}."
+        yield Check("migration", Result.WARNING, why)
+    else:
+        yield Check("migration", Result.OK, "Nova, libvirt and QEMU allow a live one")
 
 
 def _has_no_mdevs() -> bool:
     parents = [gpu for gpu in sysfs.gpus()[0] if gpu.vfs]
-    return bool(parents) and not any(gpu.framework.nova_sets_types for gpu in parents)
+    return bool(parents) and not any(gpu.has_mdevs for gpu in parents)
 
 
 def _definitions(libvirt: Libvirt) -> Iterator[Check]:

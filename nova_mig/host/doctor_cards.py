@@ -74,7 +74,8 @@ def _card(gpu: Gpu) -> Check:
         return Check(gpu.address, Result.FAILED, f"It {TYPELESS}. {typeless_fix(gpu.address)}")
     if not gpu.vfs:
         return Check(gpu.address, Result.WARNING, f"{facts}. It has no VFs: run sriov-manage -e.")
-    facts += f", {count(gpu.sriov_vfs or 0, 'VF')}, {gpu.framework.name}"
+    framework = "mdevs" if gpu.has_mdevs else "vendor-specific VFIO"
+    facts += f", {count(gpu.sriov_vfs or 0, 'VF')}, {framework}"
     if not sysfs.is_writable(gpu):
         return Check(gpu.address, Result.FAILED, f"{facts}. /sys is read-only: mount it writable.")
     return Check(gpu.address, Result.OK, facts)

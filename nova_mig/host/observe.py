@@ -90,7 +90,7 @@ class Observer:
         types = [group.type for group in found.nova.config.groups]
         earlier, (gpus, other_parents) = self.systems.mdevs(), self.systems.gpus()
         intents, last_seen = self._intents(unchecked), self.store.last_seen()
-        by_card = {gpu.address for gpu in gpus if not gpu.framework.provider_per_vf}
+        by_card = {gpu.address for gpu in gpus if not gpu.has_mdevs}
         by_card.update(vf.first_on_bus for vf in self.options.vf_types)
         by_card.update((intents or Intents(vgpus=last_seen.vgpus)).vgpus_by_card)
         by_card.update(seen.card for seen in last_seen.classes)
@@ -203,7 +203,7 @@ class Observer:
 
     def _cards(self, gpus: list[Gpu], types: list[str], reuse: Iterable[Gpu]) -> tuple[Gpu, ...]:
         def shape(gpu: Gpu) -> object:
-            return gpu.address, gpu.driver, gpu.framework, tuple(vf.address for vf in gpu.vfs)
+            return gpu.address, gpu.driver, gpu.has_mdevs, tuple(vf.address for vf in gpu.vfs)
 
         known = {shape(gpu): gpu for gpu in reuse}
         due = [

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.model.layout import MAX_MEMORY_UNITS, Profile, SlicePosition
 
 TYPE_PREFIX = "nvidia-"  # Of the ID of each of NVIDIA's vGPU types.
@@ -184,8 +183,12 @@ class Gpu:
     subsystem: int | None = None  # Its ID in the upper 16 bits, and its vendor's in the lower.
 
     @property
-    def framework(self) -> Framework:
-        return VFIO if self.vfio else MDEV
+    def has_mdevs(self) -> bool:
+        """With mdevs, Nova makes a vGPU where it needs one, and each VF has a provider.
+
+        Without them only we make vGPUs, and the card has one provider.
+        """
+        return not self.vfio
 
     @property
     def awaits_vfs(self) -> bool:

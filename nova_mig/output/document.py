@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from nova_mig.model.finding import Capacity, Finding
-from nova_mig.model.framework import VFIO
 from nova_mig.model.gpu import Slice
 from nova_mig.model.host import Unchecked
 from nova_mig.model.placement import Provider
@@ -131,7 +130,7 @@ def _card(result: Assessment, card: Card) -> Document:
         "name": hardware.name if hardware else None,
         "uuid": hardware.uuid if hardware else None,
         "mig": hardware.mig if hardware else None,
-        "vfio": card.framework is VFIO,
+        "vfio": not card.has_mdevs,
         "provider": _provider(provider) if provider else None,
         "slices": list(map(_slice, hardware.slices)) if hardware else None,
         "vfs": [_vf(result, vf) for vf in result.view.on(card)],

@@ -4,7 +4,6 @@ from rich.console import Console
 from rich.text import Text
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.framework import VFIO
 from nova_mig.model.gpu import NvmlInfo
 from nova_mig.output import text as report
 from nova_mig.output.terminal import paragraph, table, text
@@ -38,7 +37,7 @@ _MARKS = {
 
 
 def matters(vf: VfState) -> bool:
-    passed = vf.vfio and (vf.passthrough or vf.former or vf.domains)
+    passed = not vf.has_mdevs and (vf.passthrough or vf.former or vf.domains)
     return bool(vf.mdevs or vf.provider or passed or (vf.type and vf.can_hold))
 
 
@@ -64,7 +63,7 @@ def _mdev_cell(vf: VfState, mismatch: Finding | None) -> str:
         return "missing"
     if len(vf.actives) > 1:
         return f"{len(vf.actives)}-mdevs"
-    if vf.active and vf.vfio:
+    if vf.active and not vf.has_mdevs:
         return vf.active.type
     if vf.active:
         return vf.active.uuid[:_SHORT] if vf.active.type == vf.type else vf.active.type
@@ -75,7 +74,7 @@ def _provider_cell(result: Assessment, vf: VfState) -> str:
     provider = vf.provider
     if vf.former:
         return "former"
-    if vf.vfio and vf.passthrough:
+    if not vf.has_mdevs and vf.passthrough:
         return "card's" if vf.card.address in result.view.pci_providers else "PCI"
     if provider is None:
         return "-" if result.host.tree else "?"
@@ -118,8 +117,8 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
         facts.append(count(len(hardware.slices), "slice"))
     elif result.view.is_time_sliced(card):
         facts.append("time-sliced")
-    if card.framework is VFIO:
-        facts.append(VFIO.name)
+    if not card.has_mdevs:
+        facts.append("vendor-specific VFIO")
     quiet = card.state is Readiness.READY or (card.state is Readiness.UNMAPPED and result.doubt)
     if not quiet:
         subject = "it " if card.state is Readiness.NOT_READY else ""
@@ -130,7 +129,7 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
     if rows := [_row(result, vf) for vf in vfs if matters(vf)]:
         table(
             out,
-            ["VGPU" if card.framework is VFIO and name == "MDEV" else name for name in _COLUMNS],
+            ["VGPU" if not card.has_mdevs and name == "MDEV" else name for name in _COLUMNS],
             rows,
         )
     if idle := [vf for vf in vfs if not matters(vf) and vf.available is not None]:

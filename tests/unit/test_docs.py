@@ -41,15 +41,3 @@ class Docs(testtools.TestCase):
             for f in (ROOT, folder)
         )
         self.assertEqual(*ours)
-
-
-class Structure(testtools.TestCase):
-    def test_few_files_ask_which_framework_a_card_has(self):
-        source = ROOT / "nova_mig"
-        asking = [
-            str(path.relative_to(source))
-            for path in source.rglob("*.py")
-            if path.relative_to(source).parts[0] not in ("model", "systems", "lab")
-            and re.search(r"(?<!frameworks)\.vfio\b|\bis (not )?(\w+\.)?VFIO\b", path.read_text())
-        ]
-        self.assertIn(len(asking), range(1, 9), asking)

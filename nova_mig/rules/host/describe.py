@@ -81,7 +81,7 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
         Mark.LAYOUT_PENDING: declared and own.intersection(_NOT_REACHED),
         Mark.DRAINED: drained,
         Mark.RESLICING: host.intents and host.intents.reslice(address),
-        Mark.VFIO: not card.framework.nova_sets_types,
+        Mark.VFIO: not card.has_mdevs,
         Mark.SHARED: wishes.is_shared(result, card),
         Mark.KEEP_FREE: goals.keep_free,
         Mark.KEEP_FREE_UNMET: "keep-free-unmet" in own,
@@ -93,7 +93,7 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
 
 def _migrates_live(result: Assessment, card: Card) -> bool:
     host = result.host
-    if not card.framework.nova_sets_types:
+    if not card.has_mdevs:
         return any(vf.passthrough and vf.passthrough.live_migratable for vf in result.view.on(card))
     versions = (host.nova.release, host.libvirt_version, host.qemu_version)
-    return not migration.lacking(card.framework, *versions)
+    return not migration.lacking(*versions, has_mdevs=True)

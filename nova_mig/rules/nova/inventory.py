@@ -11,12 +11,7 @@ def predict(host: Host, mapping: Mapping) -> dict[PciAddress, int]:
     """Under max_instances Nova follows libvirt's order, so then only the sums are certain."""
     totals: Counter[PciAddress] = Counter()
     counted: Counter[str] = Counter()
-    parents = {
-        vf.address: dict(vf.available)
-        for g in host.gpus
-        if g.framework.provider_per_vf
-        for vf in g.vfs
-    }
+    parents = {vf.address: dict(vf.available) for g in host.gpus if g.has_mdevs for vf in g.vfs}
     for mdev in host.mdevs:  # Inactive definitions count too.
         if mdev.vf and mdev.vf in parents and mdev.type == mapping.type_of(mdev.vf):
             totals[mdev.vf] += 1

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from nova_mig.model.framework import VFIO, Framework
 from nova_mig.model.host import Host, dotted
 from nova_mig.rules.nova import pci
 
@@ -22,14 +21,14 @@ class Lack(NamedTuple):
 
 
 def lacking(
-    framework: Framework, nova: int | None, libvirt: int | None, qemu: int | None
+    nova: int | None, libvirt: int | None, qemu: int | None, *, has_mdevs: bool
 ) -> list[Lack]:
     """Each of these that is too old, or not known."""
-    least = _WITH_MDEVS if framework.nova_sets_types else _WITHOUT
+    least = _WITH_MDEVS if has_mdevs else _WITHOUT
     each = map(Lack, ("Nova", "libvirt", "QEMU"), (nova, libvirt, qemu), least)
     return [lack for lack in each if (lack.has or 0) < lack.needs]
 
 
 def lacking_for_the_tag(host: Host) -> list[Lack]:
     """Why device_spec may not have the tag live_migratable."""
-    return lacking(VFIO, host.nova.release, host.libvirt_version, host.qemu_version)
+    return lacking(host.nova.release, host.libvirt_version, host.qemu_version, has_mdevs=False)

@@ -51,7 +51,7 @@ def _may_offer_mdevs(host: Host) -> bool:
     """
     if host.tree is None:
         return True
-    by_card = [gpu for gpu in host.gpus if not gpu.framework.provider_per_vf]
+    by_card = [gpu for gpu in host.gpus if not gpu.has_mdevs]
     gone = {vf.address for gpu in by_card for vf in gpu.vfs}
     moved = {vf.address for g in by_card if _offers(host.nova, host.nova.config, g) for vf in g.vfs}
     return any(p.vf not in (gone if p.allocated else moved) for p in host.tree.providers)
@@ -65,7 +65,7 @@ def _runs_with(host: Host, mapping: Mapping) -> bool:
     if then and then.pci:
         same = all(_offers(nova, then, g) == _offers(nova, nova.config, g) for g in host.gpus)
     else:  # Placement shows how many VFs of a card Nova offers, and not which.
-        by_card = (gpu for gpu in host.gpus if not gpu.framework.provider_per_vf)
+        by_card = (gpu for gpu in host.gpus if not gpu.has_mdevs)
         same = not any(vf.address in host.wanted_types for gpu in by_card for vf in gpu.vfs)
     if then:
         return same and readings(then, nova.release) == [mapping]

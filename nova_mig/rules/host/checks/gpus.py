@@ -6,7 +6,7 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Slice
 from nova_mig.model.step import Action, SliceOn
 from nova_mig.rules.host.join import busy_slices
-from nova_mig.rules.host.join.cards import Readiness
+from nova_mig.rules.host.join.cards import Readiness, mapping_file
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.pools import Pool
 from nova_mig.rules.slices import notation
@@ -31,7 +31,7 @@ def check_health(case: PlannedHost) -> Iterator[Finding]:
         elif card.state is Readiness.NOT_READY:
             fenced = (card.address, *(vf.address for vf in case.view.on(card)))
             fences = any(case.plans(Action.FENCE, address) for address in fenced)
-            file = card.framework.mapping_file
+            file = mapping_file(card.has_mdevs)
             yield Finding(
                 "gpu-not-ready",
                 Severity.ERROR,
@@ -56,7 +56,7 @@ def check_slices(case: PlannedHost) -> Iterator[Finding]:
     for key, pool in case.allotted.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
-        theirs = theirs or not pool.card.framework.nova_sets_types
+        theirs = theirs or not pool.card.has_mdevs
         if pool.card.state is Readiness.UNMAPPED and theirs:
             continue
         yield from _unreachable(case, pool, 0 if pool.size else case.allotted.left[key])
@@ -109,7 +109,7 @@ def _crowded_out(case: PlannedHost, pool: Pool) -> Iterator[Finding]:
             f"vGPUs of another size have {where}, and sizes cannot be mixed. So no server can have "
             f"the {vfs[0].type} of {count(len(vfs), 'VF')}.",
             "Map one size to the card, or add a slice for this one."
-            if pool.card.framework.nova_sets_types
+            if pool.card.has_mdevs
             else "List one type for the card under vfs.",
         )
 
@@ -120,7 +120,7 @@ def _to_reach(case: PlannedHost, pool: Pool, left: int) -> str:
     kinds = [k.id for k in card.hardware.types if k.profile_id == pool.slices[0].profile_id]
     if not kinds:
         return "Slice the card again: the driver has no vGPU type for this profile."
-    if card.framework.nova_sets_types:
+    if card.has_mdevs:
         return f"Map {count(left, 'more VF')} of this card to {kinds[0]}, and restart nova-compute."
     if case.view.card_type(card) in kinds:
         now = notation.spell(piece.place for piece in card.hardware.slices)

@@ -51,7 +51,7 @@ def _drained(case: PlannedHost, drain: Drain) -> Finding:
 
 def _still_offered(case: PlannedHost, address: PciAddress) -> Iterator[Finding]:
     card = case.view.cards.get(address)
-    if card and not card.framework.provider_per_vf and not vfio.can_be_fenced(case.view, card):
+    if card and not card.has_mdevs and not vfio.can_be_fenced(case.view, card):
         yield Finding(
             "drained-but-offered",
             Severity.ERROR,

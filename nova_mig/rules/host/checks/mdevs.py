@@ -100,7 +100,7 @@ def _over_slices(case: PlannedHost) -> Iterator[Finding]:
     for pool in case.allotted.pools.values():
         if pool.has_unbacked and not pool.is_crowded_out and pool.card.state is Readiness.READY:
             spare = ", and one slice is still free" if pool.spare and not pool.size else ""
-            has_mdevs = pool.card.framework.nova_sets_types
+            has_mdevs = pool.card.has_mdevs
             stop = "mdevctl stop -u UUID" if has_mdevs else "write 0 to current_vgpu_type"
             yield _surplus(
                 case,
@@ -132,7 +132,7 @@ def _unfinished(case: PlannedHost) -> Iterator[Finding]:
     undefined = {step.key for step in case.steps if step.action is Action.UNDEFINE}
     for card in case.view.cards.values():
         vfs = tuple(vf.address for vf in case.view.on(card) if case.plans(Action.PIN, vf.address))
-        if vfs and card.framework.provider_per_vf:
+        if vfs and card.has_mdevs:
             yield Finding(
                 "slice-unpinned",
                 Severity.INFO,

@@ -21,11 +21,11 @@ def check(case: PlannedHost) -> Iterator[Finding]:
             offered = [vf for vf in vfs if vf.passthrough and vf.available is not None]
             if spec := pci.spec_for(nova.config, nova.release, card.gpu, card.address):
                 yield from _whole(card, spec, vfs)
-            elif both := [vf for vf in offered if vf.type and vf.framework.nova_sets_types]:
+            elif both := [vf for vf in offered if vf.type and vf.has_mdevs]:
                 yield _both_ways(card, both)
             if nova.config.pci and nova.config.pci.reported:
                 yield from _mixed(card, offered, nova.release)
-            if not card.framework.nova_sets_types:
+            if not card.has_mdevs:
                 yield from _managed(card, offered, nova.release)
 
 
@@ -42,7 +42,7 @@ def _whole(card: Card, spec: DeviceSpec, vfs: list[VfState]) -> Iterator[Finding
             f"{spec.where} offers the whole of {card.address} for passthrough, and its vGPUs are "
             "in use or on offer too. A server that gets the card takes it from under them.",
             "Take the card out of device_spec. Its address, or only its IDs, match the card and "
-            f"all its VFs. {'' if card.framework.nova_sets_types else _GENERATE}".strip(),
+            f"all its VFs. {'' if card.has_mdevs else _GENERATE}".strip(),
             vfs=tuple(vf.address for vf in parts),
         )
 

@@ -177,7 +177,7 @@ def _pending(case: PlannedHost) -> Iterator[Finding]:
 
 
 def _awaits_nova(case: PlannedHost, vf: VfState) -> bool:
-    if not vf.framework.provider_per_vf:
+    if not vf.has_mdevs:
         return False
     if vf.is_card and vf.provider and vf.provider.capacity:
         return vf.provider.capacity < case.allotted.totals.get(vf.address, 0)

@@ -92,7 +92,7 @@ def _types(view: JoinedHost) -> Iterator[Quirk]:
             )
             yield where, f"Nova takes {group.type!r} for a type, which no card has.", fix
     unmapped = all(
-        card.state is Readiness.UNMAPPED and card.hardware and card.framework.nova_sets_types
+        card.state is Readiness.UNMAPPED and card.hardware and card.has_mdevs
         for card in view.cards.values()
     )
     nothing_else = view.cards and unmapped and not view.host.other_parents

@@ -42,7 +42,7 @@ def _mapping(case: PlannedHost) -> Iterator[Finding]:
         if vf.excluded or not hardware or vf.card.state is Readiness.NOT_READY:
             continue
         found = hardware.type(kind)
-        if not vf.vfio:
+        if vf.has_mdevs:
             cause, fix = "the card has mdevs, whose types Nova sets", "Map it in nova.conf instead."
         elif vf.available is None:
             cause, fix = "the card has no such VF", f"Use the groups from {_GENERATE}."

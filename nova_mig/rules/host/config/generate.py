@@ -51,7 +51,7 @@ def generate(view: JoinedHost, choices: Choices, *, map_once: bool = False) -> G
     for card in view.cards.values():
         if not _is_ours(view, card, choices):
             _carry_over(view, card, result)
-        elif card.framework.nova_sets_types:
+        elif card.has_mdevs:
             spare += _map_card(view, card, choices, map_once, result)
         else:
             _pass_through(view, card, choices, map_once, result)
@@ -184,7 +184,7 @@ def _keep(view: JoinedHost, result: Generated, kind: str, vf: str, resource_clas
 
 
 def _carry_over(view: JoinedHost, card: Card, result: Generated) -> None:
-    if card.framework.nova_sets_types:
+    if card.has_mdevs:
         mapped = [vf for vf in view.on(card) if vf.type]
         for vf in mapped:
             _keep(view, result, vf.type or "", vf.address, vf.resource_class)

@@ -40,7 +40,7 @@ def preview(result: Assessment, choices: Choices) -> VfioSwitch:
     mapped = [
         card
         for card in result.view.cards.values()
-        if card.framework.nova_sets_types and card.state is not Readiness.FOREIGN
+        if card.has_mdevs and card.state is not Readiness.FOREIGN
         if any(vf.type or vf.busy for vf in result.view.on(card))
     ]
     staying = [card for card in mapped if any(vf.is_card for vf in result.view.on(card))]

@@ -121,7 +121,7 @@ def _card_providers(result: Assessment) -> Iterator[Provider]:
 
 
 def _changes(result: Assessment, old: Mapping) -> Iterator[Change]:
-    for vf in (vf for vf in result.view.vfs.values() if not vf.vfio):
+    for vf in (vf for vf in result.view.vfs.values() if vf.has_mdevs):
         kind = old.type_of(vf.address)
         supported = vf.card.hardware is None or vf.card.hardware.type(kind) is not None
         mapped = kind is not None and (supported or vf.address in old.listed)
@@ -133,7 +133,7 @@ def _changes(result: Assessment, old: Mapping) -> Iterator[Change]:
 
 def _pci_changes(result: Assessment, old: NovaCompute) -> Iterator[Change]:
     for vf in result.view.vfs.values():
-        if vf.vfio and vf.card.gpu and vf.available is not None:
+        if not vf.has_mdevs and vf.card.gpu and vf.available is not None:
             kind = vf.type or (vf.active.type if vf.active else "no vGPU")
             spec = pci.spec_for(
                 old.started_with or old.config, old.release, vf.card.gpu, vf.address
@@ -154,7 +154,7 @@ def _with_providers(so_far: Preview) -> Preview:
     after: Counter[str] = Counter()
     for vf in view.vfs.values():
         total, provider = totals.get(vf.address), vf.provider or vf.former
-        after[vf.resource_class] += vf.vfio and vf.is_offered
+        after[vf.resource_class] += not vf.has_mdevs and vf.is_offered
         if total:
             after[vf.resource_class] += total
             created += [vf.address] if vf.provider is None else []
@@ -162,7 +162,7 @@ def _with_providers(so_far: Preview) -> Preview:
             deleted.append(vf.address)
         elif provider:  # Nova leaves it as it is.
             after.update({held.resource_class: held.capacity for held in provider.inventories})
-            kind = view.mapping.type_of(vf.address) if vf.vfio else vf.type
+            kind = vf.type if vf.has_mdevs else view.mapping.type_of(vf.address)
             orphaned += [vf.address] if kind is None else []
     known = result.host.tree is not None
     return replace(

@@ -2,7 +2,6 @@
 
 from typing import Protocol
 
-from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.rules.host.frameworks import mdev, vfio
 from nova_mig.rules.host.join.allotment import Allotment
 from nova_mig.rules.host.join.offers import Offer
@@ -19,8 +18,5 @@ class OfferRules(Protocol):
     def true_total(self, allotted: Allotment, offer: Offer) -> int: ...
 
 
-_RULES: dict[Framework, OfferRules] = {MDEV: mdev, VFIO: vfio}
-
-
 def of(offer: Offer) -> OfferRules:
-    return _RULES[offer.card.framework]
+    return mdev if offer.card.has_mdevs else vfio

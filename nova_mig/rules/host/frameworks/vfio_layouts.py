@@ -107,7 +107,7 @@ def adopting(view: JoinedHost, cards: Sequence[Card]) -> Intents | None:
     intents = view.host.intents
     for card in cards:
         types = tuple((vf.address, vf.active.type) for vf in view.on(card) if vf.active)
-        if intents and types and not (card.framework.nova_sets_types or is_listed(view, card)):
+        if intents and types and not (card.has_mdevs or is_listed(view, card)):
             earlier = intents.vgpus_by_card.get(card.address, CardVgpus(card.address, ()))
             intents = intents.with_vgpus(card.address, replace(earlier, types=types))
     return intents

@@ -32,7 +32,7 @@ def needs(view: JoinedHost, missing: Sequence[MissingVgpu], card: Card) -> list[
 
     found = known((vgpu.type, vf.servers) for vf in vfs if vf.busy for vgpu in vf.actives)
     found += lost(is_refugee=False)
-    claims = _on_providers if card.framework.provider_per_vf else _on_the_card
+    claims = _on_providers if card.has_mdevs else _on_the_card
     # Nova can send a card more servers than it holds. Those that its slices were good for go first.
     had, surplus = _former_slices(view, card), list[Need]()
     for need in known(claims(view, missing, card)):

@@ -164,7 +164,7 @@ def _project(host: Host, gpu: Gpu, layout: Layout | None, types: set[str]) -> Gp
     hardware, addresses = replace(gpu.hardware, slices=slices), {vf.address for vf in gpu.vfs}
     active = [mdev for mdev in host.mdevs if mdev.active and mdev.vf in addresses]
     held = list(filter(None, (hardware.type(mdev.type) for mdev in active)))
-    every = not gpu.framework.nova_sets_types
+    every = not gpu.has_mdevs
     kinds = sorted((k for k in hardware.types if every or k.id in types), key=lambda k: k.id)
     in_use = hardware.sizes_in_use(active)
     room = {kind.id: hardware.room_for(kind, held, in_use) for kind in kinds}

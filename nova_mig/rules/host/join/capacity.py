@@ -23,11 +23,11 @@ def _real(state: HostState, cards: list[Card], vfs: list[VfState]) -> Counter[st
     for card in (card for card in cards if card.address not in allotted.totals):
         for pool in allotted.pools_on(card).values():
             holders = [(view.vfs[m.vf], m.type) for m in pool.mdevs if m.vf and m not in pool.idle]
-            if card.framework.provider_per_vf:
+            if card.has_mdevs:
                 holders = [(vf, kind) for vf, kind in holders if vf.allocated or vf.can_hold]
             served += holders[: pool.seats]
     # Without mdevs a card has one class, which is true of one type only.
-    meant = {c.address: view.card_type(c) for c in cards if not c.framework.provider_per_vf}
+    meant = {c.address: view.card_type(c) for c in cards if not c.has_mdevs}
     real: Counter[str] = Counter()
     for vf, kind in served:
         is_meant = meant.get(vf.card.address, kind) == kind
@@ -45,7 +45,7 @@ def _inventories(view: JoinedHost, vfs: list[VfState]) -> Iterator[tuple[Card, I
             providers[whole.uuid] = whole
         yield from ((card, held) for p in providers.values() for held in p.inventories)
     for vf in () if pci and pci.reported else vfs:
-        if vf.is_offered and not vf.framework.provider_per_vf:
+        if vf.is_offered and not vf.has_mdevs:
             yield vf.card, Inventory(vf.resource_class, 1, int(bool(vf.domains)), 1)
 
 
@@ -61,7 +61,7 @@ def measure(state: HostState, cards: list[Card], vfs: list[VfState]) -> tuple[Ca
     seen = {
         name
         for card, name in named
-        if card.state in _SEEN and (state.is_mapped or not card.framework.nova_sets_types)
+        if card.state in _SEEN and (state.is_mapped or not card.has_mdevs)
     }
     real, placed = _real(state, cards, vfs), state.host.tree is not None
     return tuple(

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.framework import MDEV, VFIO, Framework
 from nova_mig.model.gpu import TYPE_PREFIX, Gpu, NvmlInfo, VgpuType
 from nova_mig.model.host import Host
 from nova_mig.model.nova import Mapping
@@ -32,7 +31,7 @@ class Card:
     state: Readiness
     reason: str = ""
     fix: str = ""
-    framework: Framework = MDEV
+    has_mdevs: bool = True
 
     @property
     def hardware(self) -> NvmlInfo | None:
@@ -48,6 +47,11 @@ def named(known: Iterable[Card], text: str) -> Card:
             return item
     listed = [f"{c.address}{f' ({c.hardware.name})' if c.hardware else ''}" for c in present]
     raise LookupError(f"no card is at {text[:60]}; the host has {', '.join(listed) or 'none'}")
+
+
+def mapping_file(has_mdevs: bool) -> str:
+    """The file that gives each VF its type."""
+    return "nova.conf" if has_mdevs else "nova-mig.conf"
 
 
 def is_sliceable(card: Card) -> bool:
@@ -96,9 +100,9 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
     for key in sorted(types):
         gpu = gpus.get(key)
         # Without its VFs, a card does not show which kind of driver it has.
-        vfio = gpu.vfio if gpu and gpu.vfs else key in ours
-        card = _classify(host, key, gpu, ours.get(key, set()) if vfio else types[key])
-        found[key] = replace(card, framework=VFIO if vfio else MDEV)
+        has_mdevs = gpu.has_mdevs if gpu and gpu.vfs else key not in ours
+        card = _classify(host, key, gpu, types[key] if has_mdevs else ours.get(key, set()))
+        found[key] = replace(card, has_mdevs=has_mdevs)
     return found
 
 
@@ -128,7 +132,7 @@ def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str])
         state = Readiness.UNSUPPORTED if types else Readiness.FOREIGN
         return Card(address, gpu, state, f"server {whole[0]} has the whole card")
     if not types:
-        file = gpu.framework.mapping_file if gpu else MDEV.mapping_file
+        file = mapping_file(gpu is None or gpu.has_mdevs)
         return Card(address, gpu, Readiness.UNMAPPED, f"{file} maps none of its VFs")
     is_own_parent = any(c.address == address and not c.needs_vfs for c in host.last_seen.cards)
     return _readiness(address, gpu, types, is_own_parent)

@@ -61,8 +61,7 @@ def _refuge(view: JoinedHost, vf: VfState, kind: str) -> Card | None:
     able = [
         card
         for card in view.cards.values()
-        if card.framework.nova_sets_types
-        and card.state not in (Readiness.FOREIGN, Readiness.UNSUPPORTED)
+        if card.has_mdevs and card.state not in (Readiness.FOREIGN, Readiness.UNSUPPORTED)
         if card.hardware and card.hardware.type(kind)
     ]
     records = view.host.last_seen.cards
@@ -91,7 +90,8 @@ def _refuge(view: JoinedHost, vf: VfState, kind: str) -> Card | None:
 
 
 def _has_no_mdevs(view: JoinedHost) -> bool:
-    return {gpu.framework.nova_sets_types for gpu in view.host.gpus if gpu.vfs} == {False}
+    gpus = [gpu for gpu in view.host.gpus if gpu.vfs]
+    return bool(gpus) and not any(gpu.has_mdevs for gpu in gpus)
 
 
 def _definitions(view: JoinedHost, uuid: str) -> list[Vgpu]:

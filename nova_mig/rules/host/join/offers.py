@@ -31,7 +31,7 @@ class Offer:
     @property
     def is_by_card(self) -> bool:
         """It is the PCI tracker's. Nova leaves a fence on it, which can so hold beside servers."""
-        return not (self.card.framework.provider_per_vf or self.left_over)
+        return not (self.card.has_mdevs or self.left_over)
 
     @property
     def may_fence(self) -> bool:

@@ -35,7 +35,7 @@ def as_given(view: JoinedHost, card: Card) -> dict[str, str]:
 
 def meanings(view: JoinedHost, card: Card) -> dict[str, str]:
     """A record tells, or the class's name, or else what flavors get by asking for it now."""
-    if card.framework.nova_sets_types:
+    if card.has_mdevs:
         return {}
     found, vfs = as_given(view, card), view.on(card)
     provider = view.pci_providers.get(card.address)

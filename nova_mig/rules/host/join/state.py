@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.framework import VFIO, Framework
 from nova_mig.model.gpu import TYPE_PREFIX, Vgpu
 from nova_mig.model.host import Domain, Host
 from nova_mig.model.labels import NO_LABELS, Labels
@@ -44,12 +43,8 @@ class VfState:
     possible_owners: tuple[str, ...] = ()  # Those for whom Nova may have claimed its vGPU.
 
     @property
-    def framework(self) -> Framework:
-        return self.card.framework
-
-    @property
-    def vfio(self) -> bool:
-        return self.card.framework is VFIO
+    def has_mdevs(self) -> bool:
+        return self.card.has_mdevs
 
     @property
     def is_card(self) -> bool:
@@ -89,7 +84,7 @@ class VfState:
     @property
     def is_offered(self) -> bool:
         """nova.conf gives it a class."""
-        return bool(self.passthrough if self.vfio else self.type)
+        return bool(self.type if self.has_mdevs else self.passthrough)
 
     @property
     def reported_by_nova(self) -> bool:
@@ -107,7 +102,7 @@ class VfState:
     @property
     def tells_its_type(self) -> bool:
         """Whether its server got the mapped type. Another class shows that it did not."""
-        return self.vfio or bool(self.type and self.right_class)
+        return not self.has_mdevs or bool(self.type and self.right_class)
 
     @property
     def right_class(self) -> bool:
@@ -127,7 +122,7 @@ class JoinedHost:
         self.cards = cards.survey(host, mapping)
         self.domains = host.domains or ()
         self.named = {uuid for domain in self.domains for uuid in domain.mdevs}
-        self.vfio_cards = [card for card in self.cards.values() if card.framework is VFIO]
+        self.vfio_cards = [card for card in self.cards.values() if not card.has_mdevs]
         self._twins: dict[str, list[Vgpu]] = defaultdict(list)
         for mdev in host.mdevs:
             self._twins[mdev.uuid].append(mdev)
@@ -135,7 +130,7 @@ class JoinedHost:
         self._takeable: dict[str, bool] = {}
         self._former_classes: dict[PciAddress, set[str]] = {}
         self.vfs = self._join()
-        self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if not vf.vfio}
+        self.mdev_vfs = {address: vf for address, vf in self.vfs.items() if vf.has_mdevs}
         self._on: dict[PciAddress, list[VfState]] = defaultdict(list)
         for vf in self.vfs.values():
             self._on[vf.card.address].append(vf)
@@ -196,7 +191,7 @@ class JoinedHost:
                 passthrough=pci.spec_for(nova.config, nova.release, card.gpu, address),
             )
         seen = {item.vf: item for item in host.last_seen.labels}
-        for vf in (vf for vf in list(joined.values()) if vf.type and not vf.vfio):
+        for vf in (vf for vf in list(joined.values()) if vf.type and vf.has_mdevs):
             joined[vf.address] = self._labelled(vf, seen.get(vf.address))
         for card in self.vfio_cards:
             vfs = [vf for vf in joined.values() if vf.card is card]
@@ -322,7 +317,7 @@ class JoinedHost:
             return True
         if vf and mdev.vfio:  # One that is offered and not listed has another keeper.
             return vf.card.state is Readiness.READY and bool(vf.type or not vf.passthrough)
-        if vf and vf.vfio:
+        if vf and not vf.has_mdevs:
             return mdev.type.startswith(TYPE_PREFIX)
         if vf and (vf.card.state is Readiness.READY or vf.provider):
             return True

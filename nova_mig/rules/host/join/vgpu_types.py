@@ -21,7 +21,7 @@ def named(view: JoinedHost, text: str) -> str:
 
 def in_use(view: JoinedHost, vf: VfState) -> str | None:
     """The type that a VF must keep, since a server has it or it is excluded."""
-    if not (vf.busy or vf.excluded) or (vf.vfio and not (vf.domains or vf.excluded)):
+    if not (vf.busy or vf.excluded) or (not vf.has_mdevs and not (vf.domains or vf.excluded)):
         return None
     seen = [
         m.type for m in view.host.last_seen.mdevs if m.vf == vf.address and m.uuid in view.named
@@ -41,7 +41,7 @@ def choose(
     vfs, whole = view.on(card), profile_id is None
     held = {in_use(view, vf) for vf in vfs if whole}
     here = Counter(vf.type for vf in vfs if vf.type)
-    if not card.framework.nova_sets_types:  # Also what a script has set, or mdevs have had.
+    if not card.has_mdevs:  # Also what a script has set, or mdevs have had.
         here = here or Counter(vf.active.type for vf in vfs if vf.active)
         here = here or Counter(filter(None, (view.mapping.type_of(vf.address) for vf in vfs)))
 

@@ -109,7 +109,7 @@ def declared_layouts(
 
 def _needs_a_restart(result: HostState, card: Card, stage: Layout, target: solver.Counts) -> bool:
     """Whether the layout, or the next stage toward it, would make a card's device_spec false."""
-    if card.framework.nova_sets_types or card.hardware is None:
+    if card.has_mdevs or card.hardware is None:
         return False
     whole = solver.solve(card.hardware.profiles, stage, solver.NOTHING, target) or stage
     return any(vfio_layouts.breaks_the_offer(result.view, card, it, None) for it in (stage, whole))

@@ -33,7 +33,7 @@ def advance(result: HostState, refused: Collection[PciAddress | None]) -> Intent
         if (card := known.get(drain.card)) and (reslice := _after_the_drain(result, card, drain)):
             intents = intents.with_(drain.card, reslice)
     for gpu in result.host.gpus:
-        if gpu.vfs and gpu.framework.nova_sets_types:  # Its driver has mdevs again.
+        if gpu.vfs and gpu.has_mdevs:  # Its driver has mdevs again.
             intents = intents.with_vgpus(gpu.address, None)
     return intents
 

@@ -88,7 +88,7 @@ def against_a_layout(
 def is_drained_by_fences(result: HostState, card: Card) -> bool:
     """It loses no slice. A card that is sick or not ready is the very one to be serviced."""
     unwell = card.state in (Readiness.UNREADABLE, Readiness.NOT_READY)
-    return unwell or result.view.is_time_sliced(card) or not card.framework.provider_per_vf
+    return unwell or result.view.is_time_sliced(card) or not card.has_mdevs
 
 
 def is_drainable(result: HostState, card: Card) -> bool:
@@ -99,7 +99,7 @@ def is_drainable(result: HostState, card: Card) -> bool:
 
 
 def _unfenceable(result: HostState, card: Card) -> str | None:
-    if card.framework.provider_per_vf or vfio.can_be_fenced(result.view, card):
+    if card.has_mdevs or vfio.can_be_fenced(result.view, card):
         return None
     excluded = any(vf.excluded for vf in result.view.on(card))
     cause = "has an excluded VF" if excluded else "is not reported to Placement"
@@ -123,7 +123,7 @@ def to_layout(
             servers_can_leave=True,
         )
     asked = _reslice(result, card, layout, goal)
-    if card.framework.nova_sets_types:
+    if card.has_mdevs:
         return asked
     view = result.view
     vgpus = vfio_layouts.record(view, card, goal, [vgpu_type] if vgpu_type else [])
@@ -154,7 +154,7 @@ def _does_not_fit(
     if not (blocking := layout.in_the_way(target)):
         cause = f"does not fit on {card.address}, even when that is empty"
         return Refusal(f"that layout {cause}. The nearest that fits is: {nearest}")
-    if not card.framework.nova_sets_types:
+    if not card.has_mdevs:
         return Refusal(_must_be_idle(result, card), servers_can_leave=True)
     running = {piece.place for piece in card.hardware.slices if piece.mdev} if card.hardware else ()
     held = "; ".join(
@@ -234,7 +234,7 @@ def with_vgpus(result: HostState, card: Card, asked: Reslice) -> Reslice:
     """Without mdevs, the VFs get the types of the new slices, unless something else keeps them."""
     view, goal = result.view, frozenset(asked.goal)
     is_anothers = not vfio_layouts.is_listed(view, card) and any(vf.active for vf in view.on(card))
-    if card.framework.nova_sets_types or is_anothers or not goal:
+    if card.has_mdevs or is_anothers or not goal:
         return asked
     vgpus = vfio_layouts.record(view, card, goal)
     if vfio_layouts.is_listed(view, card):
@@ -248,7 +248,7 @@ def unmapped(result: HostState, card: Card, goal: Collection[SlicePosition]) -> 
     """What nova.conf needs before it can offer each of these slices."""
     assert card.hardware
     vfs = result.view.on(card)
-    if not card.framework.nova_sets_types:
+    if not card.has_mdevs:
         return
     spare = [vf.address for vf in vfs if vf.available is not None and not (vf.type or vf.busy)]
     for profile in card.hardware.profiles:
@@ -280,7 +280,7 @@ def choices(result: HostState, card: Card, *, every: bool) -> list[Layout]:
     """The layouts that fill the idle space, each once. By default, those that Nova can offer."""
     assert card.hardware
     layout, hardware = layout_of(result, card), card.hardware
-    if not (every or card.framework.provider_per_vf):  # Nova offers one type on such a card.
+    if not (every or card.has_mdevs):  # Nova offers one type on such a card.
         typed = {kind.profile_id for kind in hardware.types}
         full = ({p.id: p.max_count} for p in solver.largest_first(layout.profiles) if p.id in typed)
         return list(filter(None, map(layout.solve, full)))

@@ -34,7 +34,7 @@ def is_shared(result: HostState, card: Card) -> bool:
 def follows_its_slices(result: HostState, card: Card) -> bool:
     """Nova's PCI devices do not, and policies count one server to a slice."""
     ready = card.state is Readiness.READY and cards.is_sliceable(card)
-    return ready and card.framework.provider_per_vf and not is_shared(result, card)
+    return ready and card.has_mdevs and not is_shared(result, card)
 
 
 def offerable(result: HostState, card: Card) -> Counter[str]:

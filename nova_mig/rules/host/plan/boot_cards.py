@@ -70,7 +70,7 @@ def to_restore(state: HostState, goals: BootGoals) -> list[tuple[Card, SeenCard]
 def _is_emptied(state: HostState, card: Card) -> bool:
     """By a drain. Without mdevs that is only a fence, and Nova must find the VFs at its start."""
     intents = state.host.intents
-    return bool(intents and intents.drain(card.address) and card.framework.provider_per_vf)
+    return bool(intents and intents.drain(card.address) and card.has_mdevs)
 
 
 def _as_intended(state: HostState, card: Card, record: SeenCard) -> SeenCard:

@@ -57,7 +57,7 @@ def _accounts(host: Host, card: PciAddress | None) -> dict[str, object]:
     elsewhere = {mdev.uuid for mdev in host.mdevs if mdev.active and not here(mdev.vf)}
     tree = host.tree
     providers = [p for p in (*tree.providers, *tree.cards) if here(p.vf)] if tree else []
-    tracked = any(gpu.address == card and not gpu.framework.provider_per_vf for gpu in host.gpus)
+    tracked = any(gpu.address == card and not gpu.has_mdevs for gpu in host.gpus)
     settled = {domain.uuid for domain in host.domains or () if not domain.arriving}
     return {
         "nova.conf": (host.nova.config.groups, host.nova.release, host.nova.started_at is None),

@@ -25,7 +25,7 @@ def _keeps_an_offer_that_cannot_be_fenced(ledger: Ledger) -> Faults:
     """Where Nova counts a card's VFs by itself, a re-slice must leave its lines true."""
     view, card, intents = ledger.state.view, ledger.card, ledger.state.host.intents
     resliced = intents is not None and intents.reslice(card.address) is not None
-    if not resliced or card.framework.provider_per_vf or vfio.can_be_fenced(view, card):
+    if not resliced or card.has_mdevs or vfio.can_be_fenced(view, card):
         return
     lacking = ledger.unserved(ledger.held())
     for vf in vfio.free_vfs(view, card):
@@ -72,7 +72,7 @@ def _leaves_no_slice_to_be_counted_twice(ledger: Ledger) -> Faults:
             continue
         number = _within_the_cap(ledger, kind.id, vfs)
         # Without mdevs, Nova cannot give an empty VF a vGPU at all.
-        room = ledger.room(name, promised) if ledger.card.framework.nova_sets_types else 0
+        room = ledger.room(name, promised) if ledger.card.has_mdevs else 0
         if number > room:
             yield kind.id, f"Nova would offer {number} empty VFs for {name}, with room for {room}"
         promised.extend([kind] * number)

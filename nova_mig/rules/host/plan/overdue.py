@@ -18,7 +18,7 @@ def fences(state: HostState, given_up: Collection[PciAddress]) -> Iterator[Step]
         card = state.view.cards[address]
         for offer in state.view.offers_on(card):
             # The PCI tracker's provider is ours only if we give the card's VFs their types.
-            ours = card.framework.nova_sets_types or any(vf.type for vf in offer.vfs)
+            ours = card.has_mdevs or any(vf.type for vf in offer.vfs)
             if ours and offer.may_fence and offer.is_open and not offer.left_over:
                 yield offer.fence("its card stays unreadable")
 

@@ -13,7 +13,7 @@ from nova_mig.rules.host import frameworks
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import busy_slices, pins
 from nova_mig.rules.host.join.allotment import Allotment
-from nova_mig.rules.host.join.cards import Readiness
+from nova_mig.rules.host.join.cards import Readiness, mapping_file
 from nova_mig.rules.host.join.pools import Pool
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 from nova_mig.rules.nova import retirement
@@ -62,7 +62,7 @@ def _is_urgent(view: JoinedHost, step: Step, pressing: set[PciAddress | None]) -
         return False
     assert step.vf
     vf = view.vfs[step.vf]
-    return step.action is not Action.PIN or vf.allocated or not vf.framework.nova_sets_types
+    return step.action is not Action.PIN or vf.allocated or not vf.has_mdevs
 
 
 def _is_plain(view: JoinedHost, fill: Step, losing: set[object]) -> bool:
@@ -88,7 +88,7 @@ def _defines(view: JoinedHost) -> bool:
 
 
 def as_nova_stores(view: JoinedHost, vf: VfState, uuid: str, kind: str) -> Vgpu:
-    if not vf.framework.nova_sets_types:
+    if not vf.has_mdevs:
         return Vgpu.on_vf(vf.address, kind)
     for mdev in vf.mdevs:
         if mdev.uuid == uuid:
@@ -128,7 +128,7 @@ def _restores(
 def _removal_reason(allotted: Allotment, vf: VfState | None, mdev: Vgpu) -> str | None:
     if vf is None or not mdev.active:
         return "it is not active, and no domain names it"
-    file = vf.framework.mapping_file
+    file = mapping_file(vf.has_mdevs)
     if vf.type is None:
         return f"{file} does not map its VF"
     if vf.type != mdev.type:
@@ -142,7 +142,7 @@ def _removal_reason(allotted: Allotment, vf: VfState | None, mdev: Vgpu) -> str 
         return "vGPUs of another size need its room"
     if pool is None or pool.has_unbacked or pool.renew:
         return "it may have lost its slice"
-    if vf.framework.nova_sets_types:
+    if vf.has_mdevs:
         return "the VF of a server, or one with labels, needs its slice"
     return "a VF that Nova offers needs its room"
 
@@ -183,7 +183,7 @@ def _fences(view: JoinedHost, allotted: Allotment, losing: set[object]) -> Itera
             withdrawn = all(
                 vf.reported_by_nova and vf.address not in allotted.granted for vf in offer.vfs
             )
-            follows = deletes and offer.card.framework.provider_per_vf
+            follows = deletes and offer.card.has_mdevs
             yield _with_losses(step, offer.provider) if follows and withdrawn else step
 
 

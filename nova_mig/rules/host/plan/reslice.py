@@ -27,7 +27,7 @@ def goal(view: JoinedHost, card: Card, layout: CardLayout) -> Layout | None:
     intents = view.host.intents
     if intents and intents.drain(card.address):
         # Nova undoes the fence of a VF that it can use. That of a card's provider lasts.
-        return layout.busy if card.framework.provider_per_vf else None
+        return layout.busy if card.has_mdevs else None
     if intents and (asked := intents.reslice(card.address)) and layout.busy <= set(asked.goal):
         is_free = layout.admits(frozenset(asked.goal)) and not progress.is_taken(view, card, asked)
         return frozenset(asked.goal) if is_free else None
@@ -224,7 +224,7 @@ def _down(
         reason = f"a {family[0].name} slice is about to go"
         for offer in view.offers_on(card):
             # A provider of one VF loses its offer with the slice, and a card's only with a vGPU.
-            follows = card.framework.provider_per_vf
+            follows = card.has_mdevs
             affected = any(
                 vf.active in idle or (follows and allotted.pool(vf, vf.type) in family)
                 for vf in offer.vfs

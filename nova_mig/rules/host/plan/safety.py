@@ -120,9 +120,7 @@ def _fences_first(now: Moment) -> str | None:
     if step.host_only:
         return None
     offer, vf = now.offer, now.vf
-    matters = (
-        offer and vf and (offer.card.framework.provider_per_vf or (vf.passthrough and vf.active))
-    )
+    matters = offer and vf and (offer.card.has_mdevs or (vf.passthrough and vf.active))
     exposed = offer and (matters or step.action is Action.RETIRE) and offer.may_fence
     return "its provider is not fenced" if exposed and now.is_on_offer else None
 
