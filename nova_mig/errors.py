@@ -1,13 +1,22 @@
 """Failures that end a command with one line and an exit status."""
 
+import enum
+
 # It comes from a child process as text, and tells that another try is of no use.
 NEEDS_RESET = "MIG mode waits for a reset of the card"
+
+
+class Exit(enum.IntEnum):
+    DONE = 0
+    FAILED = 1  # Or something could not be checked.
+    BAD_INPUT = 2
+    ERRORS_REMAIN = 3  # Or the request was refused.
 
 
 class Error(Exception):
     """The message names the cause and the fix, and holds no secret."""
 
-    status = 1
+    status = Exit.FAILED
 
 
 class Unavailable(Error):
@@ -17,13 +26,13 @@ class Unavailable(Error):
 class BadInput(Error):
     """A flag or a file is wrong."""
 
-    status = 2
+    status = Exit.BAD_INPUT
 
 
 class Refused(Error):
     """Going on would be unsafe."""
 
-    status = 3
+    status = Exit.ERRORS_REMAIN
 
 
 class StalePlan(Error):

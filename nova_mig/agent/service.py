@@ -16,7 +16,7 @@ from nova_mig.agent.quarantine import Quarantine
 from nova_mig.agent.reconciler import Reconciler
 from nova_mig.agent.timers import Backoff
 from nova_mig.conf.options import Options
-from nova_mig.errors import Error, Unavailable
+from nova_mig.errors import Error, Exit, Unavailable
 from nova_mig.host.apply import Outcome
 from nova_mig.host.host_systems import THIS_HOST
 from nova_mig.host.observe import Observer
@@ -43,7 +43,7 @@ class Agent:
         self._observer: Observer | None = None
         self._events: Events | None = None
         self._listening = False
-        self._status = 1  # Of the last pass, as an exit status.
+        self._status = Exit.FAILED  # Of the last pass.
         self._backoff: Backoff | None = None
         self._configure()
 
@@ -72,7 +72,7 @@ class Agent:
                 self._sleep(self.make_pass())
             systemd.notify("STOPPING=1")
             LOG.info("Stopped.")
-        return 0
+        return Exit.DONE
 
     def _on_signal(self, number: int) -> None:
         (self._reload if number == signal.SIGHUP else self._stop).set()
@@ -117,7 +117,7 @@ class Agent:
         """Returns the seconds until the next."""
         started, seconds = time.monotonic(), self._options.interval
         outcome: Outcome | None = None
-        self._status = 1
+        self._status = Exit.FAILED
         systemd.feed_watchdog()
         try:
             outcome = self._reconciler.run(self._connect(), self._metrics.observed)
@@ -128,7 +128,7 @@ class Agent:
             ):
                 seconds = min(seconds, _WRITING_SECONDS)
             elif not (outcome.failures or outcome.after.unchecked or self._publisher.trouble):
-                self._status = 3 if outcome.after.errors else 0
+                self._status = Exit.ERRORS_REMAIN if outcome.after.errors else Exit.DONE
             self._findings.recovered()
         except Error as error:
             self._findings.failure(str(error))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from nova_mig.cmd import flags, host
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.errors import BadInput, Exit, Refused, Unavailable
 from nova_mig.host import boot, saved_plan
 from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
@@ -104,12 +104,14 @@ def _apply(args: argparse.Namespace, systems: HostSystems) -> int:
     waiting = args.wait and after.host.tree and after.host.tree.retired
     if stop.is_set() and (after.steps or waiting):
         LOG.error("nova-mig: stopped by a signal. Run nova-mig apply again to finish.")
-        return 1
+        return Exit.FAILED
     if report_unchecked(after.unchecked) or outcome.failures:
-        return 1
+        return Exit.FAILED
     if after.steps and not outcome.deferred:
         LOG.error("nova-mig: the host keeps changing, or undoes these steps. Try again.")
-    return 3 if after.errors or after.doubt or waiting else int(bool(after.steps))
+    if after.errors or after.doubt or waiting:
+        return Exit.ERRORS_REMAIN
+    return Exit.FAILED if after.steps else Exit.DONE
 
 
 def _forget_labels(site: LiveHost, job: _Job) -> list[document.Document]:
@@ -143,8 +145,8 @@ def _boot(args: argparse.Namespace, systems: HostSystems) -> int:
     )
     print_outcome(args, outcome)
     if report_unchecked(outcome.after.unchecked) or outcome.failures or stop.is_set():
-        return 1
-    return 3 if outcome.after.errors else 0
+        return Exit.FAILED
+    return Exit.ERRORS_REMAIN if outcome.after.errors else Exit.DONE
 
 
 def print_outcome(

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Sequence
 
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput
+from nova_mig.errors import BadInput, Exit
 from nova_mig.fleet import wishing
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import read_pool
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         print(json.dumps(whole, indent=2))
     else:
         _print(args, done, pool)
-    return int(report_unchecked(observer.unchecked) or bool(unheard))
+    return Exit.FAILED if report_unchecked(observer.unchecked) or unheard else Exit.DONE
 
 
 def _print(args: argparse.Namespace, done: balance.Balance, pool: Sequence[ReportedCard]) -> None:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from nova_mig.cmd import apply, flags
 from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.errors import BadInput, Exit, Refused, Unavailable
 from nova_mig.host.apply import Applier, Outcome
 from nova_mig.host.host_systems import HostSystems
 from nova_mig.host.observe import Observer
@@ -123,7 +123,7 @@ class Change:
                 request.card,
             )
         self._warn(result, lines)
-        return 0
+        return Exit.DONE
 
     @property
     def _reslices(self) -> list[Reslice]:
@@ -168,10 +168,10 @@ class Change:
         if self._stop.is_set() and after.steps:
             raise Unavailable("stopped by a signal. Run this again, or nova-mig apply, to finish.")
         if outcome.failures or after.steps or (not new and report_unchecked(after.unchecked)):
-            return 1
+            return Exit.FAILED
         if not all(_has(after.view.cards[asked.card], asked) for asked in self._reslices):
             raise Refused("a server took a slice meanwhile, so the layout no longer fits.")
-        return 3 if after.errors and not new else 0
+        return Exit.ERRORS_REMAIN if after.errors and not new else Exit.DONE
 
 
 def _has(card: Card, asked: Reslice) -> bool:

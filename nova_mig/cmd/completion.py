@@ -5,6 +5,7 @@ import argparse
 import shtab
 
 from nova_mig.cmd.main import make_parser
+from nova_mig.errors import Exit
 
 
 def script(shell: str) -> str:
@@ -13,4 +14,4 @@ def script(shell: str) -> str:
 
 def run(args: argparse.Namespace) -> int:
     print(script(args.shell))
-    return 0
+    return Exit.DONE

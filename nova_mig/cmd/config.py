@@ -7,9 +7,9 @@ import os
 from dataclasses import replace
 
 from nova_mig.cmd import flags, host
-from nova_mig.cmd.unchecked import report_unchecked
+from nova_mig.cmd.unchecked import exit_status
 from nova_mig.conf.items import class_rule
-from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.errors import BadInput, Exit, Refused, Unavailable
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.finding import Severity
 from nova_mig.model.nova import NovaCompute
@@ -91,7 +91,7 @@ def _generate(args: argparse.Namespace, systems: HostSystems) -> int:
         print(generated.nova_mig_conf(made))
     else:
         print(generated.nova_conf(made))
-    return int(bool(overdue.unreadable(result)))
+    return Exit.FAILED if overdue.unreadable(result) else Exit.DONE
 
 
 def _move(args: argparse.Namespace, systems: HostSystems) -> int:
@@ -104,7 +104,7 @@ def _move(args: argparse.Namespace, systems: HostSystems) -> int:
         print(json.dumps({**move_report.as_json(seen), "unchecked": unchecked}, indent=2))
     else:
         move_report.page(terminal.console(), seen)
-    return 1 if report_unchecked(result.unchecked) else 3 if seen.servers or seen.obstacles else 0
+    return exit_status(result.unchecked, errors=bool(seen.servers or seen.obstacles))
 
 
 def _with_files(args: argparse.Namespace, nova: NovaCompute) -> NovaCompute:
@@ -142,4 +142,4 @@ def _check(args: argparse.Namespace, systems: HostSystems) -> int:
         print(json.dumps(layouts.preview_json(seen), indent=2))
     else:
         layouts.preview(terminal.console(), seen, f"{result.host.name}: {verdict}")
-    return 1 if report_unchecked(result.unchecked) else 3 if errors else 0
+    return exit_status(result.unchecked, errors=bool(errors))

@@ -5,6 +5,7 @@ import json
 from importlib import metadata
 
 from nova_mig.cmd import flags
+from nova_mig.errors import Exit
 from nova_mig.host import doctor
 from nova_mig.model.checkup import Check, Result
 from nova_mig.output import document, terminal
@@ -32,4 +33,4 @@ def run(args: argparse.Namespace) -> int:
         terminal.paragraph(
             out, f"{verdict} nova-mig audit checks the GPUs themselves.", style="bold"
         )
-    return int(bool(failed))
+    return Exit.FAILED if failed else Exit.DONE

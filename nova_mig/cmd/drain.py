@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from nova_mig.cmd.change import Change, Request, card_named, require_sight
-from nova_mig.errors import BadInput, Refused, Unavailable
+from nova_mig.errors import BadInput, Exit, Refused, Unavailable
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.address import PciAddress
 from nova_mig.model.intents import Drain, Intents, Reslice
@@ -98,7 +98,7 @@ def _undrain(change: Change) -> int:
         _forget(change, address)
     if not drained:
         LOG.warning("nova-mig: no card is drained.")
-    return change.make(wanted) if wanted else 0
+    return change.make(wanted) if wanted else Exit.DONE
 
 
 def _forget(change: Change, address: PciAddress) -> None:

@@ -6,7 +6,7 @@ import json
 import re
 from dataclasses import replace
 
-from nova_mig.cmd.unchecked import report_unchecked
+from nova_mig.cmd.unchecked import exit_status
 from nova_mig.errors import BadInput
 from nova_mig.fleet import limits
 from nova_mig.fleet.observe import FleetObserver
@@ -75,7 +75,7 @@ def _flavor(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) ->
             else f"it stops at {stages[-1].name}."
         )
         paragraph(out, f"{flavor.name}: {verdict}", style="bold")
-    return 1 if report_unchecked(observer.unchecked) else 0 if fits else 3
+    return exit_status(observer.unchecked, errors=not fits)
 
 
 def _server_named(observer: FleetObserver, name: str) -> Server:
@@ -109,4 +109,4 @@ def _server(args: argparse.Namespace, observer: FleetObserver) -> int:
         paragraph(
             out, f"{server.uuid}: {verdict if rows else 'no other host has a GPU.'}", style="bold"
         )
-    return 1 if report_unchecked(observer.unchecked) else 0 if cold else 3
+    return exit_status(observer.unchecked, errors=not cold)

@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from nova_mig.cmd.unchecked import report_unchecked
-from nova_mig.errors import BadInput
+from nova_mig.cmd.unchecked import exit_status
+from nova_mig.errors import BadInput, Exit
 from nova_mig.fleet import clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.output import document, fleet, terminal
@@ -84,7 +84,7 @@ def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
         print(page.render(result).encode("ascii", "xmlcharrefreplace").decode())
     else:
         fleet.page(terminal.console(), result, args.by or "class")
-    return 1 if report_unchecked(result.unchecked) else 3 if result.errors else 0
+    return exit_status(result.unchecked, errors=bool(result.errors))
 
 
 def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -111,7 +111,7 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
                 {"version": document.VERSION, "dry_run": not args.yes, "steps": steps}, indent=2
             )
         )
-        return 0
+        return Exit.DONE
     out = terminal.console()
     for kind, name, _ in () if args.yes else doomed:
         out.print(text(f"Would delete the {kind} {name}."))
@@ -121,4 +121,4 @@ def _clean(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     if kept := len(cloud.retired) - len(providers):
         words.append(f"{count(kept, 'retired provider')} must stay.")
     paragraph(out, " ".join(words), style="bold")
-    return 0
+    return Exit.DONE

@@ -6,6 +6,7 @@ import json
 import logging
 
 from nova_mig.cmd import flags, moments
+from nova_mig.errors import Exit
 from nova_mig.host import history
 from nova_mig.model.history import Entry
 from nova_mig.output import document, terminal
@@ -47,4 +48,4 @@ def run(args: argparse.Namespace) -> int:
         _show(entries)
     if troubles:
         LOG.error("nova-mig: %s left out. The first: %s", count(len(troubles), "line"), troubles[0])
-    return int(bool(troubles))
+    return Exit.FAILED if troubles else Exit.DONE

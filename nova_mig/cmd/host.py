@@ -8,7 +8,7 @@ from dataclasses import replace
 from nova_mig.cmd import flags
 from nova_mig.cmd.unchecked import report_unchecked
 from nova_mig.conf.options import Options
-from nova_mig.errors import BadInput
+from nova_mig.errors import BadInput, Exit
 from nova_mig.host import saved_plan, snapshot
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.host.observe import Observer
@@ -38,8 +38,8 @@ def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
     else:
         (status.page if args.command == "status" else text.audit)(terminal.console(), result)
     if report_unchecked(result.unchecked):
-        return 1
-    return 3 if args.command == "audit" and result.errors else 0
+        return Exit.FAILED
+    return Exit.ERRORS_REMAIN if args.command == "audit" and result.errors else Exit.DONE
 
 
 def goals(options: Options | None, *, force: bool, layouts: bool) -> Goals:

@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from nova_mig.cmd import completion
-from nova_mig.errors import BadInput
+from nova_mig.errors import BadInput, Exit
 from nova_mig.host import shipped
 from nova_mig.output import document, terminal
 from nova_mig.rules.words import count
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         steps = [{"action": each.action, "subject": str(each.path)} for each in changes]
         whole = {"version": document.VERSION, "dry_run": args.dry_run, "steps": steps}
         print(json.dumps(whole, indent=2))
-        return 0
+        return Exit.DONE
     out = terminal.console()
     for change in changes:
         out.print(terminal.text(f"{change.action} {change.path}"))
@@ -55,4 +55,4 @@ def run(args: argparse.Namespace) -> int:
     if not args.dry_run and any(change.path.parent == root / shipped.UNITS for change in changes):
         verdict += " Run systemctl daemon-reload."
     terminal.paragraph(out, verdict, style="bold")
-    return 0
+    return Exit.DONE

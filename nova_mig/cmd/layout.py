@@ -6,7 +6,7 @@ import logging
 
 from nova_mig.cmd import config, drain, host
 from nova_mig.cmd.change import Change, Request, card_named, granted, require_sight
-from nova_mig.cmd.unchecked import report_unchecked
+from nova_mig.cmd.unchecked import exit_status
 from nova_mig.errors import BadInput
 from nova_mig.host.host_systems import THIS_HOST, HostSystems
 from nova_mig.model.intents import Drain, Reslice
@@ -45,7 +45,7 @@ def _report(args: argparse.Namespace, systems: HostSystems) -> int:
         LOG.warning("nova-mig: this host has no NVIDIA card.")
     new = all(result.is_new(card) for card in named)
     blind = [u for u in result.unchecked if not (new and u in result.host.unchecked)]
-    return int(report_unchecked(blind))
+    return exit_status(blind)
 
 
 def _print_cards(args: argparse.Namespace, result: Assessment, seen: list[Card]) -> None:

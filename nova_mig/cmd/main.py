@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nova_mig.cmd import flags, fleet_flags
-from nova_mig.errors import BadInput, Error
+from nova_mig.errors import BadInput, Error, Exit
 from nova_mig.output.escape import printable
 
 _COMMANDS = {
@@ -274,7 +274,7 @@ def guarded(run: Callable[[], int]) -> int:
             log.error("nova-mig: %s: %s.", error.filename or "the output", error.strerror)
         # Or Python flushes again as it exits, and complains.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 1
+        return Exit.FAILED
 
 
 if __name__ == "__main__":

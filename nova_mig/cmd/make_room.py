@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nova_mig.cmd import explain
-from nova_mig.errors import BadInput, Refused
+from nova_mig.errors import BadInput, Exit, Refused
 from nova_mig.fleet import make_room
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import read_pool
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         )
     if args.format == "text":
         paragraph(terminal.console(), _verdict(args, found), style="bold")
-    return 0
+    return Exit.DONE
 
 
 def _check_flags(args: argparse.Namespace) -> None:

@@ -5,9 +5,9 @@ import json
 import logging
 from collections.abc import Iterable, Mapping
 
-from nova_mig.cmd.unchecked import report_unchecked
+from nova_mig.cmd.unchecked import exit_status
 from nova_mig.conf import shares
-from nova_mig.errors import Unavailable
+from nova_mig.errors import Exit, Unavailable
 from nova_mig.fleet.limits import carry_out, spell
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
@@ -84,7 +84,7 @@ def _show(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
         print(json.dumps({**report, "unchecked": document.unchecked(unchecked)}, indent=2))
     else:
         _print_classes(entries)
-    return int(report_unchecked(unchecked))
+    return exit_status(unchecked)
 
 
 def _print_classes(entries: list[document.Document]) -> None:
@@ -130,7 +130,7 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
     due = [] if args.dry_run else [write for write in writes if not write.held]
     errors = carry_out(identity, limits, due)
     _print_writes(args, writes, errors, projects)
-    return int(bool(errors))
+    return Exit.FAILED if errors else Exit.DONE
 
 
 def _print_writes(

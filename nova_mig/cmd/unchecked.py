@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from nova_mig.errors import Exit
 from nova_mig.model.host import Unchecked
 
 LOG = logging.getLogger(__name__)
@@ -14,3 +15,10 @@ def report_unchecked(entries: Sequence[Unchecked]) -> bool:
     for entry in entries:
         LOG.error("nova-mig: could not check %s: %s", entry.subject, entry.reason)
     return bool(entries)
+
+
+def exit_status(unchecked: Sequence[Unchecked], *, errors: bool = False) -> Exit:
+    """Says what could not be seen. That outweighs errors, which may be among it."""
+    if report_unchecked(unchecked):
+        return Exit.FAILED
+    return Exit.ERRORS_REMAIN if errors else Exit.DONE

@@ -5,7 +5,7 @@ import json
 import logging
 
 from nova_mig.cmd import moments
-from nova_mig.cmd.unchecked import report_unchecked
+from nova_mig.cmd.unchecked import exit_status
 from nova_mig.errors import BadInput
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.output import document, fleet, terminal
@@ -68,4 +68,4 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         out.print()
         for line in usage.LIMITS:
             paragraph(out, line, "* ")
-    return int(report_unchecked(observer.unchecked))
+    return exit_status(observer.unchecked)
