@@ -1,4 +1,4 @@
-"""Seeded worlds of every kind, for properties and for the recorded reports."""
+"""Seeded worlds of every kind."""
 
 import contextlib
 import random
