@@ -7,13 +7,13 @@ nova_mig_url: ""
 nova_mig_image: ""
 nova_mig_engine: docker
 
-# Python 3.10 or later.
-nova_mig_python: /usr/bin/python3
+# Python 3.10 or later. On RHEL 9 and its like, the role installs 3.12, or 3.11 before 9.4.
+nova_mig_python: /usr/bin/{{ _nova_mig_el9_python if _nova_mig_is_el9 | bool else 'python3' }}
 # A single wheel or a URL needs a compiler and libvirt's headers. Installing those can upgrade
 # libvirt on a host that is behind, and on RHEL takes the CRB repository. A folder needs neither.
 nova_mig_packages: >-
-  {{ (_nova_mig_to_build if _nova_mig_compiles else _nova_mig_to_run)[ansible_facts.os_family]
-  | default([]) }}
+  {{ _nova_mig_to_run[ansible_facts.os_family] | default([])
+  + (_nova_mig_to_build[ansible_facts.os_family] | default([]) if _nova_mig_compiles else []) }}
 
 # observe or repair. Left empty, a host keeps its mode, and a new one observes.
 nova_mig_mode: ""

@@ -71,6 +71,8 @@
         umask 022
         {{ nova_mig_python | quote }} -m venv --clear {{ _nova_mig_folder }}
         {{ _nova_mig_folder }}/bin/pip install --quiet --no-cache-dir {{ _wanted | map('quote') | join(' ') }}
+        {{ _nova_mig_folder }}/bin/python -c 'import libvirt' ||
+          { echo "Build the wheels on a machine with this host's distribution and libvirt." >&2; exit 1; }
       when: nova_mig_image | length == 0
       changed_when: true
 

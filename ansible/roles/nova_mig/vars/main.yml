@@ -1,10 +1,24 @@
 _nova_mig_compiles: "{{ nova_mig_url | length > 0 or nova_mig_wheel.endswith('.whl') }}"
+# RHEL 9's python3 is 3.9. It has 3.11 from 9.2, and 3.12 from 9.4 and in CentOS Stream.
+_nova_mig_el9_python: >-
+  {{ 'python3.11' if ansible_facts.distribution_version in ['9.2', '9.3'] else 'python3.12' }}
+_nova_mig_is_el9: >-
+  {{ ansible_facts.os_family == 'RedHat' and ansible_facts.distribution_major_version == '9' }}
+# A Python from elsewhere has no package, and brings its own headers.
+_nova_mig_python_packages: >-
+  {{ [nova_mig_python] | select('match', '/usr/bin/python3[.0-9]*$') | map('basename') | list }}
+# Kolla's libvirt asks for SASL, and has the plugins only in its own containers.
 _nova_mig_to_run:
-  Debian: [libvirt0, python3-venv]
-  RedHat: [libvirt-libs]
+  Debian: >-
+    {{ ['libsasl2-modules', 'libvirt0'] + _nova_mig_python_packages | map('regex_replace', '$', '-venv') | list }}
+  RedHat: "{{ ['cyrus-sasl-md5', 'cyrus-sasl-scram', 'libvirt-libs'] + _nova_mig_python_packages }}"
 _nova_mig_to_build:
-  Debian: [gcc, git, libvirt-dev, pkg-config, python3-dev, python3-venv]
-  RedHat: [gcc, git, libvirt-devel, pkgconf-pkg-config, python3-devel]
+  Debian: >-
+    {{ ['gcc', 'git', 'libvirt-dev', 'pkg-config']
+    + _nova_mig_python_packages | map('regex_replace', '$', '-dev') | list }}
+  RedHat: >-
+    {{ ['gcc', 'git', 'libvirt-devel', 'pkgconf-pkg-config']
+    + _nova_mig_python_packages | map('regex_replace', '$', '-devel') | list }}
 
 _nova_mig_conf: /etc/nova-mig/nova-mig.conf
 _nova_mig_mark: "# Written by the role nova_mig. Change the inventory, and not this file."
@@ -15,7 +29,8 @@ _nova_mig_folder: "{{ _nova_mig_versions }}/{{ nova_mig_version_key }}"
 _nova_mig_new: "{{ _nova_mig_folder }}/{{ 'usr/local/sbin' if nova_mig_image else 'bin' }}/nova-mig"
 _nova_mig_trial: ["--config-file", "{{ nova_mig_scratch.path }}/nova-mig.conf"]
 _nova_mig_in_image: >-
-  {{ [nova_mig_engine, 'run', '--rm', '--privileged', '--volume', '/:/host', nova_mig_image,
+  {{ [nova_mig_engine, 'run', '--rm', '--privileged', '--volume', '/:/host',
+  '--env', 'NOVA_MIG_ENGINE=' ~ nova_mig_engine, nova_mig_image,
   'nova-mig', 'install', '--container', nova_mig_image] }}
 _nova_mig_install: >-
   {{ _nova_mig_in_image + ['--root', '/host'] if nova_mig_image else [_nova_mig_new, 'install'] }}
