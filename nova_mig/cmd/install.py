@@ -14,6 +14,16 @@ from nova_mig.output import document, terminal
 from nova_mig.rules.words import count
 
 _PLAIN = re.compile(r"[\w/][\w./:@+-]*", re.ASCII)  # It goes into units and a shell script.
+_MARKS = {"/run/.containerenv": "podman", "/.dockerenv": "docker"}  # Each makes its own.
+
+
+def _engine() -> str | None:
+    """The one that runs us has the image, whichever others the host has."""
+    if named := os.environ.get("NOVA_MIG_ENGINE"):
+        if not _PLAIN.fullmatch(named):
+            raise BadInput(f"NOVA_MIG_ENGINE: {named!r} is no program. Give podman or docker.")
+        return named
+    return next((engine for mark, engine in _MARKS.items() if os.path.exists(mark)), None)
 
 
 def _wanted(image: str | None) -> list[shipped.File]:
@@ -27,7 +37,7 @@ def _wanted(image: str | None) -> list[shipped.File]:
             f"a unit cannot run nova-mig from {programs}. Install it into a virtual environment "
             "with a plain path, such as /opt/nova-mig."
         )
-    own = shipped.for_a_container(image) if image else shipped.for_programs_in(programs)
+    own = shipped.for_a_container(image, _engine()) if image else shipped.for_programs_in(programs)
     return [*own, *shipped.samples(completion.script("bash"))]
 
 

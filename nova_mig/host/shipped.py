@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,9 @@ UNITS = "etc/systemd/system"
 _ETC = Path(__file__).parents[1] / "etc"
 _PROGRAMS, _SHARE = "usr/local/sbin", "usr/local/share"
 _SEAL = "# From nova-mig install, which replaces this file unless it is edited: {}\n"
+_ANY_ENGINE = "$(command -v podman || echo docker)"
+# The container's files as the first release had them copied by hand, with no seal.
+_COPIED = ("84a4cfd2fd243c93", "3f9b4e8a63569d61", "9c2f760cca7e4ca8")
 
 
 @dataclass(frozen=True)
@@ -37,28 +40,37 @@ class Change:
         return ("save and " if self.saves else "") + ("write" if self.file else "remove")
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def _sealed(text: str) -> str:
-    return text + _SEAL.format(hashlib.sha256(text.encode()).hexdigest()[:16])
+    return text + _SEAL.format(_digest(text))
 
 
-def _editable(path: str, source: Path, old: str, new: str, mode: int = 0o644) -> File:
-    return File(path, _sealed(source.read_text().replace(old, new)), mode=mode, editable=True)
+def _editable(path: str, source: Path, changes: Mapping[str, str], mode: int = 0o644) -> File:
+    text = source.read_text()
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    return File(path, _sealed(text), mode=mode, editable=True)
 
 
 def for_programs_in(folder: str) -> list[File]:
     units = sorted(_ETC.glob("systemd/*"))
     return [
-        *(_editable(f"{UNITS}/{unit.name}", unit, "/opt/nova-mig/bin", folder) for unit in units),
+        *(_editable(f"{UNITS}/{unit.name}", unit, {"/opt/nova-mig/bin": folder}) for unit in units),
         File(f"{_PROGRAMS}/nova-mig", link=f"{folder}/nova-mig", editable=True),
         File(f"{_PROGRAMS}/nova-mig-agent", link=f"{folder}/nova-mig-agent", editable=True),
     ]
 
 
-def for_a_container(image: str) -> list[File]:
+def for_a_container(image: str, engine: str | None = None) -> list[File]:
+    """Without an engine, the wrapper looks for one."""
     units, wrapper = sorted(_ETC.glob("container/*.service")), _ETC / "container/nova-mig"
+    changes = {":-nova-mig}": f":-{image}}}", _ANY_ENGINE: engine or _ANY_ENGINE}
     return [
-        *(File(f"{UNITS}/{u.name}", _sealed(u.read_text()), editable=True) for u in units),
-        _editable(f"{_PROGRAMS}/nova-mig", wrapper, ":-nova-mig}", f":-{image}}}", 0o755),
+        *(_editable(f"{UNITS}/{unit.name}", unit, {}) for unit in units),
+        _editable(f"{_PROGRAMS}/nova-mig", wrapper, changes, 0o755),
         File(f"{_PROGRAMS}/nova-mig-agent", link="nova-mig", editable=True),
     ]
 
@@ -85,7 +97,7 @@ def _is_edited(path: Path) -> bool:
     text = path.read_text(errors="replace")
     body = re.sub(r"[^\n]*\n\Z", "", text)
     originals = (original.read_text() for original in _ETC.glob(f"*/{path.name}"))
-    return text != _sealed(body) and text not in originals
+    return text != _sealed(body) and text not in originals and _digest(text) not in _COPIED
 
 
 def _is_in_place(path: Path, file: File) -> bool:
