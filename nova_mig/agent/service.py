@@ -97,8 +97,8 @@ class Agent:
         return conf is not None and nova_files.changed_at(conf.watched) != conf.changed_at
 
     def _connect(self) -> LiveHost:
-        """Anew when nova.conf changes, since the credentials and the libvirt URI are in it."""
-        if self._files_changed():
+        """Anew when libvirt has restarted, or when nova.conf, with the credentials, has changed."""
+        if self._files_changed() or (self._events and self._events.have_resumed):
             self._disconnect()
         if self._observer is None or self._events is None:
             options = self._options

@@ -29,6 +29,7 @@ def examine(options: Options) -> Iterator[Check]:
     bound = [gpu for gpu in gpus if gpu.driver == DRIVER]
     answers = {gpu.address: gpu for gpu in gpu_calls.read(bound, [], options.gpu_timeout)}
     yield from (_card(answers.get(gpu.address, gpu)) for gpu in gpus)
+    yield from filter(None, map(_vfio_devices, answers.values()))
     if bound:
         yield _iommu(bound)
         yield _manager()
@@ -45,6 +46,20 @@ def _iommu(gpus: list[Gpu]) -> Check:
             "AMD-Vi in the firmware. On Intel, also boot with intel_iommu=on.",
         )
     return Check("IOMMU", Result.OK, "On" if needy else "Not needed, since no card has SR-IOV")
+
+
+def _vfio_devices(gpu: Gpu) -> Check | None:
+    if gpu.vf_driver in (None, "vfio-pci"):
+        return None
+    lacking = [vf for vf in gpu.vfs if not sysfs.is_known_to_vfio(vf.address)]
+    cost = "so libvirt starts no server there. That folder needs Linux 6.1 or later."
+    if typed := [vf.address for vf in lacking if vf.vgpu]:
+        return Check("vfio-dev", Result.FAILED, f"sysfs has none for {some(typed, 3)}, {cost}")
+    # The driver may make it only along with a vGPU.
+    if lacking == list(gpu.vfs):
+        unsure = f"No VF of {gpu.address} has it yet. Run this again once one has a vGPU."
+        return Check("vfio-dev", Result.WARNING, unsure)
+    return None
 
 
 def _manager() -> Check:

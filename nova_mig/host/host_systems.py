@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nova_mig.errors import Unavailable
 from nova_mig.host import find_nova, nova_start
+from nova_mig.systems.libvirt import daemons
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import meminfo, runtime, signals, systemd
 from nova_mig.systems.linux.timer import SYSTEM_TIMER
@@ -22,6 +23,7 @@ class HostSystems:
     find_nova = staticmethod(find_nova.find)
     keep_notes = staticmethod(nova_start.keep_notes)
     libvirt = staticmethod(Libvirt)
+    has_modular_libvirt = staticmethod(daemons.are_modular)
     placement = staticmethod(PlacementApi)
     enabled_units = staticmethod(systemd.enabled)
     boot_unit_enabled = staticmethod(systemd.boot_unit_enabled)

@@ -130,6 +130,7 @@ class Observer:
             managers=self.systems.enabled_units(*managers.UNITS),
             slicing=self.options.slicing,
             unlisted=tuple(mdev.uuid for mdev in active if mdev.uuid in self._unlisted),
+            modular_libvirt=bool(self._unlisted) and self.systems.has_modular_libvirt(),
             libvirt_version=guests.version,
             qemu_version=guests.qemu_version,
             placement_release=self.options.placement_release,

@@ -25,6 +25,7 @@ _Quirk = Literal[
     "guest-stops",
     "libvirt-misses",
     "no-iommu",
+    "no-vfio-dev",
     "r470",
     "refuses-sms",
     "sriov-does-nothing",

@@ -35,6 +35,8 @@ def files(driver: Driver, card: Card, vf: PciAddress, home: str) -> Iterator[Ent
             else:
                 driver.machine.create(vf, f"nvidia-{int(text)}", vf)
 
+    if "no-vfio-dev" not in card.quirks:  # From Linux 6.1, a device that VFIO knows has this.
+        yield f"{home}/vfio-dev", None
     yield f"{home}/nvidia/creatable_vgpu_types", Attribute(shown(creatable))
     yield f"{home}/nvidia/current_vgpu_type", Attribute(shown(_type_number), store)
     yield f"{home}/nvidia/gpu_instance_id", Attribute(shown(_slice_id))

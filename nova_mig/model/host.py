@@ -21,6 +21,11 @@ def dotted(version: int, parts: int = 3) -> str:
     return ".".join(map(str, numbers[:parts]))
 
 
+def mdev_daemon(modular: bool) -> str:
+    """The one of libvirt's daemons that lists mdevs."""
+    return "virtnodedevd" if modular else "libvirtd"
+
+
 @dataclass(frozen=True)
 class Domain:
     """A libvirt domain. Nova gives it the UUID of its server."""
@@ -68,6 +73,7 @@ class Host:
     qemu_version: int | None = None  # As libvirt's. Read only where live migration is judged.
     placement_release: int | None = None  # From nova-mig.conf. Its API does not tell.
     agents_labels: tuple[str, ...] = ()  # Traits and aggregates that nova-mig.conf gives a type.
+    modular_libvirt: bool = False  # Looked for only while an mdev is unlisted.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nova_mig.errors import Unavailable
+from nova_mig.systems.libvirt import daemons
 from nova_mig.systems.linux import deadline
 
 T = TypeVar("T")
@@ -17,9 +18,14 @@ PATHS = {"socket", "authfile", "pkipath"}  # The parameters of a URI that name a
 def module() -> Any:
     try:
         import libvirt
-    except ImportError:
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "libvirt":
+            raise Unavailable(
+                "libvirt-python is not installed. Install nova-mig with its host extra."
+            ) from None
         raise Unavailable(
-            "libvirt-python is not installed. Install nova-mig with its host extra."
+            f"libvirt-python does not load: {error}. Install libvirt's library, and build the "
+            "wheels on a machine with this host's distribution and libvirt."
         ) from None
     libvirt.registerErrorHandler(lambda context, error: None, None)  # Or it prints each one.
     return libvirt
@@ -87,7 +93,7 @@ class Link:
     def call(self, call: Callable[[], T]) -> T:
         libvirt = module()
         where = f"libvirt at {shown(self._uri)}"
-        late = f"{where} gave no answer within {self._seconds:g} s. Check libvirtd."
+        late = f"{where} gave no answer within {self._seconds:g} s"
 
         def connected() -> T:
             try:
@@ -102,9 +108,12 @@ class Link:
                 self._idle.release()
                 if self._closed:
                     self.close()
-            raise Unavailable(f"{where}: {_without_secrets(cause, self._uri)}. Check libvirtd.")
+            raise Unavailable(f"{where}: {_without_secrets(cause, self._uri)}")
 
-        # While one call is stuck no other starts, so threads do not pile up.
-        if not self._idle.acquire(timeout=self._seconds):
-            raise Unavailable(late)
-        return deadline.within(self._seconds, connected, late)
+        try:
+            # While one call is stuck no other starts, so threads do not pile up.
+            if not self._idle.acquire(timeout=self._seconds):
+                raise Unavailable(late)
+            return deadline.within(self._seconds, connected, late)
+        except Unavailable as error:
+            raise Unavailable(f"{error}. Check {daemons.to_check()}.") from None

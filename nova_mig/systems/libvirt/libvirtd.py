@@ -11,8 +11,8 @@ import tenacity
 from nova_mig.errors import Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Vgpu
-from nova_mig.model.host import Domain
-from nova_mig.systems.libvirt import domain_xml
+from nova_mig.model.host import Domain, mdev_daemon
+from nova_mig.systems.libvirt import daemons, domain_xml
 from nova_mig.systems.libvirt.libvirt_link import Link, module
 from nova_mig.systems.linux import deadline
 from nova_mig.systems.nvidia import sysfs
@@ -218,5 +218,6 @@ class Libvirt:
         if not deadline.comes_true(is_shown, self._seconds):
             raise NotShown(
                 f"libvirt does not show the change to mdev {mdev.uuid} after "
-                f"{self._seconds:g} s, so Nova does not see it. Restart libvirtd."
+                f"{self._seconds:g} s, so Nova does not see it. "
+                f"Restart {mdev_daemon(daemons.are_modular())}."
             )

@@ -101,6 +101,11 @@ def has_iommu(address: PciAddress) -> bool:
     return _link(_DEVICES / address / "iommu_group") is not None
 
 
+def is_known_to_vfio(vf: PciAddress) -> bool:
+    """By this folder libvirt tells whether a driver other than vfio-pci can pass a device on."""
+    return (_DEVICES / vf / "vfio-dev").is_dir()
+
+
 def _current_type(vf: str) -> Path:
     return _DEVICES / vf / "nvidia/current_vgpu_type"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Gpu
-from nova_mig.model.host import dotted
+from nova_mig.model.host import dotted, mdev_daemon
 from nova_mig.model.step import Action
 from nova_mig.rules.host.join.planned_host import PlannedHost
 
@@ -25,7 +25,7 @@ def too_old_for(gpu: Gpu, version: int | None) -> Finding | None:
 
 
 def check(case: PlannedHost) -> Iterator[Finding]:
-    view = case.view
+    view, daemon = case.view, mdev_daemon(case.host.modular_libvirt)
     for card in view.cards.values():
         used = any((vf.passthrough or vf.type) and not vf.excluded for vf in view.on(card))
         if card.gpu and used and (found := too_old_for(card.gpu, view.host.libvirt_version)):
@@ -39,9 +39,9 @@ def check(case: PlannedHost) -> Iterator[Finding]:
                 mdev.vf,
                 f"libvirt does not list the mdev {mdev.uuid} on {mdev.vf}, so Nova cannot count "
                 "or use its slice.",
-                "nova-mig apply announces it again. If libvirt still misses it, restart libvirtd."
+                f"nova-mig apply announces it again. If libvirt still misses it, restart {daemon}."
                 if automatic
-                else "Restart libvirtd.",
+                else f"Restart {daemon}.",
                 automatic=automatic,
                 vfs=(mdev.vf,),
             )
