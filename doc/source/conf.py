@@ -1,3 +1,3 @@
 project = "nova-mig"
-extensions = ["oslo_config.sphinxext"]
+extensions = ["oslo_config.sphinxext", "reno.sphinxext"]
 highlight_language = "text"
