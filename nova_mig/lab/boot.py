@@ -1,10 +1,26 @@
 """Brings a host up, in the order in which its parts need each other."""
 
-from nova_mig.lab import cloud, hardware, install, keystone, mysql, paths, sandbox, services
+import shutil
+from pathlib import Path
+
+from nova_mig.lab import (
+    cache,
+    cloud,
+    hardware,
+    install,
+    keystone,
+    libvirtd,
+    modular,
+    mysql,
+    paths,
+    sandbox,
+    services,
+)
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import compute, control, databases, hosts
 
 _MYSQL_THREADS = 8  # Only there do requests really run side by side.
+_PLACEMENT_DB = paths.ROOT / "placement.db"
 
 
 def alone(scenario: Scenario) -> None:
@@ -12,12 +28,12 @@ def alone(scenario: Scenario) -> None:
         mysql.start()
         install.placement(mysql.url("placement"), workers=_MYSQL_THREADS)
     else:
-        install.placement(f"sqlite:///{paths.ROOT}/placement.db", workers=1)
-    services.PLACEMENT.start()
+        install.placement(f"sqlite:///{_PLACEMENT_DB}", workers=1, migrates=not _recall_tables())
     _install_host(scenario)
+    services.PLACEMENT.start()
     if scenario.keystone:
         keystone.configure()
-        keystone.migrate()
+        keystone.recall_or_migrate()
         credentials = keystone.start(scenario.keystone)
         install.clouds({"auth": keystone.ADMIN})
     else:
@@ -25,8 +41,12 @@ def alone(scenario: Scenario) -> None:
         credentials = keystone.lines({"auth_type": "admin_token", **token})
         install.clouds({"auth_type": "admin_token", "auth": token})
     _start_libvirt(scenario, credentials)
+    if scenario.database == "sqlite":
+        services.PLACEMENT.wait()
+        cache.fill(_tables(), lambda: shutil.copy(_PLACEMENT_DB, _tables()))
     _fill_placement(scenario)
-    services.LIBVIRT.wait()
+    libvirtd.LIBVIRT.wait()
+    libvirtd.remember_qemu()
     cloud.add_domains(scenario.servers)
     if scenario.nova_compute:
         services.STAND_IN.start()
@@ -48,7 +68,7 @@ def first_of_a_cloud(scenario: Scenario) -> None:
     _fill_placement(scenario)
     control.start_conductor()
     hosts.let_start()
-    services.LIBVIRT.wait()
+    libvirtd.LIBVIRT.wait()
     compute.SERVICE.start()
     control.open_up()
     compute.SERVICE.wait()
@@ -63,10 +83,21 @@ def further_in_a_cloud(scenario: Scenario) -> None:
     install.clouds({"auth": keystone.ADMIN})
     _start_libvirt(scenario, keystone.NOVA_CREDENTIALS)
     hosts.reach_the_first()
-    services.LIBVIRT.wait()
+    libvirtd.LIBVIRT.wait()
     compute.SERVICE.start()
     compute.SERVICE.wait()
     _set_faults(scenario)
+
+
+def _tables() -> Path:
+    return cache.place("placement", cache.release_of(paths.SERVICE_PYTHON, "openstack_placement"))
+
+
+def _recall_tables() -> bool:
+    """Whether Placement has the empty tables that it made in an earlier lab."""
+    if kept := cache.is_filled(_tables()):
+        shutil.copy(_tables() / _PLACEMENT_DB.name, _PLACEMENT_DB)
+    return kept
 
 
 def _install_host(scenario: Scenario) -> None:
@@ -76,6 +107,9 @@ def _install_host(scenario: Scenario) -> None:
     install.vgpu_manager()
     services.VGPU_MANAGER.start()
     install.libvirt(hot_plug=scenario.cloud)
+    if scenario.libvirt == "modular":
+        modular.put_in_place()
+    libvirtd.recall_qemu()
     if scenario.libvirt == "6.0":
         install.old_libvirt()
     install.nvml(scenario)
@@ -86,7 +120,7 @@ def _start_libvirt(scenario: Scenario, credentials: str) -> None:
     cloud.write_definitions(scenario)
     services.HARDWARE.wait()
     sandbox.replace_sys()
-    services.LIBVIRT.start()
+    libvirtd.LIBVIRT.start()
 
 
 def _fill_placement(scenario: Scenario) -> None:

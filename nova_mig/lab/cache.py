@@ -1,5 +1,6 @@
 """What takes long to make, kept from one lab to the next in the caller's cache folder."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
@@ -10,17 +11,28 @@ from pathlib import Path
 from nova_mig.errors import Unavailable
 
 
+def _home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nova-mig-lab")
+
+
+def is_writable() -> bool:
+    with contextlib.suppress(OSError):
+        _home().mkdir(parents=True, exist_ok=True)
+    return os.access(_home(), os.W_OK)
+
+
 def place(name: str, *depends_on: object) -> Path:
     """The entry's folder. It has another name as soon as something that it depends on changes."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    digest = hashlib.sha256(repr(depends_on).encode()).hexdigest()[:12]
-    return Path(home, "nova-mig-lab", f"{name}-{digest}")
+    return _home() / f"{name}-{hashlib.sha256(repr(depends_on).encode()).hexdigest()[:12]}"
 
 
-def fill(folder: Path, make: Callable[[], None]) -> bool:
+def is_filled(folder: Path) -> bool:
+    return (folder / ".finished").exists()
+
+
+def fill(folder: Path, make: Callable[[], object]) -> bool:
     """Calls make to fill the folder, unless an earlier lab has finished that. True if it did."""
-    finished = folder / ".finished"
-    if finished.exists():
+    if is_filled(folder):
         return False
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -31,12 +43,12 @@ def fill(folder: Path, make: Callable[[], None]) -> bool:
         ) from None
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if finished.exists():
+        if is_filled(folder):
             return False
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         make()
-        finished.touch()
+        (folder / ".finished").touch()
     return True
 
 

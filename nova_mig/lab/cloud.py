@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import json
 import re
+import urllib.error
+import urllib.request
 import uuid
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,11 +13,10 @@ from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import libvirt
-import requests
 import tenacity
 
 from nova_mig.errors import BadInput
-from nova_mig.lab import paths, services
+from nova_mig.lab import libvirtd, paths
 from nova_mig.lab.scenario import PROJECT, OtherHost, ProviderSpec, Scenario, ServerSpec
 
 _ROOT_INVENTORY = {"VCPU": 1024, "MEMORY_MB": 1 << 20, "DISK_GB": 4096}
@@ -25,12 +26,20 @@ _PROJECT = str(PROJECT)
 def placement(method: str, path: str, body: object = None) -> Any:
     """One request as the admin. Returns the JSON of the reply, if it has any."""
     paths.require_lab()
-    headers = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.39"}
-    url = paths.PLACEMENT_URL + path
-    reply = requests.request(method, url, json=body, headers=headers, timeout=60)
-    if not reply.ok:
-        raise BadInput(f"Placement refuses {method} {path}: {' '.join(reply.text.split())}")
-    return reply.json() if reply.content else None
+    headers = {
+        "Accept": "application/json",
+        "Content-Type": "application/json",
+        "OpenStack-API-Version": "placement 1.39",
+        "X-Auth-Token": "admin",
+    }
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(paths.PLACEMENT_URL + path, data, headers, method=method)
+    try:
+        with urllib.request.urlopen(request, timeout=60) as reply:
+            return json.loads(reply.read() or "null")
+    except urllib.error.HTTPError as refusal:
+        words = " ".join(refusal.read().decode().split())
+        raise BadInput(f"Placement refuses {method} {path}: {words}") from None
 
 
 def provider_uuid(name: str) -> str:
@@ -113,7 +122,7 @@ def add_domains(servers: Iterable[ServerSpec]) -> None:
             try:
                 _add_domain(connection, xml, server.state == "running")
             except libvirt.libvirtError as error:
-                log = services.LIBVIRT.last_words()
+                log = libvirtd.LIBVIRT.last_words()
                 raise BadInput(f"libvirt refuses server {server.uuid}: {error} ({log})") from None
 
 

@@ -1,12 +1,13 @@
 """The lab as a test fixture."""
 
+import atexit
+import contextlib
 import functools
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +15,25 @@ from typing import Any, TypeVar
 import fixtures
 import yaml
 
+from nova_mig.errors import Error
+from nova_mig.lab import calls, launch, sandbox, scenario, warm
+
 T = TypeVar("T")
 
 
 class LabError(Exception):
     """The lab did not start, or a function failed inside it."""
+
+
+_check_requirements = functools.cache(sandbox.check_requirements)
+
+
+@functools.cache
+def _warm_servers() -> Path:
+    """One set serves all the labs of this process."""
+    stack = contextlib.ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(warm.servers())
 
 
 class LabFixture(fixtures.Fixture):
@@ -29,23 +44,30 @@ class LabFixture(fixtures.Fixture):
         self._scenario = scenario
 
     def _setUp(self) -> None:
-        folder = Path(self.useFixture(fixtures.TempDir()).path)
-        if isinstance(self._scenario, Mapping):
-            path = folder / "scenario.yaml"
-            path.write_text(yaml.safe_dump(dict(self._scenario)))
-        else:
-            path = Path(self._scenario)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.addCleanup(self._log.close)
-        python = [sys.executable, "-m"]
-        self._lab = subprocess.Popen(
-            [*python, "nova_mig.lab.main", "run", path, "--", *python, __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-        )
+        try:
+            _check_requirements()
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
+            self.addCleanup(self._log.close)
+            warm.wake(_warm_servers(), "calls")
+            self._lab = launch.start(
+                self._load(),
+                calls.COMMAND,
+                _warm_servers(),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+            )
+        except Error as error:
+            raise LabError(f"nova-mig-lab: {error}") from None
         self.addCleanup(self._stop)
         self.call(os.getpid)
+
+    def _load(self) -> scenario.Scenario:
+        if not isinstance(self._scenario, Mapping):
+            return scenario.load(os.fspath(self._scenario))
+        path = Path(self.useFixture(fixtures.TempDir()).path, "scenario.yaml")
+        path.write_text(yaml.safe_dump(dict(self._scenario)))
+        return scenario.load(str(path))
 
     def _stop(self) -> None:
         try:
@@ -72,23 +94,3 @@ class LabFixture(fixtures.Fixture):
         """Runs a command inside the lab, and returns its status and output."""
         run = functools.partial(subprocess.run, capture_output=True, text=True, timeout=timeout)
         return self.call(run, command)
-
-
-def _serve() -> None:
-    # The pipes move aside, so that nothing that a function prints or reads can disturb them.
-    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as replies:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(2, 1)
-        while requests.peek(1):
-            sys.path[:] = pickle.load(requests)
-            function, args = pickle.load(requests)
-            try:
-                reply = pickle.dumps((None, function(*args)))
-            except Exception:
-                reply = pickle.dumps((traceback.format_exc(), None))
-            replies.write(reply)
-            replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()

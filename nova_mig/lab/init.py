@@ -5,7 +5,7 @@ import signal
 import sys
 
 from nova_mig.errors import Error
-from nova_mig.lab import boot, install, paths, sandbox, services
+from nova_mig.lab import boot, calls, install, paths, sandbox, services, warm
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import hosts, programs
 from nova_mig.systems.formats import codec
@@ -23,6 +23,10 @@ def _reap_until(child: int) -> int:
 
 
 def _run(command: tuple[str, ...]) -> int:
+    if command == calls.COMMAND and warm.has("calls"):
+        if not (child := os.fork()):
+            os._exit(warm.run("calls", command[1:]))
+        return _reap_until(child)
     restored = (signal.SIGINT, signal.SIGPIPE, signal.SIGXFSZ)
     try:
         return _reap_until(os.posix_spawnp(command[0], command, os.environ, setsigdef=restored))
@@ -58,4 +62,6 @@ def main(role: str, descriptor: str, *command: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    status = main(*sys.argv[1:])
+    sys.stderr.flush()
+    os._exit(status)  # Each lab would wait for an orderly exit.

@@ -2,14 +2,14 @@
 
 import json
 import os
+import platform
 import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 
-from nova_mig.lab import nvml_calls, paths, sandbox
+from nova_mig.lab import cache, nvml_calls, paths, sandbox
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import compute
 
@@ -36,11 +36,11 @@ def environment() -> None:
     )
 
 
-def placement(database_url: str, workers: int) -> None:
+def placement(database_url: str, workers: int, *, migrates: bool = True) -> None:
     _write(
         Path("/etc/placement/placement.conf"),
         f"[api]\nauth_strategy = noauth2\n[placement_database]\nconnection = {database_url}\n"
-        "sync_on_startup = true\n",
+        f"sync_on_startup = {migrates}\n",
     )
     settings = {
         "access_log_format": "%(m)s %(U)s %(s)s",
@@ -73,7 +73,8 @@ def vgpu_manager() -> None:
 
 
 def libvirt(*, hot_plug: bool) -> None:
-    _write(Path("/etc/libvirt/libvirtd.conf"), 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n')
+    for name in ("libvirtd", "virtqemud", "virtnodedevd"):
+        _write(Path(f"/etc/libvirt/{name}.conf"), 'auth_unix_ro = "none"\nauth_unix_rw = "none"\n')
     settings = {
         "security_driver": '"none"',
         "stdio_handler": '"file"',
@@ -113,9 +114,21 @@ def nvml(scenario: Scenario) -> None:
 
 
 def _compile(source: str, library: str, *flags: str) -> None:
+    path = Path(__file__).with_name(source)
+    kept = cache.place(path.stem, path.read_text(), flags, platform.machine(), platform.libc_ver())
+    command: tuple[str | Path, ...] = (
+        "cc",
+        "-shared",
+        "-fPIC",
+        *flags,
+        f"-Wl,-soname,{library}",
+        "-o",
+        kept / library,
+        path,
+    )
+    cache.fill(kept, lambda: sandbox.call(*command))
     paths.LIBRARIES.mkdir(exist_ok=True)
-    with resources.as_file(resources.files("nova_mig.lab") / source) as path:
-        sandbox.call("cc", "-shared", "-fPIC", *flags, "-o", paths.LIBRARIES / library, path)
+    shutil.copy(kept / library, paths.LIBRARIES)
 
 
 def nova(scenario: Scenario, root_uuid: str, credentials: str) -> None:

@@ -1,10 +1,11 @@
 """A real Keystone, and a second Placement that asks it about each token."""
 
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-from nova_mig.lab import paths, sandbox, services
+from nova_mig.lab import cache, paths, sandbox, services
 
 PASSWORD = "lab-secret-7f3a"
 _CONF = Path("/etc/keystone/keystone.conf")
@@ -65,6 +66,17 @@ def migrate() -> None:
     region = f"--bootstrap-region-id={_REGION}"
     urls = (f"--bootstrap-{kind}-url={_URL}" for kind in ("public", "internal"))
     sandbox.call(*_MANAGE, "bootstrap", f"--bootstrap-password={PASSWORD}", region, *urls)
+
+
+def recall_or_migrate() -> None:
+    def make() -> None:
+        migrate()
+        shutil.copytree(DATA, kept / DATA.name)
+
+    release = cache.release_of(paths.SERVICE_PYTHON, "keystone")
+    kept = cache.place("keystone", release, _CONF.read_text())
+    if not cache.fill(kept, make):
+        shutil.copytree(kept / DATA.name, DATA)
 
 
 def _create(who: Any, path: str, kind: str, **fields: object) -> Any:

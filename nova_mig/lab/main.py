@@ -1,7 +1,7 @@
 """The nova-mig-lab command."""
 
 import argparse
-import importlib.metadata
+import importlib.util
 import os
 import shutil
 import signal
@@ -11,16 +11,16 @@ from pathlib import Path
 
 from nova_mig.cmd import flags
 from nova_mig.errors import BadInput, Error, Unavailable
-from nova_mig.lab import hardware, paths, sandbox, scenario, services
-from nova_mig.lab.stack import compute, control, programs, remote
+from nova_mig.lab import hardware, launch, libvirtd, paths, sandbox, scenario, services, warm
+from nova_mig.lab.stack import compute, control, remote
 from nova_mig.model.address import PciAddress
-from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 
 _SERVICES = {
     service.name: service
     for service in (
-        services.LIBVIRT,
+        libvirtd.LIBVIRT,
+        libvirtd.NODEDEV,
         services.PLACEMENT,
         services.KEYSTONE,
         services.VGPU_MANAGER,
@@ -34,17 +34,12 @@ def _run(args: argparse.Namespace) -> int:
         raise BadInput("no command. Use nova-mig-lab run SCENARIO -- COMMAND.")
     sandbox.check_requirements()
     loaded = scenario.load(args.scenario)
-    if loaded.cloud:
-        programs.install()
-    with open(os.memfd_create("scenario"), "w+b") as stream:
-        stream.write(codec.encode(loaded))
-        stream.seek(0)
-        role = "cloud" if loaded.cloud else "alone"
-        init = [sys.executable, "-m", "nova_mig.lab.init", role, str(stream.fileno())]
-        command = [*sandbox.unshare(), *init, *args.command]
-        lab = subprocess.Popen(command, pass_fds=[stream.fileno()])
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    return lab.wait()
+    with warm.servers() as servers:
+        lab = launch.start(loaded, args.command, servers)
+        if not loaded.cloud:
+            warm.wake(servers, "nova")
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return lab.wait()
 
 
 def _on(args: argparse.Namespace) -> int:
@@ -63,15 +58,15 @@ def _nova_compute() -> services.Service:
 def _nova_update(args: argparse.Namespace) -> int:
     paths.require_lab()
     python = args.python or paths.SERVICE_PYTHON
-    if python == sys.executable:
-        try:
-            importlib.metadata.version("nova")
-        except importlib.metadata.PackageNotFoundError:
-            raise Unavailable("Nova is not installed. Install the lab extra.") from None
+    if python == sys.executable and not importlib.util.find_spec("nova"):
+        raise Unavailable("Nova is not installed. Install the lab extra.")
     script = Path(__file__).with_name("nova_update.py")
+    words = [str(path) for path in (script, paths.SCENARIO, paths.AT_NOVAS_START)]
+    if python == paths.SERVICE_PYTHON and warm.has("nova"):
+        return warm.run("nova", words)
     try:
         # -I, or this folder's modules would shadow Nova's dependencies.
-        return subprocess.call([python, "-I", script, paths.SCENARIO, paths.AT_NOVAS_START])
+        return subprocess.call([python, "-I", *words])
     except OSError as error:
         raise BadInput(f"{python}: {error.strerror}. Name a Python that has Nova.") from None
 
@@ -80,6 +75,8 @@ def _service(args: argparse.Namespace) -> int:
     service = _SERVICES.get(args.service) or _nova_compute()
     if service is control.NOVA_API and not control.NOVA_CONF.exists():
         raise BadInput("only the first host of a scenario with cloud: true has nova-api.")
+    if service is libvirtd.NODEDEV and scenario.current().libvirt != "modular":
+        raise BadInput("only a scenario with libvirt: modular has virtnodedevd.")
     if args.verb != "start":
         service.stop()
     if args.verb != "stop":
@@ -99,15 +96,15 @@ def _reboot(args: argparse.Namespace) -> int:
     from nova_mig.lab import cloud
 
     _nova_compute().stop()
-    services.LIBVIRT.start()
-    services.LIBVIRT.wait()
+    libvirtd.LIBVIRT.start()
+    libvirtd.LIBVIRT.wait()
     cloud.power_off()
-    services.LIBVIRT.stop()
+    libvirtd.LIBVIRT.stop()
     hardware.request("reset", *filter(None, [args.driver])).close()
     for folder in (runtime.FOLDER, "/run/libvirt"):
         shutil.rmtree(folder, ignore_errors=True)
-    services.LIBVIRT.start()
-    services.LIBVIRT.wait()
+    libvirtd.LIBVIRT.start()
+    libvirtd.LIBVIRT.wait()
     return 0
 
 

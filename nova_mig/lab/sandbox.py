@@ -1,6 +1,7 @@
 """Namespaces and mounts that keep the lab apart from the machine that runs it."""
 
 import ctypes.util
+import glob
 import importlib.util
 import os
 import shutil
@@ -26,6 +27,7 @@ _PROGRAMS = {
     "mdevctl": "mdevctl",
     QEMU: "qemu-system-x86",
 }
+_LIBRARY_FOLDERS = ("/usr/lib*", "/usr/lib/*-linux-gnu", "/usr/local/lib*", "/usr/local/lib/*")
 _MODULES = ("libvirt", "mfusepy")
 _SERVICE_MODULES = ("gunicorn", "placement")
 _DEVICES = ("full", "fuse", "null", "random", "tty", "urandom", "zero")
@@ -54,6 +56,10 @@ def _missing() -> Iterator[str]:
     for program, package in _PROGRAMS.items():
         if not shutil.which(program, path=SEARCH_PATH):
             yield f"{program} (Debian package {package})"
+    for driver in ("nodedev", "qemu"):
+        pattern = f"libvirt/connection-driver/libvirt_driver_{driver}.so"
+        if not any(glob.glob(f"{folder}/{pattern}") for folder in _LIBRARY_FOLDERS):
+            yield f"libvirt's {driver} driver (Debian package libvirt-daemon-driver-{driver})"
     needed = _MODULES + (_SERVICE_MODULES if sys.executable == paths.SERVICE_PYTHON else ())
     if modules := [name for name in needed if not importlib.util.find_spec(name)]:
         yield f"the Python modules {', '.join(modules)} (install nova-mig with its lab extra)"
@@ -84,7 +90,9 @@ def check_requirements() -> None:
 def call(*command: str | Path) -> None:
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise Unavailable(f"{' '.join(map(str, command))[:200]}: {done.stderr.strip()}")
+        raise Unavailable(
+            f"{' '.join(map(str, command))[:200]}: {(done.stderr or done.stdout).strip()[-900:]}"
+        )
 
 
 def mount(*arguments: str | Path) -> None:

@@ -119,7 +119,7 @@ class Scenario(_Strict, frozen=True):
     nova_release: Annotated[int, msgspec.Meta(ge=1, le=999)] | None = 34
     nova_compute: bool = False
     nova_mig_conf: str | None = None
-    libvirt: Literal["installed", "6.0"] = "installed"
+    libvirt: Literal["installed", "modular", "6.0"] = "installed"
     nvml: bool = True
     others: tuple[OtherHost, ...] = ()
     memory: MemorySpec = MemorySpec()

@@ -15,10 +15,10 @@ from pathlib import Path
 import psutil
 
 from nova_mig.errors import Unavailable
-from nova_mig.lab import paths
+from nova_mig.lab import paths, warm
 
 LOG = logging.getLogger(__name__)
-_START_SECONDS = 240
+_START_SECONDS, _POLL_SECONDS = 240, 0.02
 _STARTED = "-- started by the lab\n"
 
 
@@ -32,7 +32,8 @@ def set_up_logging() -> None:
 class Service:
     name: str
     command: tuple[str, ...]
-    answers: Callable[[], object]
+    answers: Callable[[], object]  # It may raise Unavailable, to say why not.
+    warm: str | None = None  # The warm interpreter that can stand for the command's first word.
 
     @property
     def log(self) -> Path:
@@ -48,24 +49,31 @@ class Service:
         paths.require_lab()
         if self.process():
             return
-        with self.log.open("a") as stream:
-            stream.write(_STARTED)
-        streams = [
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 1, str(self.log), os.O_WRONLY | os.O_APPEND, 0),
-            (os.POSIX_SPAWN_DUP2, 1, 2),
-        ]
-        program = self.command[0]
         LOG.debug("Starting %s. Its log is %s.", self.name, self.log)
-        pid = os.posix_spawnp(program, self.command, os.environ, file_actions=streams, setsid=True)
+        with open(os.devnull) as nothing, self.log.open("a") as log:
+            print(_STARTED, end="", file=log, flush=True)
+            pid = self._spawn((nothing.fileno(), log.fileno(), log.fileno()))
         (paths.ROOT / f"{self.name}.pid").write_text(str(pid))
 
+    def _spawn(self, streams: tuple[int, ...]) -> int:
+        if self.warm and warm.has(self.warm):
+            return warm.spawn(self.warm, self.command[1:], streams)
+        actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+        program = self.command[0]
+        return os.posix_spawnp(program, self.command, os.environ, file_actions=actions, setsid=True)
+
     def wait(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while not self.answers():
+        deadline, refusal = time.monotonic() + _START_SECONDS, ""
+        while True:
+            try:
+                if self.answers():
+                    return
+            except Unavailable as error:
+                refusal = f"{error} | "
             if not self.process() or time.monotonic() > deadline:
-                raise Unavailable(f"the lab's {self.name} did not start: {self.last_words()}")
-            time.sleep(0.05)
+                cause = refusal + self.last_words()
+                raise Unavailable(f"the lab's {self.name} did not start: {cause}")
+            time.sleep(_POLL_SECONDS)
 
     def said(self) -> str:
         """Its log since it was last started."""
@@ -79,7 +87,7 @@ class Service:
         if process := self.process():
             process.terminate()
             while self.process():
-                time.sleep(0.05)
+                time.sleep(_POLL_SECONDS)
         (paths.ROOT / f"{self.name}.pid").unlink(missing_ok=True)
 
 
@@ -103,12 +111,15 @@ class _StandIn(Service):
 
 
 def _answers(url: str) -> bool:
-    import requests
+    import urllib.request
 
     try:
-        return requests.get(url, timeout=30).ok
-    except requests.RequestException:
+        urllib.request.urlopen(url, timeout=30).close()
+    except urllib.error.HTTPError as reply:
+        return reply.code < 400  # Keystone and Glance answer with a choice of versions.
+    except OSError:
         return False
+    return True
 
 
 def listens(port: int) -> bool:
@@ -116,53 +127,49 @@ def listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _libvirt_answers() -> bool:
-    import libvirt
-
-    libvirt.registerErrorHandler(lambda context, error: None, None)
-    try:
-        with contextlib.closing(libvirt.open("qemu:///system")) as connection:
-            return bool(connection.listDevices(None))  # Blocks until it has walked /sys.
-    except libvirt.libvirtError:
-        return False
-
-
-# libvirtd alone gets its own logs, cache and accounts, which need not exist on the machine.
-_LIBVIRTD = f"""
-for place in /var/log /var/cache; do mount --no-mtab -t tmpfs lab $place; done
-for file in passwd group; do mount --no-mtab --bind {paths.ROOT}/$file /etc/$file; done
-LD_PRELOAD={paths.LIBRARIES}/memlock.so exec libvirtd
-"""
-
 HARDWARE = Service(
     "hardware",
     (sys.executable, "-m", "nova_mig.lab.hardware"),
     (paths.SYSFS / "bus").exists,
+    "hardware",
 )
-LIBVIRT = Service("libvirt", ("unshare", "--mount", "sh", "-ec", _LIBVIRTD), _libvirt_answers)
 
 
 def wsgi(
-    name: str, application: str, url: str, *more: str, python: str = paths.SERVICE_PYTHON
+    name: str,
+    application: str,
+    url: str,
+    *more: str,
+    python: str = paths.SERVICE_PYTHON,
+    warm: str | None = None,
 ) -> Service:
     gunicorn = (python, "-m", "gunicorn", f"--config={paths.ROOT}/gunicorn.py")
     command = (*gunicorn, f"--bind={url.removeprefix('http://')}", *more, application)
-    return Service(name, command, functools.partial(_answers, url))
+    return Service(name, command, functools.partial(_answers, url), warm)
 
 
 _PLACEMENT_API = "placement.wsgi.api:application"
 PLACEMENT = wsgi(
-    "placement", _PLACEMENT_API, paths.PLACEMENT_URL, f"--access-logfile={paths.PLACEMENT_LOG}"
+    "placement",
+    _PLACEMENT_API,
+    paths.PLACEMENT_URL,
+    f"--access-logfile={paths.PLACEMENT_LOG}",
+    warm="placement",
 )
 GUARDED_PLACEMENT = wsgi(
     "guarded-placement",
     _PLACEMENT_API,
     paths.GUARDED_PLACEMENT_URL,
     "--env=OS_API__AUTH_STRATEGY=keystone",
+    warm="placement",
 )
 # Its database is SQLite, which fails one of two writes that meet.
 KEYSTONE = wsgi(
-    "keystone", "nova_mig.lab.keystone:application()", paths.KEYSTONE_URL, "--threads=1"
+    "keystone",
+    "nova_mig.lab.keystone:application()",
+    paths.KEYSTONE_URL,
+    "--threads=1",
+    warm="keystone",
 )
 VGPU_MANAGER = Service("vgpu-manager", (f"{paths.PROGRAMS}/nvidia-vgpu-mgr",), lambda: True)
 STAND_IN = _StandIn("nova-compute", (f"{paths.NOVA_PREFIX}/bin/nova-compute",), lambda: True)
