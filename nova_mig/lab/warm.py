@@ -86,7 +86,8 @@ def has(kind: str) -> bool:
 def _ask(kind: str, words: Sequence[str], streams: Sequence[int]) -> socket.socket:
     request = {"words": words, "cwd": os.getcwd(), "env": dict(os.environ)}
     channel = _call(Path(os.environ[VARIABLE], kind))
-    spaces = [os.open(f"/proc/self/ns/{name}", os.O_RDONLY) for name in warm_server.NAMESPACES]
+    places = ("/", *(f"/proc/self/ns/{name}" for name in warm_server.NAMESPACES))
+    spaces = [os.open(place, os.O_RDONLY) for place in places]
     socket.send_fds(channel, [json.dumps(request).encode()], [*streams, *spaces])
     for space in spaces:
         os.close(space)

@@ -35,7 +35,7 @@ def _load(statements: str) -> None:
     gc.enable()
 
 
-def _enter(spaces: list[int]) -> None:
+def _enter(root: int, *spaces: int) -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     foreign = [
         space
@@ -45,6 +45,8 @@ def _enter(spaces: list[int]) -> None:
     for space in foreign:
         if libc.setns(space, 0):
             raise OSError(ctypes.get_errno(), "cannot enter the lab")
+    os.fchdir(root)  # In a chroot, that is not the namespace's own.
+    os.chroot(".")
 
 
 def _run(request: dict[str, Any]) -> int:
@@ -68,12 +70,12 @@ def _run(request: dict[str, Any]) -> int:
 
 def _answer(channel: socket.socket) -> int:
     """Replies with the program's process ID in the lab, and then with its exit status."""
-    data, descriptors, _, _ = socket.recv_fds(channel, MOST_BYTES, _STREAMS + len(NAMESPACES))
+    data, descriptors, _, _ = socket.recv_fds(channel, MOST_BYTES, _STREAMS + 1 + len(NAMESPACES))
     if not data:
         return 0
     for number, stream in enumerate(descriptors[:_STREAMS]):
         os.dup2(stream, number)
-    _enter(descriptors[_STREAMS:])
+    _enter(*descriptors[_STREAMS:])
     for descriptor in descriptors:
         os.close(descriptor)
     # Only a child is in the lab's PID namespace, and only its orphan goes to the lab's init.

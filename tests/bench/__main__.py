@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from tests.bench import agent, audit, balance, elastic, fleet, race, scale, solver
+from tests.bench import agent, audit, balance, elastic, fleet, lab, race, scale, solver
 
 BENCHMARKS = {
     "audit": audit.measure,
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "elastic": elastic.measure,
     "balance": balance.measure,
     "fleet": fleet.measure,
+    "lab": lab.measure,
 }
 
 

@@ -4,16 +4,17 @@ import os
 import re
 import signal
 import statistics
+import sys
 import time
 
 import psutil
 
 from nova_mig.lab.fixture import LabFixture
-from tests.bench import hosts
+from tests.bench import hosts, traced_agent
 from tests.support import agent, inside
 from tests.support import scenarios as s
 
-PASSES = int(os.environ.get("NOVA_MIG_BENCH_PASSES", 2000))
+PASSES = int(os.environ.get("NOVA_MIG_BENCH_PASSES", 300))
 FAULTS = 5
 
 
@@ -51,15 +52,25 @@ def quiet_passes(number):
     return statistics.median(seconds), len(inside.requests()) / number
 
 
-def megabytes_over(pid, number):
-    """After a tenth of the passes, and after all."""
-    set_interval(0.1)
-    first, sizes = passes(), []
-    for goal in (first + number // 10, first + number):
+def heap_over(number):
+    """An agent's live bytes at rest, after a third of the passes and after all."""
+    agent.start(sys.executable, "-m", traced_agent.__name__)
+    until(passes)
+    sizes = []
+    for goal in (number // 3, number):
+        set_interval(0.1)
         until(lambda goal=goal: passes() >= goal, 2)
-        inside.requests()
-        sizes.append(psutil.Process(pid).memory_info().rss / 1e6)
+        set_interval(3600)
+        quiet()
+        agent.send(signal.SIGUSR2)
+        until(traced_agent.ANSWER.exists)
+        sizes.append(int(traced_agent.ANSWER.read_text()))
+        traced_agent.ANSWER.unlink()
     return sizes
+
+
+def megabytes(pid):
+    return psutil.Process(pid).memory_info().rss / 1e6
 
 
 def seconds_to_fence(card):
@@ -90,15 +101,19 @@ def measure():
         seconds, requests = lab.call(quiet_passes, 10)
         yield None, f"Nova's own vGPU update: {nova:.1f} s"
         yield (
-            seconds <= nova / 8,
-            f"quiet pass: {seconds:.2f} s, 1/{nova / seconds:.1f} (target 1/8)",
+            seconds <= nova / 10,
+            f"quiet pass: {seconds:.2f} s, 1/{nova / seconds:.1f} (target 1/10)",
         )
         yield requests <= 3, f"quiet pass: {requests:g} requests (target 3)"
-        early, late = lab.call(megabytes_over, pid, PASSES)
-        yield (
-            late < 120 and late < early * 1.03,
-            f"agent: {early:.1f} MB after {PASSES // 10} passes, {late:.1f} MB after {PASSES} "
-            "(target 120, and within 3%)",
-        )
+        resident = lab.call(megabytes, pid)
+        yield resident < 120, f"agent: {resident:.0f} MB resident (target 120)"
         slowest = max(lab.call(seconds_to_fence, card) for card in hosts.CARDS[:FAULTS])
         yield slowest <= 5, f"fault to fence: {slowest:.1f} s, the slowest of {FAULTS} (target 5)"
+        lab.call(agent.send, signal.SIGTERM)
+        lab.call(agent.wait)
+        early, late = lab.call(heap_over, PASSES)
+        yield (
+            late <= early * 1.01,
+            f"live heap: {early / 1e6:.2f} MB after {PASSES // 3} passes, {late / 1e6:.2f} MB "
+            f"after {PASSES} (target within 1%)",
+        )

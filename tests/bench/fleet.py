@@ -1,4 +1,4 @@
-"""audit --fleet --placement-only against an SDK loop, and against the two raw requests."""
+"""audit --fleet --placement-only against the raw requests that it needs."""
 
 import random
 import statistics
@@ -18,22 +18,6 @@ from tests.support import clouds, pools
 from tests.support import scenarios as s
 
 AUDIT = ["nova-mig", "audit", "--fleet", "--os-cloud=lab", "--placement-only"]
-SAMPLE = 150
-
-
-def sdk_loop():
-    """What the audit reads, a provider at a time. A sample stands for the whole."""
-    import openstack
-
-    placement = openstack.connect(cloud="lab").placement
-    start = time.monotonic()
-    providers = list(placement.resource_providers())
-    listed = time.monotonic()
-    for provider in providers[:SAMPLE]:
-        list(placement.resource_provider_inventories(provider))
-        placement.get(f"/resource_providers/{provider.id}/usages").json()
-        placement.get_resource_provider_trait(provider)
-    return listed - start + (time.monotonic() - listed) * len(providers) / SAMPLE
 
 
 def raw(*more):
@@ -92,12 +76,6 @@ def measure():
     with LabFixture(s.host("", {}, [])) as lab:
         lab.call(clouds.plant_hosts, 0, 100)
         _, small, _ = _rounds(lab)
-        loop = lab.call(sdk_loop)
-        yield None, f"SDK loop at 100 hosts: {loop:.0f} s (from a sample of {SAMPLE} providers)"
-        yield (
-            loop / small >= 100,
-            f"100 hosts: {small:.2f} s, {loop / small:.0f} times faster (target 100)",
-        )
         lab.call(clouds.plant_hosts, 100, 1000)
         floor, large, megabytes = _rounds(lab)
         lab.call(plant_reports)

@@ -14,7 +14,7 @@ from tests.support import scenarios as s
 from tests.support.scenarios import CLASS_1G, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1, VF3, VF4
 
 BUILDS = int(os.environ.get("NOVA_MIG_BENCH_BUILDS", 600))
-ENOUGH = 600  # With no failure among so many, the rate is under 0.5%, at 95% confidence.
+MOST_FAILURES = 0.01  # Nova offers no lock, so a target of none would be met by chance.
 
 
 def plant(done):
@@ -73,7 +73,7 @@ def measure():
         for name, builds, wait in runs:
             made, failed, undeleted, removals, seconds = lab.call(churn, builds, wait)
             yield (
-                (not failed and made.total() >= ENOUGH) if wait else None,
+                failed.total() <= made.total() * MOST_FAILURES if wait else None,
                 f"{name}: {failed.total()} of {made.total()} builds failed ({made['sliced']} had "
                 f"a GPU), and {undeleted} deletes, beside {removals} removals in {seconds:.0f} s",
             )

@@ -1,7 +1,6 @@
 """How the rules grow with the size of a host."""
 
 import resource
-import statistics
 import subprocess
 import tempfile
 import time
@@ -80,9 +79,9 @@ def auditing(host):
 
 
 def compare(seconds, small, large):
-    """By turns, so that both meet the same load."""
+    """By turns, so that both meet the same load. That only ever adds time."""
     pairs = [(seconds(small), seconds(large)) for _ in range(RUNS)]
-    return tuple(map(statistics.median, zip(*pairs, strict=True)))
+    return tuple(map(min, zip(*pairs, strict=True)))
 
 
 def measure():

@@ -13,7 +13,6 @@ from tests.support.scenarios import CLASS_3G, CLASS_7G, HOST
 LAB = "--os-cloud=lab"
 
 
-@depth.slow_only
 class MakeRoom(CloudTest):
     TIMEOUT = 1800
 
@@ -67,7 +66,18 @@ class MakeRoom(CloudTest):
         for server in (whole, *halves):
             call(lifecycle.check, server)
 
-        # Again the other way round, with a kill while the server is on its way.
+        if depth.SLOW:
+            self.again_with_a_kill(whole, failed, halves)
+        rows = csv.DictReader(io.StringIO(self.nova_mig("usage", LAB, "--format=csv").out))
+        found = {row["class"]: (row["servers"], row["no_host"]) for row in rows}
+        self.assertEqual({CLASS_3G: ("2", "0"), CLASS_7G: (str(1 + depth.SLOW), "1")}, found)
+        self.assertEqual(set(), self.report("audit", "--fleet", LAB).codes("error"))
+        for log in (self.log(), call(OTHERS_LOG.read_text)):
+            self.assertNotRegex(log, "Could not|Traceback")
+
+    def again_with_a_kill(self, whole, failed, halves):
+        """The other way round, and while the server is on its way."""
+        call = self.lab.call
         self.assertEqual([], call(servers.delete, whole, failed["id"]))
         self.until(lambda: sum(p["busy"] for each in self.layouts().values() for p in each) == 2)
         self.nova_mig("make-room", "3g.20gb", "--yes", "--hold=0", LAB)
@@ -82,10 +92,3 @@ class MakeRoom(CloudTest):
         self.assertIn("Following the migration", self.nova_mig(*command).err)
         for server in (call(servers.build, "7g")["id"], *halves):
             call(lifecycle.check, server)
-
-        rows = csv.DictReader(io.StringIO(self.nova_mig("usage", LAB, "--format=csv").out))
-        found = {row["class"]: (row["servers"], row["no_host"]) for row in rows}
-        self.assertEqual({CLASS_3G: ("2", "0"), CLASS_7G: ("2", "1")}, found)
-        self.assertEqual(set(), self.report("audit", "--fleet", LAB).codes("error"))
-        for log in (self.log(), call(OTHERS_LOG.read_text)):
-            self.assertNotRegex(log, "Could not|Traceback")

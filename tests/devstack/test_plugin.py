@@ -8,7 +8,6 @@ from pathlib import Path
 
 import fixtures
 
-from tests.support import depth
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 
@@ -40,7 +39,6 @@ class Plugin(AgentTest):
     def calls(self, word):
         return [line for line in (self.scratch / "calls").read_text().splitlines() if word in line]
 
-    @depth.slow_test
     def test_stack_unstack_and_clean(self):
         self.phase("stack", "pre-install")
         self.assertIn("libvirt-dev", self.calls("install_package")[0])

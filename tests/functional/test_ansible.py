@@ -12,7 +12,7 @@ import fixtures
 import testtools
 
 from nova_mig.lab import paths
-from tests.support import checkout, depth, inside, systemd
+from tests.support import checkout, depth, inside, sshd, systemd
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import GPU, GPU2
@@ -28,6 +28,8 @@ import os, sys
 words = [word.replace("/host", "/", 1) if word.startswith("/host") else word for word in sys.argv]
 if words[1] == "image":
     sys.exit(print("sha256:1"))
+if words[1] != "run":
+    sys.exit(1)
 program, *rest = words[words.index("nova-mig:1") + 1 :]
 os.execv(f"{sys.prefix}/bin/{{program}}", [program, *rest])
 """
@@ -78,6 +80,40 @@ class Collection(testtools.TestCase):
             text=True,
         )
         self.assertIn("Run doctor", done.stdout, done.stderr)
+
+
+class Packages(testtools.TestCase):
+    def chosen(self, family, version, **variables):
+        """What the role would install on such a host."""
+        role = checkout.ROOT / "ansible/roles/nova_mig"
+        facts = {"os_family": family, "distribution_version": version}
+        facts["distribution_major_version"] = version.partition(".")[0]
+        extra = (f"@{role}/defaults/main.yml", f"@{role}/vars/main.yml")
+        extra += (json.dumps({"ansible_facts": facts, **variables}),)
+        said = subprocess.check_output(
+            [
+                "ansible",
+                "localhost",
+                "-mdebug",
+                "-avar=nova_mig_packages",
+                *(f"-e{e}" for e in extra),
+            ],
+            env={**os.environ, "LC_ALL": "C.UTF-8"},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        return set(json.loads(said.rpartition("=>")[2])["nova_mig_packages"])
+
+    def test_each_family_gets_sasl_and_the_headers_of_its_python(self):
+        built = {"nova_mig_url": "git+file:///nova-mig"}
+        el9 = self.chosen("RedHat", "9.4", **built)
+        self.assertLessEqual({"cyrus-sasl-md5", "cyrus-sasl-scram", "python3.12-devel"}, el9)
+        self.assertNotIn("python3-devel", el9)
+        self.assertIn("python3.11", self.chosen("RedHat", "9.2"))
+        self.assertEqual(
+            {"libsasl2-modules", "libvirt0", "python3-venv"}, self.chosen("Debian", "13")
+        )
 
 
 @depth.slow_only
@@ -141,6 +177,7 @@ class Role(AgentTest):
         self.from_wheels()
         self.start(s.host("", {}, [s.gpu([], mig=False, vfs=False)]))
         self.start_systemd()
+        self.variables.update(self.lab.call(sshd.start, sshd.unpack()))
         nova_conf = self.lab.call(paths.NOVA_CONF.read_text)
         self.lab.call(os.unlink, paths.NOVA_CONF)
         self.lab.call(os.unlink, inside.OPTIONS)
@@ -181,6 +218,7 @@ class Role(AgentTest):
         self.assertEqual(({s.CLASS_3G: 2}, 2), (state.free, len(state.mdevs)))
         self.assertNotIn("NOVA_MIG", str(state.providers))
         self.assertEqual(0, self.play("remove")[1])
+        self.assertIn("Accepted publickey for root", self.lab.call(sshd.LOG.read_text))
 
     def test_an_upgrade_from_the_release_keeps_the_server_and_the_drain(self):
         old = checkout.archive_of(checkout.ROOT, RELEASED, self.folder / "old")

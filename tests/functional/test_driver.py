@@ -225,6 +225,12 @@ class Libvirt(AgentTest):
         (failed,) = (check["detail"] for check in checks if check["result"] == "failed")
         self.assertIn("libvirt 10.0", failed)
 
+    def test_and_the_folder_by_which_it_knows_a_vfio_driver(self):
+        card = s.gpu(s.SEVEN[:3], vf_driver="nvidia", quirks=["no-vfio-dev"])
+        self.start(s.without_mdevs(card=card))
+        checks = self.report("doctor", status=1).json["checks"]
+        self.assertIn("vfio-dev", {check["check"] for check in checks if check["result"] != "ok"})
+
 
 class Reads(AgentTest):
     def test_guests_that_start_and_stop_and_time_sliced_vfs(self):

@@ -8,7 +8,7 @@ from nova_mig.lab import cloud, keystone, paths
 from nova_mig.lab import scenario as scenarios
 from nova_mig.model.address import PciAddress
 from nova_mig.systems.openstack.provider_names import retired_aggregate, retired_name
-from tests.support import depth, faulty_proxy, inside
+from tests.support import faulty_proxy, inside
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import CLASS_1G, VF0
@@ -179,7 +179,6 @@ class Quota(LabTest):
             "quota", "sync", "--os-cloud=lab", f"--shares={path}", *flags, status=status
         )
 
-    @depth.slow_test
     def test_limits_follow_a_new_node(self):
         self.start(s.host("", {}, [], keystone="password"))
         big, small, other = (self.lab.call(add_project, name) for name in ("big", "small", "other"))

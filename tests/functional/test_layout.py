@@ -128,7 +128,6 @@ class Kills(LayoutTest):
 
 
 class Drain(LayoutTest):
-    @depth.slow_test
     def test_it_outlasts_restarts_and_a_reboot(self):
         self.start(s.mapped_once(nova_compute=True), restore_hardware=True)
         self.start_agent()
@@ -173,7 +172,6 @@ class ByTheAgent(LayoutTest):
         self.until(lambda: self.slices() == AFTER)
         self.assertNotIn("layout-refused", self.log())
 
-    @depth.slow_test
     def test_a_declared_layout_is_reached_as_servers_leave(self):
         groups = "[layout_whole]\ngpus = *A100*\nslices = 7g.40gb\n"
         self.start(s.mapped_once(), groups=groups, mode="observe")
@@ -189,7 +187,6 @@ class ByTheAgent(LayoutTest):
         self.assertEqual(["7g.40gb@0"], self.slices())
         self.stop_agent()
 
-    @depth.slow_test
     def test_elastic_slicing_refills_and_tries_a_refused_layout_once(self):
         document = s.mapped_once(gpus=[s.gpu(refuses=["4g.20gb"])])
         self.start(document, keep_free="1g.5gb:3", hold_down=0)

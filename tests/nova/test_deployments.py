@@ -11,7 +11,7 @@ from pathlib import Path
 from nova_mig.lab import paths
 from tests.nova.test_live import release
 from tests.nova.test_spellings import ask_nova, write
-from tests.support import cli, depth
+from tests.support import checkout, cli, depth
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import TYPE_1G, TYPE_2G, VF0, VF1, VF2
@@ -110,7 +110,7 @@ LAYOUTS = {
 def clear():
     """The lab's /etc is its own already."""
     fresh = "mount -t tmpfs lab /var; ln -s /run /var/run; mkdir /var/log /var/cache /var/lib"
-    subprocess.run(["sh", "-ec", fresh], check=True)
+    subprocess.run(["sh", "-ec", checkout.in_spite_of(fresh, "/var")], check=True)
     subprocess.run(["rm", "-rf", "/etc/nova", "/etc/kolla", "/etc/init.d", UNIT], check=True)
 
 
@@ -138,6 +138,7 @@ def install(layout, number):
         elif [ -d $top ]; then mkdir -p {root}$top; mount --rbind $top {root}$top; fi
     done
     """
+    script = checkout.in_spite_of(script, "/var", root=root)
     begin = 'exec "$@"'
     if layout.mounted:  # The process is older than the files that it reads.
         script += f"mkdir -p {root}{MOUNT}; mount --bind {layout.mounted} {root}{MOUNT}\n"

@@ -1,7 +1,9 @@
 """This project as others get it: as an archive, and as a repository."""
 
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -31,3 +33,16 @@ def archive_of(repository, revision, folder):
     tar = subprocess.check_output(["git", "archive", revision], cwd=repository)
     subprocess.run(["tar", "x"], input=tar, cwd=folder, check=True)
     return folder
+
+
+def _needed_below(folders):
+    places = {str(ROOT), sys.prefix, sys.base_prefix}
+    return sorted(p for p in places if any(Path(p).is_relative_to(top) for top in folders))
+
+
+def in_spite_of(script, *folders, root=""):
+    """That script hides those folders. This one then shows the checkout and Python again."""
+    places = list(enumerate(map(shlex.quote, _needed_below(folders))))
+    aside = (f"mkdir -p /run/kept/{n}; mount --rbind {place} /run/kept/{n}" for n, place in places)
+    back = (f"mkdir -p {root}{p}; mount --rbind /run/kept/{n} {root}{p}" for n, p in places)
+    return "\n".join((*aside, script, *back, ""))

@@ -3,8 +3,12 @@
 import os
 import random
 
+from tests.support import product
+
 SLOW = bool(os.environ.get("NOVA_MIG_SLOW"))
 QUICK = bool(os.environ.get("NOVA_MIG_QUICK"))
+# Each change to the product draws another sample, and a second run draws the same.
+SEED = os.environ.get("NOVA_MIG_SEED") or product.digest("nova_mig")
 
 
 def size(*, quick, usual, slow):
@@ -15,7 +19,7 @@ def size(*, quick, usual, slow):
 def sample(cases, size):
     assert size > 0, "an empty sample tests nothing"
     cases = list(cases)
-    return cases if SLOW else random.Random(2008883).sample(cases, size)
+    return cases if SLOW else random.Random(SEED).sample(cases, size)
 
 
 def one_test_for_each(cases):

@@ -8,10 +8,13 @@ from pathlib import Path
 import psutil
 
 from nova_mig.lab import paths
+from tests.support import checkout
 
 UNITS, LOG = paths.ROOT / "units", paths.ROOT / "units.log"
 _GROUPS = paths.ROOT / "cgroup"
 _running = {}
+_OWN = ("/tmp", "/var/tmp", "/var/log")
+_COVER = "; ".join(f"mount -t tmpfs own {folder}" for folder in _OWN)
 
 # systemd must find nothing of the machine's that it could change: no sysctl, cgroup or generator.
 _INIT = f"""
@@ -21,7 +24,7 @@ for name in $(ls /sys); do mkdir $name; mount --rbind /sys/$name $name; done
 mkdir -p fs/cgroup; mount -t cgroup2 cgroup2 fs/cgroup
 cd /; mount --move {paths.ROOT}/new-sys /sys
 mount --bind -o ro /proc/sys /proc/sys
-for folder in /tmp /var/tmp /var/log; do mount -t tmpfs own $folder; done
+{checkout.in_spite_of(_COVER, *_OWN)}
 exec setpriv --bounding-set=-sys_boot,-sys_time,-sys_module env container=lab \\
     SYSTEMD_UNIT_PATH=/etc/systemd/system:{UNITS} \\
     SYSTEMD_GENERATOR_PATH={paths.ROOT}/nothing \\

@@ -50,6 +50,15 @@ class Shipped(testtools.TestCase):
         self.assertEqual(2, len(units))
         self.assertNotIn("nova-mig-", self.call("systemd-analyze", "verify", *units))
 
+    def test_the_containers_units_have_the_order_of_the_others(self):
+        def order(path):
+            lines = re.findall(r"(?m)^(After|Before|Wants)=(.*)", path.read_text())
+            return {(key, unit) for key, units in lines for unit in units.split()}
+
+        for unit in ROOT.glob("etc/container/*.service"):
+            plain = order(ROOT / "etc/systemd" / unit.name)
+            self.assertEqual({*plain, ("After", "docker.service")}, order(unit))
+
     def test_each_alert_fires_and_none_on_a_healthy_host(self):
         self.call("promtool", "check", "rules", RULES)
         self.call("promtool", "test", "rules", ROOT / "tests/data/alerts.test.yml")

@@ -66,6 +66,21 @@ class Install(testtools.TestCase):
         shutil.copy(ROOT / "etc/systemd" / self.unit.name, self.unit)
         self.assertIn({"action": "write", "subject": str(self.unit)}, self.install())
 
+    def test_the_wrapper_keeps_the_engine_that_has_the_image(self):
+        for engine in ("docker", "podman"):
+            self.useFixture(fixtures.EnvironmentVariable("NOVA_MIG_ENGINE", engine))
+            self.install("--container=nova-mig:2")
+            wrapper = (self.root / "usr/local/sbin/nova-mig").read_text()
+            self.assertIn(f"engine=${{NOVA_MIG_ENGINE:-{engine}}}", wrapper)
+        self.useFixture(fixtures.EnvironmentVariable("NOVA_MIG_ENGINE", "a;b"))
+        self.install("--container=nova-mig:2", status=2)
+
+    def test_a_libvirt_python_that_does_not_load_is_not_called_missing(self):
+        (self.root / "libvirt.py").write_text("raise ImportError('LIBVIRT_11.2.0 not found')")
+        script = "from nova_mig.systems.libvirt import libvirt_link; libvirt_link.module()"
+        done = subprocess.run([sys.executable, "-c", script], cwd=self.root, capture_output=True)
+        self.assertRegex(done.stderr, b"does not load: LIBVIRT_11.2.0 not found.*build the wheels")
+
     def test_bad_input_changes_nothing(self):
         for flags in (["--container=a;b"], ["--container="], ["--root=/no/such"]):
             self.install(*flags, status=2)

@@ -1,22 +1,18 @@
 """RabbitMQ, qemu-img and Glance. Only a cloud needs them, so the first one downloads them."""
 
 import os
-import platform
-import re
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from nova_mig.errors import Unavailable
-from nova_mig.lab import cache, paths, sandbox
+from nova_mig.lab import cache, packages, paths, sandbox
 
 _PACKAGES = ("rabbitmq-server", "qemu-utils")
 _GLANCE = ("glance>=28.0.0", "gunicorn", "PyMySQL", "SQLAlchemy<2.1")
 
 
 def unpacked() -> Path:
-    return cache.place("packages", _PACKAGES, platform.freedesktop_os_release())
+    return packages.place(_PACKAGES)
 
 
 def glance() -> Path:
@@ -34,30 +30,9 @@ def install() -> None:
 
 
 def _unpack() -> None:
-    """The packages are not installed, since that would start a RabbitMQ on the machine."""
-    folder = unpacked()
-    print(f"nova-mig-lab: unpacking {' and '.join(_PACKAGES)} into {folder}", file=sys.stderr)
-    if not shutil.which("apt-get"):
-        raise Unavailable("a cloud needs Debian or Ubuntu, from which it takes RabbitMQ.")
-    try:
-        _download(folder)
-    except Unavailable:
-        if os.geteuid():
-            raise Unavailable("apt-get cannot download RabbitMQ. Run apt-get update.") from None
-        sandbox.call("apt-get", "update")
-        _download(folder)
-    for package in folder.glob("*.deb"):
-        sandbox.call("dpkg-deb", "--extract", package, folder)
-        package.unlink()
-    for script in folder.glob("usr/lib/erlang/bin/erl"):
+    packages.unpack(_PACKAGES)
+    for script in unpacked().glob("usr/lib/erlang/bin/erl"):
         script.write_text(script.read_text().replace("=/usr/lib/erlang", f"={script.parents[1]}"))
-
-
-def _download(folder: Path) -> None:
-    simulate = ["apt-get", "install", "--simulate", "--no-install-recommends", *_PACKAGES]
-    planned = subprocess.run(simulate, capture_output=True, text=True, check=False).stdout
-    needed = re.findall(r"^Inst (\S+)", planned, re.MULTILINE)
-    sandbox.call("env", f"--chdir={folder}", "apt-get", "download", *{*_PACKAGES, *needed})
 
 
 def _install_glance() -> None:
