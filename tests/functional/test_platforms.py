@@ -13,13 +13,6 @@ from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 
 AGENT = "nova-mig-agent"
-_DETACH = f"""
-    cd /sys/fs/cgroup; mkdir -p engine
-    client=$(/bin/systemctl show --value -p MainPID {AGENT})
-    for pid in $(cat system.slice/{AGENT}.service/cgroup.procs); do
-        [ $pid = $client ] || echo $pid >engine/cgroup.procs || true
-    done
-"""
 
 
 @depth.slow_only
@@ -48,11 +41,11 @@ class Podman(AgentTest):
     TIMEOUT = 1800
 
     def build_the_image(self):
-        """Returns a podman whose images are its own, and which needs no cgroup of the machine."""
+        """Returns a podman whose images are its own, and which needs no cgroup controller."""
         # Not in /tmp, which the lab's systemd hides.
         folder = Path(self.useFixture(fixtures.TempDir("/srv")).path)
         (folder / "containers.conf").write_text(
-            '[containers]\ncgroups = "disabled"\nlog_driver = "none"\ndefault_ulimits = []\n'
+            '[containers]\npids_limit = 0\nlog_driver = "none"\ndefault_ulimits = []\n'
             '[engine]\nruntime = "crun"\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
             f'lock_type = "file"\ntmp_dir = "{folder}/tmp"\n'
         )
@@ -94,16 +87,14 @@ class Podman(AgentTest):
         self.unit(f"/bin/systemctl daemon-reload; /bin/systemctl start {AGENT}")
         self.until_logged("Cleared mdev-stale")
 
-        # A real engine has its containers in a cgroup of its own, beyond systemd's reach.
-        def detach_and_kill_the_client():
-            self.unit(_DETACH)
+        def kill_the_client():
             self.unit(f"/bin/systemctl kill --kill-whom=main --signal=KILL {AGENT}")
 
         (first,) = self.lab.call(agents)
-        detach_and_kill_the_client()
+        kill_the_client()
         self.until_logged("Started in", 2)
         self.assertEqual(1, len(running := self.lab.call(agents)))
         self.assertNotEqual([first], running)
-        detach_and_kill_the_client()
+        kill_the_client()
         self.unit(f"/bin/systemctl stop {AGENT}")
         self.assertEqual([], self.lab.call(agents))
