@@ -82,7 +82,7 @@ def audit_once_started():
 
 
 def importing(names):
-    return timed([sys.executable, "-W", "ignore", "-c", f"import {', '.join(names)}"])[0]
+    return timed([sys.executable, "-Wignore", "-c", f"for n in {names!r}: __import__(n)"])[0]
 
 
 def _least(first, second):

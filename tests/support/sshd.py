@@ -19,10 +19,11 @@ def unpack():
 
 def _accounts():
     """The machine's root may be locked, and its shell may read the machine's files."""
-    accounts = f"root:*:0:0::{_FOLDER}:/bin/sh\nsshd:*:65534:65534::/run/sshd:/bin/false\n"
+    accounts = f"root:x:0:0::{_FOLDER}:/bin/sh\nsshd:*:65534:65534::/run/sshd:/bin/false\n"
     for name in ("passwd", "shadow"):
         Path("/etc", name).unlink()
     Path("/etc/passwd").write_text(accounts)
+    Path("/etc/shadow").write_text("root:*:::::::\n")  # Or systemd makes up a locked entry.
     Path("/run/sshd").mkdir()
 
 
