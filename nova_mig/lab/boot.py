@@ -1,6 +1,7 @@
 """Brings a host up, in the order in which its parts need each other."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nova_mig.lab import (
@@ -41,13 +42,13 @@ def alone(scenario: Scenario) -> None:
         credentials = keystone.lines({"auth_type": "admin_token", **token})
         install.clouds({"auth_type": "admin_token", "auth": token})
     _start_libvirt(scenario, credentials)
-    if scenario.database == "sqlite":
-        services.PLACEMENT.wait()
-        cache.fill(_tables(), lambda: shutil.copy(_PLACEMENT_DB, _tables()))
-    _fill_placement(scenario)
-    libvirtd.LIBVIRT.wait()
-    libvirtd.remember_qemu()
-    cloud.add_domains(scenario.servers)
+    with ThreadPoolExecutor(1) as pool:
+        guests = pool.submit(_start_guests, scenario)
+        if scenario.database == "sqlite":
+            services.PLACEMENT.wait()
+            cache.fill(_tables(), lambda: shutil.copy(_PLACEMENT_DB, _tables()))
+        _fill_placement(scenario)
+    guests.result()
     if scenario.nova_compute:
         services.STAND_IN.start()
     _set_faults(scenario)
@@ -121,6 +122,12 @@ def _start_libvirt(scenario: Scenario, credentials: str) -> None:
     services.HARDWARE.wait()
     sandbox.replace_sys()
     libvirtd.LIBVIRT.start()
+
+
+def _start_guests(scenario: Scenario) -> None:
+    libvirtd.LIBVIRT.wait()
+    libvirtd.remember_qemu()
+    cloud.add_domains(scenario.servers)
 
 
 def _fill_placement(scenario: Scenario) -> None:

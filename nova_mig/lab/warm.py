@@ -53,6 +53,7 @@ def _start(address: Path) -> subprocess.Popen[bytes]:
         listener.listen()
         return subprocess.Popen(
             [*script, str(listener.fileno()), _IMPORTS[address.name]],
+            env={**os.environ, "EVENTLET_NO_GREENDNS": "yes"},  # A tenth of Nova's imports.
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,

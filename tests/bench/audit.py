@@ -82,6 +82,7 @@ def audit_once_started():
 
 
 def importing(names):
+    names = ["oslo_config.cfg", *names]  # Its parts cannot be imported first.
     return timed([sys.executable, "-Wignore", "-c", f"for n in {names!r}: __import__(n)"])[0]
 
 
