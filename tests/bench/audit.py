@@ -66,8 +66,8 @@ def raw_reads(urls):
         _read_a_card(address)
     inside.mdevs()
     with contextlib.closing(libvirt.open("qemu:///system")) as connection:
-        flags = libvirt.VIR_CONNECT_LIST_NODE_DEVICES_CAP_MDEV
-        for found in (*connection.listAllDomains(), *connection.listAllDevices(flags)):
+        mdevs = map(connection.nodeDeviceLookupByName, connection.listDevices("mdev"))
+        for found in (*connection.listAllDomains(), *mdevs):
             found.XMLDesc()
     headers = {"X-Auth-Token": "admin", "OpenStack-API-Version": "placement 1.37"}
     for url in urls:
