@@ -23,6 +23,12 @@ class Unavailable(Error):
     """An outside system did not answer, or said no."""
 
 
+class NvmlFailure(Unavailable):
+    def __init__(self, message: str, number: int) -> None:
+        super().__init__(message)
+        self.number = number
+
+
 class BadInput(Error):
     """A flag or a file is wrong."""
 

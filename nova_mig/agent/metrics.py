@@ -13,7 +13,7 @@ from nova_mig.host.apply import Outcome
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.step import Action
 from nova_mig.rules.host.assessment import Assessment
-from nova_mig.rules.host.join import capacity
+from nova_mig.rules.host.join import capacity, guests, health
 from nova_mig.rules.host.join.state import VfState
 
 _SLICE = ["gpu", "vf", "mdev", "profile", "class", "server", "project", "flavor"]
@@ -23,13 +23,18 @@ def _gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"nova_mig_{name}", text, labels=labels)
 
 
+def _seen(whole: bool) -> Metric:
+    text = "1 if the last look saw every system and card."
+    return GaugeMetricFamily("nova_mig_host_seen", text, value=int(whole))
+
+
 class Metrics(Collector):
     """Scrapes come from other threads, and read only values that are replaced whole."""
 
     def __init__(self) -> None:
         self.repairs = True
         self._version = metadata.version("nova-mig")
-        self._host: list[Metric] = []
+        self._host: list[Metric] = [_seen(False)]
         self._counts: dict[str, Counter[str]] = {
             "passes": Counter(dict.fromkeys(("good", "partial", "failed"), 0)),
             "steps": Counter(dict.fromkeys((action.value for action in Action), 0)),
@@ -44,13 +49,19 @@ class Metrics(Collector):
         ProcessCollector(registry=self.served)
 
     def observed(self, result: Assessment) -> None:
-        self._host = [*_capacity(result), *_findings(result), *_slices(result)]
+        self._host = [
+            *_capacity(result),
+            *_findings(result),
+            *_slices(result),
+            *_health(result),
+            _guests(result),
+        ]
 
     def passed(self, outcome: Outcome | None, seconds: float) -> None:
         """None is a pass that saw nothing, after which no earlier figure may stand."""
         self._duration = seconds
         if outcome is None:
-            self._host = []
+            self._host = [_seen(False)]
             self._counts["passes"]["failed"] += 1
             return
         self._counts["steps"].update(step.action.value for step in outcome.taken)
@@ -102,7 +113,36 @@ def _findings(result: Assessment) -> Iterator[Metric]:
     unchecked = _gauge("unchecked", "1 for each system or card that was not seen.", "subject")
     for subject in dict.fromkeys(entry.subject for entry in result.unchecked):
         unchecked.add_metric([subject], 1)
-    return iter([gauge, unchecked])
+    return iter([gauge, unchecked, _seen(not result.unchecked)])
+
+
+def _health(result: Assessment) -> Iterator[Metric]:
+    sick = _gauge("gpu_sick", "1 for a card that is sick, and 0 for one that is well.", "gpu")
+    xids = _gauge("gpu_xid", "1 for each Xid since the card was set up.", "gpu", "xid")
+    gauges = {
+        "recovery_action": _gauge("gpu_recovery_action", "The driver's; 0 is none.", "gpu"),
+        "rows_pending": _gauge("gpu_remap_pending", "1 if faulty memory awaits a reset.", "gpu"),
+        "rows_failed": _gauge("gpu_remap_failed", "1 if mapping it out has failed.", "gpu"),
+    }
+    for gpu in result.host.gpus:
+        if (why := health.sickness(gpu)) or gpu.hardware:
+            sick.add_metric([gpu.address], int(bool(why)))
+        for xid in gpu.xids:
+            xids.add_metric([gpu.address, str(xid)], 1)
+        for name, gauge in gauges.items():
+            if gpu.hardware and (value := getattr(gpu.hardware.health, name)) is not None:
+                gauge.add_metric([gpu.address], int(value))
+    return iter([sick, xids, *gauges.values()])
+
+
+def _guests(result: Assessment) -> Metric:
+    labels = ("gpu", "server", "project", "flavor", "driver", "licence")
+    gauge = _gauge("guest_info", "1 for each running guest of a card.", *labels)
+    for tenant in (tenant for tenant in guests.of(result.view) if tenant.guest):
+        domain = tenant.domain
+        known = (domain.project, domain.flavor, tenant.driver, tenant.licence)
+        gauge.add_metric([tenant.card.address, domain.uuid, *(it or "" for it in known)], 1)
+    return gauge
 
 
 def _slice_labels(result: Assessment, vf: VfState, mdev: Vgpu) -> list[str]:

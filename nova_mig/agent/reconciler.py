@@ -100,6 +100,7 @@ class Reconciler:
     def _with_times(self, result: Assessment) -> Goals:
         options, seconds = self._options, self._options.report_unpublished_after
         sick = self._unreadable.overdue(overdue.unreadable(result), options.fence_unreadable_after)
+        sick |= overdue.lost(result)
         late = self._unpublished.overdue(overdue.unpublished(result, result.plan.wanted), seconds)
         slices = {
             (gpu.address, piece.place)
@@ -138,6 +139,8 @@ class Reconciler:
             *(rest.left for rest in self._rests.values() if rest.left),
         ]
         # A restart of nova-compute sends no event, and is when stale providers appear.
-        if outcome.deferred or outcome.after.doubt is Doubt.RESTART:
+        # Nor does Nova's update, which undoes a fence on an mdev's provider.
+        is_closed = any(card.closed for card in outcome.after.view.cards.values())
+        if outcome.deferred or outcome.after.doubt is Doubt.RESTART or is_closed:
             waits.append(_SOON_SECONDS)
         return min(waits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import os
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -96,6 +97,19 @@ def add_host_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_release(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("--nova-release", type=_release, metavar="N", help=text)
+
+
+def _driver(text: str) -> str:
+    if not re.fullmatch(r"[4-9][0-9]{2}(\.[0-9]{1,4}){0,2}", text):
+        raise argparse.ArgumentTypeError(
+            f"{text[:40]!r} is no driver's version, such as 580.126.09"
+        )
+    return text
+
+
+def add_driver(parser: argparse.ArgumentParser) -> None:
+    text = "which guests this version of the host's driver would not support"
+    parser.add_argument("--driver", type=_driver, metavar="VERSION", help=text)
 
 
 def own_options(args: argparse.Namespace) -> Options:

@@ -65,8 +65,9 @@ def _clean_command(args: argparse.Namespace) -> str:
 
 
 def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
-    if args.nova_release and not args.snapshots:
-        raise BadInput("--nova-release judges the hosts' snapshots. Add --snapshots.")
+    for flag, value in (("--nova-release", args.nova_release), ("--driver", args.driver)):
+        if value and not args.snapshots:
+            raise BadInput(f"{flag} judges the hosts' snapshots. Add --snapshots.")
     paths = snapshots.files_in(args.snapshots) if args.snapshots else None
     cloud = observer.trees(args.host, args.aggregate)
     cloud = cloud if args.placement_only else observer.complete(cloud)
@@ -74,6 +75,8 @@ def _audit(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> 
     result = survey.survey(cloud, seen, unread, args.refresh, _clean_command(args))
     if args.nova_release:
         result = upgrade.foretell(result, seen, args.nova_release)
+    if args.driver:
+        result = upgrade.foretell_driver(result, seen, args.driver)
     if args.format == "json":
         print(json.dumps(fleet.as_json(result)))
     elif args.format == "csv":

@@ -17,7 +17,7 @@ from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.host import Host
 from nova_mig.output import document, status, terminal, text
 from nova_mig.rules.host import outlook
-from nova_mig.rules.host.assessment import Assessment, assess
+from nova_mig.rules.host.assessment import Assessment, assess, under_driver
 
 LOG = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ def run(args: argparse.Namespace, systems: HostSystems = THIS_HOST) -> int:
     options = None if args.snapshot else replace(flags.options(args), new_host=args.layouts)
     host = observe(args, systems, options=options)
     result = assess(host, goals(options, force=args.force, layouts=args.layouts))
+    if args.command == "audit" and args.driver:
+        result = under_driver(result, args.driver)
     if args.command == "snapshot":
         print(snapshot.dump(result.host))
     elif args.command == "plan":

@@ -62,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
             )
             _switch(command, "--wait", "stay until retired providers are deleted")
         if name == "audit":
+            flags.add_driver(command)
             group = command.add_argument_group("a whole cloud")
             group.add_argument("--fleet", action="store_true", help=fleet_flags.SUMMARIES[name])
             _add_cloud_flags(group, name)

@@ -35,6 +35,7 @@ class _Command(command.Command):
         fleet_flags.add(parser, self.words)
         if self.words == "audit":
             flags.add_release(parser, "with --snapshots: what each host would do under that Nova")
+            flags.add_driver(parser)
         return parser
 
     def take_action(self, parsed_args: argparse.Namespace) -> int:

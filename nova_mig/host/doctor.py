@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 from nova_mig.conf.options import Options
@@ -14,15 +14,15 @@ from nova_mig.model import managers
 from nova_mig.model.checkup import Check, Result
 from nova_mig.model.finding import Severity
 from nova_mig.model.host import dotted
-from nova_mig.rules.host.checks.libvirt import too_old_for
 from nova_mig.rules.host.checks.managers import others
-from nova_mig.rules.nova import mapping, migration
+from nova_mig.rules.host.join.preconditions import Surroundings
+from nova_mig.rules.nova import mapping
 from nova_mig.rules.words import count
 from nova_mig.systems.libvirt import libvirt_link, mdevctl
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import runtime, systemd
 from nova_mig.systems.nova import deployments
-from nova_mig.systems.nvidia import gpu_calls, sysfs
+from nova_mig.systems.nvidia import gpu_calls, manager, sysfs
 from nova_mig.systems.openstack.placement import Placement
 from nova_mig.systems.openstack.placement_api import PlacementApi
 
@@ -31,6 +31,7 @@ def examine(options: Options) -> Iterator[Check]:
     if os.geteuid() != 0:
         yield Check("user", Result.FAILED, "Only root may list MIG slices. Run this as root.")
         return
+    nova, host = None, Surroundings(manager.runs())
     try:
         found = find_nova.find(options)
     except Error as error:
@@ -39,8 +40,9 @@ def examine(options: Options) -> Iterator[Check]:
         yield Check("Placement", Result.FAILED, "Not tried, since nova.conf has the credentials.")
     else:
         yield from _nova(found)
-        yield from _services(found, options)
-    yield from doctor_cards.examine(options)
+        nova, versions = found.nova, (yield from _services(found, options))
+        host = Surroundings(host.manager_runs, nova.release, *versions, nova.permits_post_copy)
+    yield from doctor_cards.examine(options, nova, host)
     for folder in (runtime.FOLDER, Path(options.state_dir)):
         yield _writable(folder)
     yield from _units(options)
@@ -78,7 +80,11 @@ def _nova(found: find_nova.LocatedNova) -> Iterator[Check]:
         yield Check("release", Result.WARNING, "Not detected. Set nova_release in nova-mig.conf.")
 
 
-def _services(found: find_nova.LocatedNova, options: Options) -> Iterator[Check]:
+def _services(
+    found: find_nova.LocatedNova, options: Options
+) -> Generator[Check, None, tuple[int | None, int | None]]:
+    """Returns the versions of libvirt and of QEMU."""
+    versions: tuple[int | None, int | None] = None, None
     requests = PlacementApi(found.conf, found.authorities, options.placement_timeout)
     with (
         contextlib.closing(Libvirt(found.libvirt_uri, options.libvirt_timeout)) as libvirt,
@@ -111,30 +117,11 @@ def _services(found: find_nova.LocatedNova, options: Options) -> Iterator[Check]
             yield _attempt("mdevctl", lambda: _mdevctl(libvirt))
             with contextlib.suppress(Unavailable):  # The check above or that of the cards says so.
                 yield from _definitions(libvirt)
-                yield from _vf_drivers(libvirt, options)
-                yield from _live_migration(libvirt, found.nova.release)
+                versions = libvirt.daemon_version(), libvirt.qemu_version()
         yield (check := _attempt("Placement", tree))
         if check.result is Result.OK:
             yield _attempt("permissions", writes)
-
-
-def _vf_drivers(libvirt: Libvirt, options: Options) -> Iterator[Check]:
-    ours = (gpu for gpu in sysfs.gpus()[0] if gpu.address not in options.exclude_addresses)
-    for found in filter(None, (too_old_for(gpu, libvirt.daemon_version()) for gpu in ours)):
-        yield Check("VFIO", Result.FAILED, f"{found.message} {found.fix}")
-
-
-def _live_migration(libvirt: Libvirt, release: int | None) -> Iterator[Check]:
-    versions = release, libvirt.daemon_version(), libvirt.qemu_version()
-    if not (gpus := [gpu for gpu in sysfs.gpus()[0] if gpu.vfs]):
-        return
-    # A card without mdevs needs the later ones.
-    if lacking := migration.lacking(*versions, has_mdevs=all(gpu.has_mdevs for gpu in gpus)):
-        needs = "; ".join(map(str, lacking))
-        why = f"Servers with a vGPU can only migrate cold. Live needs {needs}."
-        yield Check("migration", Result.WARNING, why)
-    else:
-        yield Check("migration", Result.OK, "Nova, libvirt and QEMU allow a live one")
+    return versions
 
 
 def _has_no_mdevs() -> bool:

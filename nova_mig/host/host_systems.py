@@ -10,7 +10,7 @@ from nova_mig.systems.libvirt import daemons
 from nova_mig.systems.libvirt.libvirtd import Libvirt
 from nova_mig.systems.linux import meminfo, runtime, signals, systemd
 from nova_mig.systems.linux.timer import SYSTEM_TIMER
-from nova_mig.systems.nvidia import gpu_calls, sysfs
+from nova_mig.systems.nvidia import gpu_calls, kernel_log, manager, sysfs
 from nova_mig.systems.openstack.placement_api import PlacementApi
 
 
@@ -33,6 +33,9 @@ class HostSystems:
     gpus = staticmethod(sysfs.gpus)
     mdevs = staticmethod(sysfs.mdevs)
     mdev = staticmethod(sysfs.mdev)
+    is_being_removed = staticmethod(sysfs.is_being_removed)
+    xids = staticmethod(kernel_log.xids)
+    manager_runs = staticmethod(manager.runs)
     announce = staticmethod(sysfs.announce)
 
     read_cards = staticmethod(gpu_calls.read)

@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -16,11 +16,13 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu, Vgpu
 from nova_mig.model.host import Domain, Host, Unchecked
 from nova_mig.model.intents import Intents
+from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.memory import Memory
 from nova_mig.model.placement import Tree
 from nova_mig.rules.host.frameworks import vfio
 from nova_mig.rules.host.join import provider_files
 from nova_mig.rules.host.join.cards import DRIVER
+from nova_mig.rules.nova import pci
 from nova_mig.systems.libvirt import libvirt_link
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf
@@ -94,7 +96,9 @@ class Observer:
         by_card.update(vf.first_on_bus for vf in self.options.vf_types)
         by_card.update((intents or Intents(vgpus=last_seen.vgpus)).vgpus_by_card)
         by_card.update(seen.card for seen in last_seen.classes)
+        by_card.update(g.address for g in gpus if pci.names_absent_vfs(found.nova, g))
         specs = found.nova.config.pci and found.nova.config.pci.specs
+        may_migrate = by_card or specs or self.options.publish or found.nova.permits_post_copy
         with ThreadPoolExecutor(1) as pool:
             asking = pool.submit(self._cards, gpus, types, reuse)
             name = self._hostname(unchecked)
@@ -105,19 +109,19 @@ class Observer:
                 by_card,
                 unchecked,
             )
-            guests = self._guests(
-                earlier, unchecked, with_qemu=bool(by_card or specs or self.options.publish)
-            )
+            guests = self._guests(earlier, unchecked, with_qemu=bool(may_migrate))
+            xids, manager_runs = dict(self.systems.xids().by_card), self.systems.manager_runs()
         cards, active = asking.result(), self.systems.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
             cards = self._cards(gpus, types, [*reuse, *(gpu for gpu in cards if gpu.fault)])
+        removing = list(self._being_removed(cards, active, guests, last_seen))
         host = Host(
             name=tree.root_name if tree else name,
             observed_at=self.systems.timer.now(),
             nova=found.nova,
-            gpus=cards,
+            gpus=tuple(replace(gpu, xids=xids.get(gpu.address, ())) for gpu in cards),
             other_parents=tuple(other_parents),
-            mdevs=_merge(active, guests.definitions),
+            mdevs=_merge([*active, *removing], guests.definitions),
             domains=guests.domains,
             can_define=guests.can_define,
             tree=tree,
@@ -135,6 +139,8 @@ class Observer:
             qemu_version=guests.qemu_version,
             placement_release=self.options.placement_release,
             agents_labels=self.options.label_names,
+            manager_runs=manager_runs,
+            removing=tuple(mdev.uuid for mdev in removing),
             half_made=tuple(g.address for g in gpus if self.systems.half_made(g.address).exists()),
         )
         if LOG.isEnabledFor(logging.DEBUG):
@@ -201,6 +207,21 @@ class Observer:
             except Unavailable as error:
                 unchecked.append(Unchecked("libvirt", str(error)))
         return _Guests()
+
+    def _being_removed(
+        self, gpus: Sequence[Gpu], active: list[Vgpu], guests: _Guests, last_seen: LastSeen
+    ) -> Iterator[Vgpu]:
+        """They still hold their VFs and their slices, so they count as active."""
+        kinds: dict[str, str | None] = {m.uuid: m.type for m in last_seen.mdevs}
+        kinds.update((mdev.uuid, mdev.type) for mdev in guests.definitions)
+        told = (guest for gpu in gpus if gpu.hardware for guest in gpu.hardware.guests)
+        running = {guest.mdev: guest.type for guest in told if guest.mdev}
+        in_use = {*running, *(uuid for d in guests.domains or () for uuid in d.live_mdevs)}
+        for uuid in sorted(in_use - {mdev.uuid for mdev in active}):
+            for vf in (vf.address for gpu in gpus if gpu.has_mdevs for vf in gpu.vfs):
+                if self.systems.is_being_removed(uuid, vf):
+                    kind = running.get(uuid) or kinds.get(uuid) or "unknown"
+                    yield Vgpu(uuid, vf, kind, True, False, False)
 
     def _cards(self, gpus: list[Gpu], types: list[str], reuse: Iterable[Gpu]) -> tuple[Gpu, ...]:
         def shape(gpu: Gpu) -> object:

@@ -14,6 +14,9 @@ from dataclasses import dataclass
 from nova_mig.lab.cards import Product, Profile, VgpuType
 from nova_mig.model.address import PciAddress
 
+# After these, NVIDIA's catalogue has the card reset or the host restarted.
+_FATAL_XIDS = frozenset((48, 64, 74, 79, 95, 119, 120, 140))
+
 
 class NoRoom(Exception):
     pass
@@ -58,6 +61,9 @@ class Vgpu:
     type: VgpuType
     instance_id: int | None  # It keeps the number, whatever becomes of the slice.
     open: bool = False
+    vm: str = ""  # While it is open, the UUID of its guest.
+    guest_driver: str = ""  # Once that has loaded.
+    licence_state: int = 0
 
     @property
     def instance(self) -> Instance | None:
@@ -80,6 +86,8 @@ class Card:
         self.uuid = f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, address)}"
         self.mig = mig and bool(product.profiles)
         self.fault: str | None = None
+        self.recovery_action = 0
+        self.xids: list[int] = []  # Since it was last set up.
         self.refuses: tuple[str, ...] = ()  # Profiles, as R470 refuses 3g beside 4g.
         self.needs_reset = self.mig_pending = False
         self.mdevs = True  # Or else vendor-specific VFIO, where a vGPU is named after its VF.
@@ -99,6 +107,22 @@ class Card:
         if self.driver != "nvidia" or not self.has_types:
             return []
         return self.vfs if self.product.vf_count else [self.address]
+
+    @property
+    def is_sick(self) -> bool:
+        return self.recovery_action in (1, 2, 4) or not _FATAL_XIDS.isdisjoint(self.xids)
+
+    def fail(self, kind: str) -> None:
+        """Takes hang, jam, lost, reset-needed, xid:N, or none for a reset."""
+        if kind == "none":
+            self.fault, self.recovery_action, self.xids = None, 0, []
+        elif kind == "reset-needed":
+            self.recovery_action = 1
+        elif kind.startswith("xid:"):
+            self.xids.append(int(kind[4:]))
+            self.recovery_action = self.recovery_action or int(self.is_sick)
+        else:
+            self.fault = kind
 
     def spend(self, quirk: str) -> bool:
         """Whether the card has a quirk that shows once for each time that it is listed."""
@@ -223,7 +247,8 @@ class Machine:
             vgpu.open = False
         for card in self.cards:
             self.set_vfs(card, False)
-            card.mig, card.fault = (card.mig or card.mig_pending) and card.ampere, None
+            card.mig = (card.mig or card.mig_pending) and card.ampere
+            card.fail("none")
             card.needs_reset = card.mig_pending = False
             if mdevs is not None and card.product.vf_count:
                 card.mdevs = mdevs

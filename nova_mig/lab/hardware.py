@@ -7,10 +7,11 @@ import os
 import socket
 import socketserver
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from nova_mig.errors import BadInput
-from nova_mig.lab import paths
+from nova_mig.lab import kernel_log, paths, services
 
 if TYPE_CHECKING:
     from nova_mig.lab.driver import Driver
@@ -30,11 +31,11 @@ def request(*words: str) -> socket.socket:
     return channel
 
 
-def open_vgpu(device: dict[str, Any]) -> socket.socket:
-    """Takes the properties of QEMU's vfio-pci device."""
+def open_vgpu(device: dict[str, Any], qemu: Sequence[str]) -> socket.socket:
+    """Takes the properties of QEMU's vfio-pci device, and QEMU's arguments."""
     name = device.get("host") or os.path.basename(device["sysfsdev"])
     try:
-        return request("open", name)
+        return request("open", name, qemu[qemu.index("-uuid") + 1])
     except BadInput as error:
         raise BadInput(f"vfio {name}: {error}") from None
 
@@ -55,9 +56,20 @@ class Control(socketserver.StreamRequestHandler):
     def fault(self, address: str, kind: str) -> None:
         with self.driver.lock:
             if card := self.card(address):
-                card.fault = None if kind == "none" else kind
+                card.fail(kind)
+                if kind.startswith("xid:"):
+                    kernel_log.xid(card, card.xids[-1])
+                elif kind == "none":
+                    kernel_log.set_up(card)
                 self.driver.lock.notify_all()
                 self.wfile.write(b"ok\n")
+
+    def guest(self, server: str, driver: str, licence_state: str) -> None:
+        with self.driver.lock:
+            vgpus = [v for v in self.driver.machine.vgpus.values() if v.open and v.vm == server]
+            for vgpu in vgpus:
+                vgpu.guest_driver, vgpu.licence_state = driver, int(licence_state)
+        self.wfile.write(b"ok\n" if vgpus else b"no such server runs with a vGPU\n")
 
     def vfs(self, address: str, state: str) -> None:
         with self.driver.lock:
@@ -67,7 +79,7 @@ class Control(socketserver.StreamRequestHandler):
 
     def _sriov_manage(self, card: Card, enable: bool) -> str:
         machine = self.driver.machine
-        if card.driver != "nvidia" or not card.product.vf_count:
+        if card.driver != "nvidia" or not card.product.vf_count or "display-mode" in card.quirks:
             return "No such device"
         if enable and card.vfs:
             return "ok"
@@ -79,21 +91,27 @@ class Control(socketserver.StreamRequestHandler):
             return "awk: warning: error writing standard output: File exists"
         if not (enable and card.spend("sriov-does-nothing")):
             machine.set_vfs(card, enable, types=not (enable and card.spend("sriov-too-early")))
+            card.recovery_action, card.xids = 0, []  # The driver sets the card up anew.
+            kernel_log.set_up(card)
         return "ok"
 
     def reset(self, driver: str | None = None) -> None:
         with self.driver.lock:
             self.driver.machine.reset(None if driver is None else driver == "mdev")
+            kernel_log.boot()
             self.driver.lock.notify_all()
         self.wfile.write(b"ok\n")
 
-    def open(self, uuid: str) -> None:
+    def open(self, uuid: str, vm: str = "") -> None:
         with self.driver.lock:
             vgpu = self.driver.machine.vgpus.get(uuid)
             if vgpu is None or vgpu.open or not vgpu.can_start:
                 self.wfile.write(b"the mdev is missing, is in use or has no slice\n")
                 return
-            vgpu.open = True
+            if vgpu.card.is_sick or not services.VGPU_MANAGER.process():
+                self.wfile.write(b"the card is sick, or the vGPU manager does not run\n")
+                return
+            vgpu.open, vgpu.vm, vgpu.guest_driver = True, vm, ""
         try:
             self.wfile.write(b"ok\n")
             self.rfile.read()
@@ -113,6 +131,7 @@ def serve() -> None:
     for server in (control, nvml_server.Server(shared)):
         threading.Thread(target=server.serve_forever, daemon=True).start()
     logging.basicConfig()
+    kernel_log.boot()
     Sysfs(shared).tree.serve(str(paths.SYSFS))
 
 

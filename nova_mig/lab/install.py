@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from nova_mig.lab import cache, nvml_calls, paths, sandbox
+from nova_mig.lab import cache, nvml_server, paths, sandbox
 from nova_mig.lab.scenario import Scenario
 from nova_mig.lab.stack import compute
 
@@ -106,7 +106,7 @@ def old_libvirt() -> None:
 
 def nvml(scenario: Scenario) -> None:
     if scenario.nvml:
-        functions = " ".join(f"FORWARD({name})" for name in nvml_calls.ALL)
+        functions = " ".join(f"FORWARD({name})" for name in nvml_server.ARITY)
         socket = f'-DSOCKET_PATH="{paths.NVML_SOCKET}"'
         _compile("nvml.c", "libnvidia-ml.so.1", socket, f"-DFUNCTIONS={functions}")
     else:

@@ -3,13 +3,16 @@
 import argparse
 import importlib.util
 import os
+import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.lab import paths, warm
 from nova_mig.model.address import PciAddress
+from nova_mig.model.health import LICENCES
 
 _SERVICES = (
     *("libvirt", "virtnodedevd", "placement", "keystone"),
@@ -33,6 +36,12 @@ def _nova_update(args: argparse.Namespace) -> int:
         raise BadInput(f"{python}: {error.strerror}. Name a Python that has Nova.") from None
 
 
+def _fault(text: str) -> str:
+    if not re.fullmatch("hang|jam|lost|reset-needed|xid:[0-9]{1,3}|none", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no fault that the lab has")
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="nova-mig-lab", description="A simulated GPU host.")
     verbs = parser.add_subparsers(dest="verb", required=True)
@@ -50,10 +59,17 @@ def _parser() -> argparse.ArgumentParser:
         service = verbs.add_parser(verb, help=f"inside: {verb} a service")
         service.add_argument("service", choices=_SERVICES)
         service.set_defaults(call="service")
-    fault = verbs.add_parser("fault", help="inside: make a card hang, get lost or recover")
+    fault = verbs.add_parser(
+        "fault", help="inside: make a card hang, get lost, fall sick or recover"
+    )
     fault.add_argument("gpu", type=PciAddress)
-    fault.add_argument("kind", choices=["hang", "jam", "lost", "none"])
+    fault.add_argument("kind", type=_fault, metavar="hang|jam|lost|reset-needed|xid:N|none")
     fault.set_defaults(call="fault")
+    guest = verbs.add_parser("guest", help="inside: load NVIDIA's driver in a running server")
+    guest.add_argument("server", type=uuid.UUID)
+    guest.add_argument("driver", metavar="VERSION")
+    guest.add_argument("--licence", choices=LICENCES.values(), default="licensed")
+    guest.set_defaults(call="guest")
     reboot = verbs.add_parser("reboot", help="inside: stop everything, and wipe the cards")
     text = "come back with mdevs or with vendor-specific VFIO, as after a change of kernel"
     reboot.add_argument("--driver", choices=["mdev", "vfio"], help=text)

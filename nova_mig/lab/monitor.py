@@ -32,7 +32,7 @@ def interpose(command: list[str], vgpus: dict[str, socket.socket]) -> list[str]:
     if not os.fork():
         try:
             back.close()
-            _Monitor(qemu, vgpus).serve(front, address)
+            _Monitor(qemu, vgpus, command).serve(front, address)
         finally:
             os._exit(0)
     front.close()
@@ -42,8 +42,8 @@ def interpose(command: list[str], vgpus: dict[str, socket.socket]) -> list[str]:
 
 
 class _Monitor:
-    def __init__(self, qemu: int, vgpus: dict[str, socket.socket]) -> None:
-        self._qemu, self._vgpus = qemu, vgpus
+    def __init__(self, qemu: int, vgpus: dict[str, socket.socket], command: list[str]) -> None:
+        self._qemu, self._vgpus, self._command = qemu, vgpus, command
 
     def serve(self, front: socket.socket, address: bytes) -> None:
         """libvirtd calls again after each of its restarts."""
@@ -84,7 +84,7 @@ class _Monitor:
             return [done, {"event": "DEVICE_DELETED", "data": {"device": device["id"]}}]
         if command["execute"] == "device_add" and device["driver"].startswith("vfio-pci"):
             try:
-                self._vgpus[device["id"]] = hardware.open_vgpu(device)
+                self._vgpus[device["id"]] = hardware.open_vgpu(device, self._command)
             except BadInput as error:
                 return [{"error": {"class": "GenericError", "desc": str(error)}, "id": done["id"]}]
             return [done]

@@ -13,7 +13,7 @@ from nova_mig.lab.gpu import Card, Instance, InUse, NoRoom, Vgpu
 from nova_mig.model.address import PciAddress
 
 T = TypeVar("T")
-_UINT = 0xFFFFFFFF  # The upper half of a register that holds an int is undefined.
+UINT = 0xFFFFFFFF  # The upper half of a register that holds an int is undefined.
 _COMPUTE_INDEX = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
 _VARIANT_INDEX = {
     (1, "+me"): 7, (2, "+me"): 8, (1, "+gfx"): 10, (2, "+gfx"): 11, (4, "+gfx"): 12,
@@ -21,6 +21,7 @@ _VARIANT_INDEX = {
 }  # fmt: skip
 _DOUBLE_MEMORY_INDEX, _LARGER_COMPUTE_INDEX = 9, 7
 _STOPPED_GUEST = 0xDEAD
+OLDER_DRIVERS = {"r470": "470.82", "r550": "550.163.01"}  # They have no recovery action.
 
 ALL: dict[str, Callable[..., None]] = {}
 
@@ -64,7 +65,7 @@ class Caller:
         self.write(pointer, struct.pack(f"={len(numbers)}I", *numbers))
 
     def get(self, handle: int, kind: type[T] | tuple[type[T], ...]) -> T:
-        handle &= _UINT
+        handle &= UINT
         if handle == _STOPPED_GUEST:
             raise nv.NVMLError(nv.NVML_ERROR_NOT_FOUND)
         thing = self._handles[handle] if handle < len(self._handles) else None
@@ -82,14 +83,14 @@ class Caller:
 
     def profile(self, card: Card, matches: Callable[[Profile], bool]) -> Profile:
         found = [profile for profile in card.product.profiles if card.mig and matches(profile)]
-        return _first(found, nv.NVML_ERROR_NOT_SUPPORTED)
+        return first(found, nv.NVML_ERROR_NOT_SUPPORTED)
 
     def vgpu_type(self, number: int) -> VgpuType:
-        name = f"nvidia-{number & _UINT}"
-        return _first([t for card in self.cards for t in card.product.types if t.id == name])
+        name = f"nvidia-{number & UINT}"
+        return first([t for card in self.cards for t in card.product.types if t.id == name])
 
 
-def _first(found: Sequence[T], status: int = nv.NVML_ERROR_INVALID_ARGUMENT) -> T:
+def first(found: Sequence[T], status: int = nv.NVML_ERROR_INVALID_ARGUMENT) -> T:
     if not found:
         raise nv.NVMLError(status)
     return found[0]
@@ -104,46 +105,49 @@ def _index(profile: Profile) -> int:
     return _VARIANT_INDEX[units, variant] if variant else _COMPUTE_INDEX[units]
 
 
-def _export(call: Callable[..., None]) -> Callable[..., None]:
+def export(call: Callable[..., None]) -> Callable[..., None]:
     ALL[call.__name__] = call
     return call
 
 
-@_export
+@export
 def nvmlInitWithFlags(c: Caller, flags: int) -> None:
     """It opens every card, unless it is told to wait until one is used."""
-    _first(c.cards, nv.NVML_ERROR_DRIVER_NOT_LOADED)
+    first(c.cards, nv.NVML_ERROR_DRIVER_NOT_LOADED)
+    if any("newer-library" in card.quirks for card in c.cards):
+        raise nv.NVMLError(nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
     c.driver.clients[c] = set() if flags & nv.NVML_INIT_FLAG_NO_ATTACH else set(c.cards)
 
 
-@_export
+@export
 def nvmlShutdown(c: Caller) -> None:
     c.driver.clients.pop(c, None)
 
 
-@_export
+@export
 def nvmlSystemGetDriverVersion(c: Caller, out: int) -> None:
-    c.write(out, "470.82" if any("r470" in card.quirks for card in c.cards) else "580.126.09")
+    quirks = (quirk for card in c.cards for quirk in card.quirks if quirk in OLDER_DRIVERS)
+    c.write(out, OLDER_DRIVERS.get(next(quirks, ""), "580.126.09"))
 
 
-@_export
+@export
 def nvmlDeviceGetCount_v2(c: Caller, out: int) -> None:
     c.write(out, len(c.cards))
 
 
-@_export
+@export
 def nvmlDeviceGetHandleByIndex_v2(c: Caller, index: int, out: int) -> None:
-    c.give(out, [_first(c.cards[index & _UINT :])])
+    c.give(out, [first(c.cards[index & UINT :])])
 
 
-@_export
+@export
 def nvmlDeviceGetHandleByPciBusId_v2(c: Caller, text: int, out: int) -> None:
     address = PciAddress.parse(c.memory.read_string(text))
     found = [card for card in c.cards if card.address == address]
-    c.give(out, [_first(found, nv.NVML_ERROR_NOT_FOUND)])
+    c.give(out, [first(found, nv.NVML_ERROR_NOT_FOUND)])
 
 
-@_export
+@export
 def nvmlDeviceGetPciInfo_v3(c: Caller, device: int, out: int) -> None:
     card = c.get(device, Card)
     bus_id = card.address.upper().encode()
@@ -151,30 +155,30 @@ def nvmlDeviceGetPciInfo_v3(c: Caller, device: int, out: int) -> None:
     c.write(out, nv.nvmlPciInfo_t(busId=b"0000" + bus_id, busIdLegacy=bus_id, pciDeviceId=pci_id))
 
 
-@_export
+@export
 def nvmlDeviceGetName(c: Caller, device: int, out: int) -> None:
     c.write(out, c.get(device, Card).product.name)
 
 
-@_export
+@export
 def nvmlDeviceGetUUID(c: Caller, device: int, out: int) -> None:
     thing: Any = c.get(device, (Card, Instance))
     c.write(out, thing.uuid)
 
 
-@_export
+@export
 def nvmlDeviceGetMigMode(c: Caller, device: int, current: int, pending: int) -> None:
     card = c.get(device, Card)
-    _first(card.product.profiles, nv.NVML_ERROR_NOT_SUPPORTED)
+    first(card.product.profiles, nv.NVML_ERROR_NOT_SUPPORTED)
     c.write(current, card.mig)
     c.write(pending, card.mig or card.mig_pending)
 
 
-@_export
+@export
 def nvmlDeviceSetMigMode(c: Caller, device: int, mode: int, status: int) -> None:
     card = c.get(device, Card)
-    _first(card.product.profiles, nv.NVML_ERROR_NOT_SUPPORTED)
-    wanted = bool(mode & _UINT)
+    first(card.product.profiles, nv.NVML_ERROR_NOT_SUPPORTED)
+    wanted = bool(mode & UINT)
     if card.mig != wanted and (card.instances or card.vgpus or (card.mig and card.vfs)):
         raise InUse
     if c.driver.is_open(card, but_for=c):
@@ -187,7 +191,7 @@ def nvmlDeviceSetMigMode(c: Caller, device: int, mode: int, status: int) -> None
 
 
 def _profile_info(c: Caller, device: int, index: int) -> tuple[Profile, dict[str, int]]:
-    profile = c.profile(c.get(device, Card), lambda profile: _index(profile) == index & _UINT)
+    profile = c.profile(c.get(device, Card), lambda profile: _index(profile) == index & UINT)
     return profile, {
         "id": profile.id,
         "sliceCount": profile.compute_units,
@@ -196,12 +200,12 @@ def _profile_info(c: Caller, device: int, index: int) -> tuple[Profile, dict[str
     }
 
 
-@_export
+@export
 def nvmlDeviceGetGpuInstanceProfileInfo(c: Caller, device: int, index: int, out: int) -> None:
     c.write(out, nv.c_nvmlGpuInstanceProfileInfo_t(**_profile_info(c, device, index)[1]))
 
 
-@_export
+@export
 def nvmlDeviceGetGpuInstanceProfileInfoV(c: Caller, device: int, index: int, out: int) -> None:
     if "r470" in c.get(device, Card).quirks:  # It has only the call above, which gives no name.
         raise nv.NVMLError(nv.NVML_ERROR_FUNCTION_NOT_FOUND)
@@ -212,43 +216,43 @@ def nvmlDeviceGetGpuInstanceProfileInfoV(c: Caller, device: int, index: int, out
     c.write(out, info)
 
 
-@_export
+@export
 def nvmlDeviceGetGpuInstancePossiblePlacements_v2(
     c: Caller, device: int, profile_id: int, out: int, count: int
 ) -> None:
-    profile = c.profile(c.get(device, Card), lambda profile: profile.id == profile_id & _UINT)
+    profile = c.profile(c.get(device, Card), lambda profile: profile.id == profile_id & UINT)
     c.write(count, len(profile.starts))
     if out:
         c.write(out, b"".join(struct.pack("=2I", start, profile.size) for start in profile.starts))
 
 
-@_export
+@export
 def nvmlDeviceGetGpuInstances(
     c: Caller, device: int, profile_id: int, out: int, count: int
 ) -> None:
     card = c.get(device, Card)
-    profile = c.profile(card, lambda profile: profile.id == profile_id & _UINT)
+    profile = c.profile(card, lambda profile: profile.id == profile_id & UINT)
     found = [instance for instance in card.instances if instance.profile == profile]
     c.give(out, found)
     c.write(count, len(found))
 
 
-@_export
+@export
 def nvmlDeviceCreateGpuInstanceWithPlacement(
     c: Caller, device: int, profile_id: int, placement: int, out: int
 ) -> None:
     card = c.get(device, Card)
-    profile = c.profile(card, lambda profile: profile.id == profile_id & _UINT)
+    profile = c.profile(card, lambda profile: profile.id == profile_id & UINT)
     c.give(out, [card.add_instance(profile, c.memory.read(placement))])
 
 
-@_export
+@export
 def nvmlGpuInstanceDestroy(c: Caller, handle: int) -> None:
     instance = c.get(handle, Instance)
     instance.card.destroy_instance(instance)
 
 
-@_export
+@export
 def nvmlGpuInstanceGetInfo(c: Caller, handle: int, out: int) -> None:
     instance = c.get(handle, Instance)
     info = nv.c_nvmlGpuInstanceInfo_t(id=instance.id, profileId=instance.profile.id)
@@ -260,21 +264,21 @@ def _sms(instance: Instance, index: int) -> int:
     """The model knows only the compute instances that span all units of their slice."""
     indexes = (_COMPUTE_INDEX[instance.profile.compute_units], _LARGER_COMPUTE_INDEX)
     offered = dict(zip(indexes, instance.possible_sms, strict=False))
-    if index & _UINT not in offered:
+    if index & UINT not in offered:
         raise nv.NVMLError(nv.NVML_ERROR_NOT_SUPPORTED)
-    return offered[index & _UINT]
+    return offered[index & UINT]
 
 
-@_export
+@export
 def nvmlGpuInstanceGetComputeInstanceProfileInfo(
     c: Caller, handle: int, index: int, engine: int, out: int
 ) -> None:
     instance = c.get(handle, Instance)
     units, sms = instance.profile.compute_units, _sms(instance, index)
-    c.write(out, nv.c_nvmlComputeInstanceProfileInfo_t(index & _UINT, units, 1, sms))
+    c.write(out, nv.c_nvmlComputeInstanceProfileInfo_t(index & UINT, units, 1, sms))
 
 
-@_export
+@export
 def nvmlGpuInstanceGetComputeInstances(
     c: Caller, handle: int, profile_id: int, out: int, count: int
 ) -> None:
@@ -284,7 +288,7 @@ def nvmlGpuInstanceGetComputeInstances(
     c.write(count, len(found))
 
 
-@_export
+@export
 def nvmlGpuInstanceCreateComputeInstance(c: Caller, handle: int, profile_id: int, out: int) -> None:
     instance = c.get(handle, Instance)
     sms = _sms(instance, profile_id)
@@ -294,52 +298,52 @@ def nvmlGpuInstanceCreateComputeInstance(c: Caller, handle: int, profile_id: int
     c.give(out, [instance])
 
 
-@_export
+@export
 def nvmlComputeInstanceDestroy(c: Caller, handle: int) -> None:
     instance = c.get(handle, Instance)
     instance.card.destroy_compute(instance)
 
 
-@_export
+@export
 def nvmlDeviceGetMaxMigDeviceCount(c: Caller, device: int, out: int) -> None:
     c.write(out, max((p.max_count for p in c.get(device, Card).product.profiles), default=0))
 
 
-@_export
+@export
 def nvmlDeviceGetMigDeviceHandleByIndex(c: Caller, device: int, index: int, out: int) -> None:
     devices = [instance for instance in c.get(device, Card).instances if instance.sms]
-    c.give(out, [_first(devices[index & _UINT :], nv.NVML_ERROR_NOT_FOUND)])
+    c.give(out, [first(devices[index & UINT :], nv.NVML_ERROR_NOT_FOUND)])
 
 
-@_export
+@export
 def nvmlDeviceGetGpuInstanceId(c: Caller, device: int, out: int) -> None:
     c.write(out, c.get(device, Instance).id)
 
 
-@_export
+@export
 def nvmlDeviceGetSupportedVgpus(c: Caller, device: int, count: int, out: int) -> None:
     types = c.get(device, Card).product.types
     c.give_list(count, out, [int(kind.id.removeprefix("nvidia-")) for kind in types])
 
 
-@_export
+@export
 def nvmlVgpuTypeGetName(c: Caller, number: int, out: int) -> None:
     c.write(out, c.vgpu_type(number).name)
 
 
-@_export
+@export
 def nvmlVgpuTypeGetGpuInstanceProfileId(c: Caller, number: int, out: int) -> None:
     profile_id = c.vgpu_type(number).profile_id
-    c.write(out, _UINT if profile_id is None else profile_id)
+    c.write(out, UINT if profile_id is None else profile_id)
 
 
-@_export
+@export
 def nvmlVgpuTypeGetMaxInstances(c: Caller, device: int, number: int, out: int) -> None:
     c.get(device, Card)
     c.write(out, c.vgpu_type(number).max_instances)
 
 
-@_export
+@export
 def nvmlDeviceGetActiveVgpus(c: Caller, device: int, count: int, out: int) -> None:
     card = c.get(device, Card)
     handles = [c.handle(vgpu) for vgpu in card.vgpus if vgpu.open]
@@ -350,7 +354,7 @@ def nvmlDeviceGetActiveVgpus(c: Caller, device: int, count: int, out: int) -> No
     c.give_list(count, out, handles)
 
 
-@_export
+@export
 def nvmlVgpuInstanceGetMdevUUID(c: Caller, handle: int, out: int) -> None:
     vgpu = c.get(handle, Vgpu)
     if not vgpu.card.mdevs:
@@ -358,54 +362,21 @@ def nvmlVgpuInstanceGetMdevUUID(c: Caller, handle: int, out: int) -> None:
     c.write(out, vgpu.uuid)
 
 
-@_export
+@export
 def nvmlDeviceGetVgpuHeterogeneousMode(c: Caller, device: int, out: int) -> None:
     c.write(out + 4, c.get(device, Card).mixed_sizes)
 
 
-@_export
+@export
 def nvmlVgpuInstanceGetGpuInstanceId(c: Caller, handle: int, out: int) -> None:
-    c.write(out, c.get(handle, Vgpu).instance_id or _UINT)
+    c.write(out, c.get(handle, Vgpu).instance_id or UINT)
 
 
-@_export
+@export
 def nvmlVgpuInstanceGetType(c: Caller, handle: int, out: int) -> None:
     c.write(out, int(c.get(handle, Vgpu).type.id.removeprefix("nvidia-")))
 
 
-@_export
+@export
 def nvmlVgpuTypeGetFramebufferSize(c: Caller, number: int, out: int) -> None:
     c.write(out, struct.pack("=Q", c.vgpu_type(number).framebuffer_gb << 30))
-
-
-@_export
-def nvmlVgpuInstanceGetFbUsage(c: Caller, handle: int, out: int) -> None:
-    """Each guest fills half of its slice's memory."""
-    c.write(out, struct.pack("=Q", c.get(handle, Vgpu).type.framebuffer_gb << 29))
-
-
-@_export
-def nvmlGpmQueryDeviceSupport(c: Caller, device: int, out: int) -> None:
-    c.write(out, nv.c_nvmlGpmSupport_t(1, not c.get(device, Card).ampere))
-
-
-@_export
-def nvmlGpmSampleAlloc(c: Caller, out: int) -> None:
-    c.write(out, struct.pack("P", 1))
-
-
-@_export
-def nvmlGpmSampleFree(c: Caller) -> None:
-    """A sample of the model holds nothing."""
-
-
-@_export
-def nvmlGpmMigSampleGet(c: Caller, device: int, number: int) -> None:
-    _first([piece for piece in c.get(device, Card).instances if piece.id == number & _UINT])
-
-
-@_export
-def nvmlGpmMetricsGet(c: Caller, query: int) -> None:
-    """Each guest keeps a quarter of its slice busy."""
-    first = query + nv.c_nvmlGpmMetricsGet_t.metrics.offset
-    c.write(first, nv.c_nvmlGpmMetric_t(c.memory.read(first), nv.NVML_SUCCESS, 25.0))

@@ -8,16 +8,14 @@ import struct
 
 import pynvml
 
-from nova_mig.lab import nvml_calls, paths
+from nova_mig.lab import nvml_calls, nvml_readings, paths  # noqa: F401  # It adds to ALL.
 from nova_mig.lab.driver import Driver
 from nova_mig.lab.gpu import Card, InUse, NoRoom
 
 _CALL = struct.Struct("=96s5Q")
 _ORDER = struct.Struct("=3Q")
 _RETURN, _READ, _WRITE, _READ_STRING, _WAIT = range(5)
-_ARITY = {
-    name: len(inspect.signature(call).parameters) - 1 for name, call in nvml_calls.ALL.items()
-}
+ARITY = {name: len(inspect.signature(call).parameters) - 1 for name, call in nvml_calls.ALL.items()}
 
 
 class _Client(socketserver.StreamRequestHandler):
@@ -65,7 +63,7 @@ class _Client(socketserver.StreamRequestHandler):
             name, self._pending = padded.rstrip(b"\0").decode(), b""
             try:
                 with self.server.driver.lock:
-                    nvml_calls.ALL[name](caller, *args[: _ARITY[name]])
+                    nvml_calls.ALL[name](caller, *args[: ARITY[name]])
                 status = pynvml.NVML_SUCCESS
             except pynvml.NVMLError as error:
                 status = error.value

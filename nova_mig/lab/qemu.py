@@ -23,7 +23,7 @@ def main(plugging: str, qemu: str, *arguments: str) -> None:
         if command[-1] == "-device" and (device := _vfio_device(argument)):
             command.pop()
             try:
-                vgpus[device["id"]] = hardware.open_vgpu(device)
+                vgpus[device["id"]] = hardware.open_vgpu(device, arguments)
             except BadInput as error:
                 sys.exit(str(error))
         else:

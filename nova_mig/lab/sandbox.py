@@ -168,6 +168,7 @@ def _replace_dev() -> None:
     own = paths.ROOT / "dev"
     (own / "vfio").mkdir(parents=True)
     (own / "vfio/vfio").touch()
+    (own / "kmsg").touch()
     for name in ("pts", "shm"):
         (own / name).mkdir()
     mount("-t", "devpts", "-o", "newinstance,ptmxmode=666", "lab", own / "pts")

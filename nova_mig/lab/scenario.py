@@ -25,6 +25,10 @@ _Quirk = Literal[
     "guest-stops",
     "libvirt-misses",
     "no-iommu",
+    "display-mode",
+    "r550",
+    "rows-pending",
+    "newer-library",
     "no-vfio-dev",
     "r470",
     "refuses-sms",
@@ -232,7 +236,13 @@ def _build_card(spec: GpuSpec) -> Card:
     if spec.address != spec.address.first_on_bus:
         raise ValueError(f"a card's address ends in 00.0, but {spec.address} does not")
     driver = {"nvidia": "nvidia", "vfio": "vfio-pci", "none": None}[spec.driver]
-    card = Card(product, spec.address, vfs=spec.vfs, mig=spec.mig, driver=driver)
+    card = Card(
+        product,
+        spec.address,
+        vfs=spec.vfs and "display-mode" not in spec.quirks,
+        mig=spec.mig,
+        driver=driver,
+    )
     profiles = {profile.name: profile for profile in product.profiles}
     for text in spec.slices:
         match = re.fullmatch(r"\s*(\S+?)\s*@\s*(\d+)\s*", text.lower())

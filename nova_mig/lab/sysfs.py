@@ -16,7 +16,7 @@ from nova_mig.lab.filesystem import Attribute, Entry, Symlink, Tree
 from nova_mig.lab.gpu import Card, Vgpu
 from nova_mig.model.address import PciAddress
 
-_CLASS = 0x030200  # 3D controller
+_CLASS, _VGA = 0x030200, 0x030000  # The first is a 3D controller.
 _SUBSYSTEM = 0x145F  # The same for every card.
 
 
@@ -66,7 +66,10 @@ class Sysfs:
         yield f"{home}/device", _constant(f"{device:#06x}")
         yield f"{home}/subsystem_vendor", _constant(f"{vendor:#06x}")
         yield f"{home}/subsystem_device", _constant(f"{_SUBSYSTEM:#06x}")
-        yield f"{home}/class", _constant(f"{_CLASS:#08x}")
+        yield (
+            f"{home}/class",
+            _constant(f"{_VGA if 'display-mode' in card.quirks else _CLASS:#08x}"),
+        )
         yield f"{home}/numa_node", _constant(0)
         header = struct.pack("<HHII", vendor, device, 0, _CLASS << 8)
         yield f"{home}/config", _constant(header.ljust(256, b"\0"))
@@ -90,7 +93,8 @@ class Sysfs:
         yield from self._function(card, card.address)
         # The lab's NVML reads this to hang. No signal ends a read that FUSE has taken up.
         yield f"{home}/lab_wait", Attribute(show=functools.partial(self._wait, card))
-        if total := card.product.vf_count or card.product.claimed_vfs:
+        total = card.product.vf_count or card.product.claimed_vfs
+        if total and "display-mode" not in card.quirks:
             yield f"{home}/sriov_totalvfs", _constant(total)
             yield f"{home}/sriov_numvfs", Attribute(show=lambda: b"%d\n" % len(card.vfs))
 
@@ -190,7 +194,13 @@ class Sysfs:
 
     def _remove(self, vgpu: Vgpu, text: str) -> None:
         with self._driver.lock:
-            # The kernel makes the writer wait until the guest lets go.
+            if text == "0":
+                return
+            # The kernel takes the links away first, and then waits until the guest lets go.
+            if vgpu.open:
+                paths = (path for path, _ in self._mdev_entries[vgpu.uuid])
+                own = ("mdev_type", "remove", f"devices/{vgpu.uuid}")
+                self.tree.remove([path for path in paths if path.endswith(own)])
             self._driver.lock.wait_for(lambda: not (vgpu.open or self._driver.is_stuck(vgpu.card)))
-            if text != "0" and vgpu in vgpu.card.vgpus:
+            if vgpu in vgpu.card.vgpus:
                 self._driver.machine.remove(vgpu)

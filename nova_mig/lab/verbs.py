@@ -8,6 +8,7 @@ import signal
 from nova_mig.errors import BadInput
 from nova_mig.lab import hardware, launch, libvirtd, paths, sandbox, scenario, services, warm
 from nova_mig.lab.stack import compute, control, remote
+from nova_mig.model.health import LICENCES
 from nova_mig.systems.linux import runtime
 
 _SERVICES = {
@@ -66,6 +67,15 @@ def service(args: argparse.Namespace) -> int:
 def fault(args: argparse.Namespace) -> int:
     paths.require_lab()
     hardware.request("fault", args.gpu, args.kind).close()
+    return 0
+
+
+def guest(args: argparse.Namespace) -> int:
+    paths.require_lab()
+    if len(args.driver.split()) != 1:
+        raise BadInput("a driver's version is one word, such as 580.126.09.")
+    state = next(number for number, name in LICENCES.items() if name == args.licence)
+    hardware.request("guest", str(args.server), args.driver, str(state)).close()
     return 0
 
 

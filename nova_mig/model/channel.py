@@ -81,6 +81,7 @@ class CardReport:
     offers: frozenset[Offered]
     real: frozenset[tuple[str, int]]  # Capacity by class.
     marks: frozenset[Mark]
+    unmet: frozenset[str] = frozenset()  # The codes of the preconditions that it does not meet.
 
     @property
     def is_sound(self) -> bool:
@@ -123,6 +124,7 @@ class Answer(enum.Enum):
     NEWER = "the wish is from a newer nova-mig"
     # Only an earlier release's agent answers so.
     LABELLED = "its providers have labels that were set by hand, and its agent needs an upgrade"
+    CLOSED = "it is sick, or no server can start on it"
 
     @property
     def is_refusal(self) -> bool:

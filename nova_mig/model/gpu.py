@@ -4,10 +4,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.health import Guest, Health
 from nova_mig.model.layout import MAX_MEMORY_UNITS, Profile, SlicePosition
 
 TYPE_PREFIX = "nvidia-"  # Of the ID of each of NVIDIA's vGPU types.
@@ -101,6 +102,8 @@ class NvmlInfo:
     mixed_sizes: bool = False  # The driver lets vGPUs of different sizes share it, or a slice.
     nameless_guests: int = 0  # Without mdevs, the driver does not say on which VFs they run.
     driver_version: str | None = None
+    health: Health = field(default_factory=Health)
+    guests: tuple[Guest, ...] = ()
 
     def __post_init__(self) -> None:
         end = max((piece.start + piece.size for piece in self.slices), default=0)
@@ -167,6 +170,7 @@ class VgpuParent:
     available: tuple[tuple[str, int], ...]  # For each enabled type that the VF supports.
     vgpu: str | None = None  # Under vendor-specific VFIO, its type.
     slice_id: int | None = None  # And the slice that this is on.
+    has_vfio_dev: bool | None = None  # libvirt takes a driver other than vfio-pci only with that.
 
 
 @dataclass(frozen=True)
@@ -181,6 +185,10 @@ class Gpu:
     vfio: bool = False  # The driver uses vendor-specific VFIO, and has no mdevs.
     vf_driver: str | None = None  # Under VFIO, the one that its VFs are bound to.
     subsystem: int | None = None  # Its ID in the upper 16 bits, and its vendor's in the lower.
+    has_iommu: bool | None = None
+    is_vga: bool = False  # As a card with display ports is in display mode.
+    nvml_error: int | None = None  # The number behind its fault.
+    xids: tuple[int, ...] = ()  # In the kernel log, since the card was last set up.
 
     @property
     def has_mdevs(self) -> bool:

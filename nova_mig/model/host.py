@@ -74,6 +74,8 @@ class Host:
     placement_release: int | None = None  # From nova-mig.conf. Its API does not tell.
     agents_labels: tuple[str, ...] = ()  # Traits and aggregates that nova-mig.conf gives a type.
     modular_libvirt: bool = False  # Looked for only while an mdev is unlisted.
+    manager_runs: bool | None = None  # NVIDIA's vGPU manager. None if that could not be seen.
+    removing: tuple[str, ...] = ()  # Mdevs that the kernel takes away once their guests let go.
 
     def __post_init__(self) -> None:
         if None in (self.domains, self.tree, self.intents) and not self.unchecked:

@@ -1,6 +1,6 @@
 """nova-compute: what its files say, and what it makes of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.pci import Pci
@@ -55,6 +55,7 @@ class GpuSettings:
     refresh: int  # Seconds that Nova caches providers; 0 is for ever.
     pci: Pci | None = None  # None in a record that did not keep it.
     mistakes: tuple[Mistake, ...] = ()
+    post_copy: bool | None = field(default=None, compare=False)  # For live migrations.
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ class NovaCompute:
     @property
     def release(self) -> int | None:
         return self.detected_release or self.configured_release or self.remembered_release
+
+    @property
+    def permits_post_copy(self) -> bool:
+        then = self.started_with.post_copy if self.started_with else None
+        return bool(self.config.post_copy if then is None else then)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,13 @@ class Alias:
     traits: tuple[str, ...] = ()
     numa_policy: str | None = None
     live_migratable: bool | None = None
+    device_type: str | None = None
+    ids: tuple[int | None, int | None] = (None, None)  # Of the vendor and of the product.
+    where: str = ""
+
+    @property
+    def takes_vfs(self) -> bool:
+        return self.device_type in (None, "type-VF")
 
 
 @dataclass(frozen=True)
@@ -58,3 +65,6 @@ class Pci:
     repeated_aliases: tuple[str, ...] = field(default=(), compare=False)
     aliases: tuple[Alias, ...] = field(default=(), compare=False)
     alias_faults: tuple[AliasFault, ...] = field(default=(), compare=False)
+    # The scheduler's options, where this host's files have them.
+    in_placement: bool = field(default=False, compare=False)
+    lacks_filter: str = field(default="", compare=False)  # The line of enabled_filters that does.

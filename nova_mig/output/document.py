@@ -11,6 +11,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.model.step import Step
 from nova_mig.output import status as status_page
 from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.join import guests
 from nova_mig.rules.host.join.cards import Card
 from nova_mig.rules.host.join.state import VfState
 
@@ -134,6 +135,12 @@ def _card(result: Assessment, card: Card) -> Document:
         "provider": _provider(provider) if provider else None,
         "slices": list(map(_slice, hardware.slices)) if hardware else None,
         "vfs": [_vf(result, vf) for vf in result.view.on(card)],
+        "driver": hardware.driver_version if hardware else None,
+        "unmet": [each.code for each, _ in card.unmet],
+        "guests": [
+            {"server": tenant.domain.uuid, "driver": tenant.driver, "licence": tenant.licence}
+            for tenant in guests.on(result.view, card)
+        ],
     }
 
 

@@ -8,6 +8,7 @@ from nova_mig.model.gpu import NvmlInfo
 from nova_mig.output import text as report
 from nova_mig.output.terminal import paragraph, table, text
 from nova_mig.rules.host.assessment import Assessment
+from nova_mig.rules.host.join import guests
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.words import count
@@ -24,6 +25,7 @@ _MARKS = {
     "mdev-missing": "MDEV",
     "mdev-surplus": "MDEV",
     "mdev-unlisted": "MDEV",
+    "mdev-removing": "MDEV",
     "definition-stale": "MDEV",
     "vgpu-stale": "MDEV",
     "vgpu-conflict": "MDEV",
@@ -31,7 +33,9 @@ _MARKS = {
     "vf-without-vgpu": "MDEV",
     "vf-managed": "CLASS",
     "double-booked": "VF",
+    "device-spec-removed": "CLASS",
     "mdev-unallocated": "SERVER",
+    "vf-unallocated": "SERVER",
     "server-without-gpu": "SERVER",
 }
 
@@ -123,6 +127,8 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
     if not quiet:
         subject = "it " if card.state is Readiness.NOT_READY else ""
         facts.append(f"{card.state.value}: {subject}{card.reason}")
+    if card.closed:
+        facts.append(f"off offer: it {card.closed}")
     paragraph(out, f"GPU {card.address}  {', '.join(facts)}", style="bold")
     if hardware and hardware.mig:
         out.print(bar(hardware))
@@ -135,6 +141,15 @@ def _card(out: Console, result: Assessment, card: Card) -> None:
     if idle := [vf for vf in vfs if not matters(vf) and vf.available is not None]:
         span = " to ".join(dict.fromkeys((idle[0].address, idle[-1].address)))
         paragraph(out, f"{count(len(idle), 'empty VF')} from {span} not shown", style="dim")
+    if told := [tenant for tenant in guests.on(result.view, card) if tenant.guest]:
+        table(
+            out,
+            ["SERVER", "GUEST DRIVER", "LICENCE"],
+            [
+                [text(t.domain.uuid[:_SHORT]), text(t.driver or "none yet"), text(t.licence or "-")]
+                for t in told
+            ],
+        )
     out.print()
 
 

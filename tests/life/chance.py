@@ -131,6 +131,18 @@ def trouble(rng, life):
     yield from _maybe(rng, 0.8, ("recover",))
 
 
+def sickness(rng, life):
+    """Most of it ends by itself, and the card must then come back."""
+    card = _card(rng, life).address
+    yield from _maybe(rng, 0.3, ("sicken", card, "r550"))
+    kinds = ["reset-needed", "xid:79", "xid:119", "xid:13", "xid:94", "manager", "no-iommu"]
+    yield "sicken", card, rng.choice(kinds)
+    yield rng.choice(_PASSES)
+    for draw in rng.sample([tenant, nova, repair, reslice, edit, reboot], 2):
+        yield from draw(rng, life)
+    yield from _maybe(rng, 0.8, rng.choice(_PASSES), ("heal",))
+
+
 def reboot(rng, life):
     units = rng.choice(["none", "none", "vfs", "faithful", "faithful", rng.choice(births.LAYOUTS)])
     yield "reboot", units, *_maybe(rng, 0.15, _card(rng, life).address)
@@ -147,5 +159,5 @@ def rest(rng, life):
 
 WEIGHTS = Counter(
     {tenant: 6, nova: 4, repair: 4, reslice: 4, edit: 4, reboot: 2, trouble: 2}
-    | {change_control: 1, rest: 1}
+    | {sickness: 2, change_control: 1, rest: 1}
 )

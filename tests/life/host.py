@@ -103,6 +103,7 @@ class Host:
             birth.nova.passed[vf]: kind for kind, vfs in birth.ours.vf_types.items() for vf in vfs
         }
         self.down = set()  # placement, libvirt, disk.
+        self.manager_runs = True
         self.placement = Placement()
         self.root = self.placement.add(s.HOST)
         self.root.set_inventories({"VCPU": {"total": 256}, "MEMORY_MB": {"total": 1 << 20}})
@@ -147,6 +148,10 @@ class Host:
     def can_start(self, server):
         vgpu = self.machine.vgpus.get(server.vgpu)
         return vgpu is not None and vgpu.can_start and vgpu.type.id == server.type
+
+    def takes_guests(self, card):
+        lacks_iommu = "no-iommu" in card.quirks and card.product.vf_count
+        return self.manager_runs and not (card.is_sick or lacks_iommu)
 
     def undefine(self, uuid):
         """mdevctl does that on every parent."""

@@ -72,6 +72,21 @@ class Life:
         for card in self.host.machine.cards:
             card.fault = None
 
+    def sicken(self, address, how):
+        """how is a fault of the lab's, or a quirk. With r550, only Xids tell of a sick card."""
+        if how == "manager":
+            self.host.manager_runs = False
+        elif card := self.host.card(address):
+            if how == "no-iommu" or (how == "r550" and not card.is_sick):
+                card.quirks.append(how)
+            elif how.startswith("xid") or (how != "r550" and "r550" not in card.quirks):
+                card.fail(how)
+
+    def heal(self):
+        self.host.manager_runs = True
+        for card in self.host.machine.cards:
+            card.recovery_action, card.xids, card.quirks = 0, [], []
+
     def damage(self, name, text):
         """With no text the file is gone."""
         path = self.runs.state_dir / name
@@ -118,6 +133,8 @@ class Life:
             self.oracle.drained.add(words[1])
         if words[0] in _REPAIRS and "--plan" not in words and self._has_seen_all(run):
             self._after_a_repair(run)
+            if words[0] != "boot" and not self._is_damaged:
+                self.oracle.after_a_look_at_sick_cards()
         self.layouts.update({c.address: layout_of(c) for c in host.machine.cards if c.instances})
         return run
 
@@ -154,6 +171,10 @@ class Life:
                 "a server on a card with a new address": any(s.stranded for s in servers),
                 "a damaged file on a card without mdevs": self._is_damaged and not card.mdevs,
                 "a run beside another service's provider": self.birth.cyborg,
+                "a sick card with a server": card.is_sick and servers,
+                "a card that only an Xid calls sick": card.is_sick and "r550" in card.quirks,
+                "a harmless Xid": card.xids and not card.is_sick,
+                "a failed precondition": not (host.takes_guests(card) or card.is_sick),
                 "a run with a full disk": "disk" in host.down,
                 "a boot without Placement": command == "boot" and "placement" in host.down,
                 "a boot under a drain": command == "boot" and is_drained,
@@ -213,6 +234,7 @@ class Life:
         """Everything comes up again, and an operator does what nova-mig tells him."""
         host = self.host
         self.recover()
+        self.heal()
         self.runs.upset((), 0, None)
         for server in [
             server

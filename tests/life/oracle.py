@@ -155,6 +155,12 @@ class Oracle:
         host = self._host
         blind = host.down - {"disk"} or any(card.fault for card in self._cards)
         require(not blind, "clean though unseen", host.down)
+        for card in self._cards:
+            require(
+                host.takes_guests(card) or not self._offers(card),
+                "clean though no server starts",
+                card.address,
+            )
         for server in host.servers.values():
             lacks = server.vgpu and server.vgpu not in host.machine.vgpus
             require(
@@ -171,6 +177,16 @@ class Oracle:
             given = {vgpu.type.id for vf in opaque for vgpu in host.vgpus_on(vf)}
             is_whole = all(map(host.vgpus_on, opaque)) and given == {host.promises[OPAQUE]}
             self._has_seen_opaque |= is_whole and self._is_on_offer(opaque[0])
+
+    def _offers(self, card):
+        providers = filter(None, map(self._host.provider, (card.address, *card.possible_vfs)))
+        return [provider.name for provider in providers if provider.free]
+
+    def after_a_look_at_sick_cards(self):
+        """By a whole pass that could read its files."""
+        for card in self._cards:
+            is_honest = self._host.takes_guests(card) or not self._offers(card)
+            require(is_honest, "a card that starts no server is offered", self._offers(card))
 
     def _is_on_offer(self, vf):
         provider = self._host.provider(vf)
@@ -205,10 +221,7 @@ class Oracle:
                     not room.false_offers(host, nova, card), "a false offer stays", card.address
                 )
             if card.address in drained:
-                providers = filter(None, map(host.provider, (card.address, *card.possible_vfs)))
-                # A T4 with a server cannot be fenced. limits.rst names this.
-                is_open = any(p.free and not (card.mdevs and p.allocations) for p in providers)
-                require(not is_open, "a drained card is offered", card.address)
+                require(not self._offers(card), "a drained card is offered", card.address)
             elif card.mdevs or not self.has_lost_files:
                 hidden = room.unoffered(host, nova, card)
                 require(not hidden, "what can boot is not offered", hidden)

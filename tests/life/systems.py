@@ -13,6 +13,7 @@ from nova_mig.host.find_nova import LocatedNova
 from nova_mig.host.host_systems import HostSystems
 from nova_mig.lab.gpu import InUse, NoRoom
 from nova_mig.model.gpu import Vgpu, VgpuParent
+from nova_mig.model.health import Xids
 from nova_mig.model.host import Domain
 from nova_mig.model.nova import NovaCompute
 from nova_mig.systems.linux.timer import Timer
@@ -96,6 +97,15 @@ class MemorySystems(HostSystems):
 
     def mdev(self, uuid):
         return next((mdev for mdev in self.mdevs() if mdev.uuid == uuid), None)
+
+    def is_being_removed(self, uuid, parent):
+        return False
+
+    def xids(self):
+        return Xids(tuple((card.address, tuple(card.xids)) for card in self._host.machine.cards))
+
+    def manager_runs(self):
+        return self._host.manager_runs
 
     def announce(self, uuid):
         raise AssertionError("this libvirt misses no mdev")

@@ -48,7 +48,7 @@ class MovableServers:
         server = self._host.servers.get(number)
         if server is None or server.vgpu or not self._nova.update():
             return
-        if vgpu := self._nova.spawn(server):
+        if (vgpu := self._nova.spawn(server)) and self._host.takes_guests(server.card):
             self._hand_over(server, leaving=False)
             server.vgpu, server.type, server.sound = vgpu.uuid, vgpu.type.id, True
             server.running = vgpu.open = True
@@ -62,8 +62,9 @@ class MovableServers:
 
     def start(self, number):
         server = self._host.servers.get(number)
-        if server and self._nova.conf and self._host.can_start(server):
-            server.running = self._host.machine.vgpus[server.vgpu].open = True
+        host = self._host
+        if server and self._nova.conf and host.can_start(server) and host.takes_guests(server.card):
+            server.running = host.machine.vgpus[server.vgpu].open = True
 
     def migrate(self, number):
         """Until that is confirmed by a delete, or reverted by a build, it keeps its allocation."""

@@ -10,7 +10,7 @@ EVENTS = (
     *("build", "claim", "delete", "migrate", "start", "stop"),
     *("agent_restart", "nova_restart", "nova_update", "reboot", "settle", "wait"),
     *("align", "declare", "label", "remap", "retype", "set_options", "unlabel", "wish"),
-    *("damage", "fail", "garble", "kill", "meddle", "recover"),
+    *("damage", "fail", "garble", "kill", "meddle", "recover", "sicken", "heal"),
 )
 HARD_STATES = (
     "a full card at a reboot",
@@ -24,6 +24,10 @@ HARD_STATES = (
     "a damaged file on a card without mdevs",
     "a run beside another service's provider",
     "a run with a full disk",
+    "a sick card with a server",
+    "a card that only an Xid calls sick",
+    "a harmless Xid",
+    "a failed precondition",
 )
 KINDS = ("MIG", "time-sliced", "T4", "VFIO")
 

@@ -4,6 +4,7 @@ import functools
 
 from nova_mig.lab.cards import products
 from nova_mig.model.gpu import Gpu, NvmlInfo, Slice, VgpuParent, VgpuType
+from nova_mig.model.health import GPU_IS_LOST, Guest, Health
 from nova_mig.model.layout import Profile
 
 
@@ -45,7 +46,11 @@ def read(card, enabled, fault):
     )
     if readable and not card.mdevs:
         held = {v.parent: (v.type.id, v.instance_id) for v in card.vgpus}
-        vfs = tuple(VgpuParent(vf.address, vf.available, *held.get(vf.address, ())) for vf in vfs)
+        known = "no-vfio-dev" not in card.quirks
+        vfs = tuple(
+            VgpuParent(v.address, v.available, *held.get(v.address, (None, None)), known)
+            for v in vfs
+        )
     named = [vgpu for vgpu in card.vgpus if vgpu.open and card.mdevs]
     guests = {i: [v.uuid for v in named if v.instance is i] or [None] for i in card.instances}
     hardware = NvmlInfo(
@@ -75,8 +80,20 @@ def read(card, enabled, fault):
         mixed_sizes=card.mixed_sizes,
         nameless_guests=sum(vgpu.open for vgpu in card.vgpus) - len(named),
         profiles=_profiles(product.device_id) if card.mig else (),
+        health=Health(None if "r550" in card.quirks else card.recovery_action),
+        guests=tuple(
+            Guest(
+                v.uuid if card.mdevs else None,
+                v.vm,
+                v.type.id,
+                v.guest_driver or None,
+                v.licence_state,
+            )
+            for v in card.vgpus
+            if v.open
+        ),
     )
-    enabled_vfs = len(card.vfs) if product.vf_count else None
+    enabled_vfs = len(card.vfs) if product.vf_count and "display-mode" not in card.quirks else None
     return Gpu(
         card.address,
         card.driver,
@@ -87,4 +104,8 @@ def read(card, enabled, fault):
         int(product.device_id, 16),
         vfio=bool(card.vfs) and not card.mdevs,
         vf_driver=card.vf_driver if card.vfs and not card.mdevs else None,
+        has_iommu="no-iommu" not in card.quirks,
+        is_vga="display-mode" in card.quirks,
+        nvml_error=GPU_IS_LOST if fault == "lost" else None,
+        xids=tuple(card.xids),
     )

@@ -65,6 +65,7 @@ class World:
         self.now, self.retired, self.excluded = NOW, [], ()
         self.last_seen, self.intents = LastSeen(), Intents()
         self.started_at = self.started_with = None
+        self.manager_runs = True
         self.half_made, self.goals, self.starting = set(), NO_GOALS, False
         self.placement_up, self.provider_files, self.uuids = (
             True,
@@ -89,7 +90,7 @@ class World:
             for vf in server.holds:
                 self.offers[vf].consumers.append(uuid)
             for name in (*names, *server.devices) if running else ():
-                self.machine.vgpus[name].open = True
+                self.machine.vgpus[name].open, self.machine.vgpus[name].vm = True, uuid
             if server.state != "building":
                 domain = Domain(uuid, "guest", running, False, names, names * running)
                 devices = server.devices
@@ -148,14 +149,16 @@ class World:
             intents=self.intents,
             vf_types=self.vf_types,
             half_made=tuple(self.half_made),
+            manager_runs=self.manager_runs,
         )
         return vfio.as_mdevs(host)
 
     def _provider(self, vf, offer):
         capacity = offer.total - offer.reserved
         filled = any(vgpu.parent == vf for vgpu in self.machine.vgpus.values())
-        filled = filled or any(card.address == vf for card in self.machine.cards)
-        is_read = vf in self.whole or (filled and not capacity)
+        is_read = any(card.address == vf for card in self.machine.cards) or (
+            filled and not capacity
+        )
         total = offer.total if is_read else None  # As the observer reads it.
         held = Inventory(offer.resource_class, capacity, len(offer.consumers), total)
         name = f"{self.scenario.host}_{vf.libvirt_name}"

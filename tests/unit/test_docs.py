@@ -8,6 +8,7 @@ from pathlib import Path
 import fixtures
 import testtools
 
+from nova_mig.rules.host.join import preconditions
 from tests.support import cli
 
 ROOT = Path(__file__).parents[2]
@@ -17,6 +18,7 @@ class Docs(testtools.TestCase):
     def test_one_entry_for_each_finding_code(self):
         source = "".join(path.read_text() for path in ROOT.glob("nova_mig/**/*.py"))
         codes = set(re.findall(r'(?:Finding|_finding)\(\s*"([\w-]+)"', source))
+        codes.update(each.code for each in preconditions.ALL)
         page = (ROOT / "doc/source/reference/findings.rst").read_text()
         self.assertEqual(sorted(codes), sorted(re.findall(r"^([a-z0-9-]+)\n-+$", page, re.M)))
 

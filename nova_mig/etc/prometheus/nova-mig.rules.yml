@@ -17,17 +17,31 @@ groups:
         annotations:
           summary: "nova-mig cannot see or repair all of {{ $labels.instance }}. See its log."
       - alert: NovaMigHostOutage
-        expr: nova_mig_findings{code=~"mdev-missing|mdev-conflict|class-conflict|config-invalid"} > 0
+        expr: |
+          nova_mig_findings{
+            code=~"mdev-missing|mdev-conflict|class-conflict|config-invalid|iommu-off|vgpu-manager-down"} > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: >-
             {{ $labels.code }} on {{ $labels.instance }} can stop nova-compute or fail every build.
             Run nova-mig audit there.
+      - alert: NovaMigCardSick
+        expr: nova_mig_gpu_sick > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gpu }} on {{ $labels.instance }} is sick. Run nova-mig audit there."
+      - alert: NovaMigGuestInTrouble
+        expr: nova_mig_findings{code=~"guest-unlicensed|guest-driver-unsupported"} > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.code }} stays on {{ $labels.instance }}. nova-mig status shows whose."
       - alert: NovaMigErrorFinding
         expr: |
           nova_mig_findings{severity="error",
-            code!~"mdev-missing|mdev-conflict|class-conflict|config-invalid"} > 0
+            code!~"mdev-missing|mdev-conflict|class-conflict|config-invalid|iommu-off|vgpu-manager-down|gpu-sick"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

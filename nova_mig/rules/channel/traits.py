@@ -21,6 +21,7 @@ _FORMS = {
     "MODEL": r"(\w*)",
     "DRIVER": r"(\d{1,9}(?:_\d{1,9})*)",
     "IS": r"(\w+)",
+    "UNMET": r"(\w+)",
     "PROFILE": rf"{_N}_UNITS_{_N}_MOST_{_N}_SIZE_{_N}_AT((?:_\d\d?)+)_NAME_(\d+G_\w+)",
     "SLICE": rf"{_N}_OF_{_N}",
     "HELD": rf"{_N}(?:_BY_(\d{{1,3}})_TYPE_{_N})?",
@@ -39,6 +40,7 @@ def _records(report: CardReport) -> Iterator[str]:
     if report.driver:
         yield f"DRIVER_{'_'.join(map(str, report.driver))}"
     yield from (f"IS_{mark.name}" for mark in report.marks)
+    yield from (f"UNMET_{code.upper().replace('-', '_')}" for code in report.unmet)
     for p in report.profiles:
         sizes = f"UNITS_{p.compute_units}_MOST_{p.max_count}_SIZE_{p.size}"
         starts = "_".join(map(str, p.starts))
@@ -116,4 +118,5 @@ def decode(traits: tuple[str, ...]) -> CardReport:
         ),
         real=frozenset((name, int(number)) for number, name in records["REAL"]),
         marks=frozenset(mark for mark in Mark if mark.name in marks),
+        unmet=frozenset(name.lower().replace("_", "-") for (name,) in records["UNMET"]),
     )

@@ -13,6 +13,7 @@ from nova_mig.model.step import Step
 from nova_mig.rules.host.checks import (
     config,
     gpus,
+    guests,
     layouts,
     libvirt,
     managers,
@@ -21,10 +22,13 @@ from nova_mig.rules.host.checks import (
     passthrough,
     providers,
     quirks,
+    readiness,
     records,
+    scheduling,
     servers,
     startup,
     unsafe,
+    vfio_servers,
     vgpus,
 )
 from nova_mig.rules.host.checks import labels as label_checks
@@ -40,10 +44,12 @@ Check = Callable[[PlannedHost], Iterable[Finding]]
 _NEED_ONLY_FILES: tuple[Check, ...] = (
     config.check,
     quirks.check,
-    gpus.check_health,
+    readiness.check,
+    guests.check,
     memory.check,
     managers.check,
     passthrough.check,
+    scheduling.check,
     startup.check,
     layouts.check_declared,
     records.check,
@@ -56,9 +62,10 @@ _NEED_ALL_SYSTEMS: tuple[Check, ...] = (
     layouts.check,
     libvirt.check,
     vgpus.check,
+    vfio_servers.check,
 )
 _NEED_A_MAPPING: tuple[Check, ...] = (
-    gpus.check_slices,
+    gpus.check,
     label_checks.check,
     label_checks.check_names,
     mdevs.check,
@@ -72,6 +79,7 @@ class Assessment(HostState):
     goals: Goals
     plan: Plan
     findings: tuple[Finding, ...]
+    unjudged: tuple[Unchecked, ...] = ()  # Guests of which a forecast can say nothing.
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -94,11 +102,12 @@ class Assessment(HostState):
 
     @cached_property
     def unchecked(self) -> tuple[Unchecked, ...]:
-        return self.host.unchecked + tuple(
+        cards = (
             Unchecked(card.address, card.reason)
             for card in self.view.cards.values()
             if card.state in (Readiness.UNREADABLE, Readiness.UNSUPPORTED)
         )
+        return (*self.host.unchecked, *cards, *self.unjudged)
 
 
 def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) -> Assessment:
@@ -114,6 +123,12 @@ def assess(host: Host, goals: Goals = NO_GOALS, modes: Sequence[Policy] = ()) ->
     findings = [*unsafe.check(plan), *_with_what_is_held(state, plan, findings)]
     findings.sort(key=lambda found: list(Severity).index(found.severity))
     return Assessment(state.trust, state.view, state.allotted, goals, plan, tuple(findings))
+
+
+def under_driver(result: Assessment, version: str) -> Assessment:
+    """With the guests that this driver on the host would break."""
+    broken, unknown = guests.under_driver(result, version)
+    return replace(result, findings=(*broken, *result.findings), unjudged=tuple(unknown))
 
 
 def _checks(state: HostState) -> Iterator[Check]:

@@ -9,8 +9,8 @@ from nova_mig.model.gpu import TYPE_PREFIX
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.join import busy_slices
 from nova_mig.rules.host.join.cards import Card, Readiness
+from nova_mig.rules.host.join.preconditions import Surroundings
 from nova_mig.rules.host.layouts import declarations, wishes
-from nova_mig.rules.nova import migration
 from nova_mig.rules.slices import solver
 
 _NOT_REACHED = ("layout-pending", "layout-invalid", "layout-refused")
@@ -41,6 +41,7 @@ def _report(result: Assessment, card: Card) -> CardReport:
             (c.resource_class, c.real) for c in capacity if c.real is not None and is_known
         ),
         marks=frozenset(mark for mark, holds in _marks(result, card).items() if holds),
+        unmet=frozenset(each.code for each, _ in card.unmet),
     )
 
 
@@ -93,7 +94,8 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
 
 def _migrates_live(result: Assessment, card: Card) -> bool:
     host = result.host
+    if host.nova.permits_post_copy:
+        return False
     if not card.has_mdevs:
         return any(vf.passthrough and vf.passthrough.live_migratable for vf in result.view.on(card))
-    versions = (host.nova.release, host.libvirt_version, host.qemu_version)
-    return not migration.lacking(*versions, has_mdevs=True)
+    return not Surroundings.of(host).lacking_for_live(has_mdevs=True)

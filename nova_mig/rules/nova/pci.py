@@ -6,7 +6,7 @@ import re
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import Gpu
 from nova_mig.model.host import Host
-from nova_mig.model.nova import GpuSettings
+from nova_mig.model.nova import GpuSettings, NovaCompute
 from nova_mig.model.pci import DeviceSpec
 
 NVIDIA = 0x10DE
@@ -16,6 +16,8 @@ CHECKS_ALIASES = 31  # As nova-compute starts. 31.0.0 itself did not yet.
 ONE_TIME_USE = 32
 TAG_AS_TRAIT = 34  # live_migratable also gives the provider a trait.
 LIMITS_ALIASES = 34  # Unified limits count what a flavor asks for by an alias.
+_MOST_FUNCTIONS = 64  # No card has more.
+KEEPS_UNLISTED = 32  # It bears with a server's device that device_spec no longer has.
 MOVES_OFF_A_FENCE, _NOVA_LESS_PLACEMENT = 14, 18  # Both of 2025.2.
 
 
@@ -44,6 +46,21 @@ def spec_for(
         ):
             return spec
     return None
+
+
+def offers_whole(nova: NovaCompute, gpu: Gpu) -> DeviceSpec | None:
+    return spec_for(nova.config, nova.release, gpu, gpu.address)
+
+
+def names_absent_vfs(nova: NovaCompute, gpu: Gpu) -> bool:
+    """Whether device_spec is meant for VFs of a card that has none to hold a vGPU."""
+    if gpu.vfs or not (nova.config.pci and nova.config.pci.specs) or offers_whole(nova, gpu):
+        return False
+    bus = gpu.address.rpartition(":")[0]
+    vfs = (PciAddress(f"{bus}:{n >> 3:02x}.{n & 7}") for n in range(1, _MOST_FUNCTIONS))
+    specs = filter(None, (spec_for(nova.config, nova.release, gpu, vf) for vf in vfs))
+    # One for any bus and any vendor is for other devices, and may only happen to match.
+    return any(spec.vendor_id or spec.address[1] == bus[-2:] for spec in specs)
 
 
 def class_of(spec: DeviceSpec, gpu: Gpu) -> str:

@@ -31,6 +31,7 @@ _ALIASES = (("pci", "alias"), ("default", "pci_alias"))
 _ALIAS = cfg.MultiStrOpt(
     "alias", default=[], deprecated_name="pci_alias", deprecated_group="DEFAULT"
 )
+_FILTERS, _PCI_FILTER = ("filter_scheduler", "enabled_filters"), "PciPassthroughFilter"
 _PROVIDER_FOLDER = cfg.StrOpt("provider_config_location", default=provider_config.DEFAULT_FOLDER)
 # Nova's deprecation notices are for Nova's log.
 logging.getLogger("oslo_config").addHandler(logging.NullHandler())
@@ -211,6 +212,7 @@ class _Reader:
             ),
             refresh=self.get("compute", refresh) or 0,
             pci=self._pci(),
+            post_copy=bool(self.get("libvirt", cfg.BoolOpt("live_migration_permit_post_copy"))),
             mistakes=tuple(self._mistakes),
         )
 
@@ -253,6 +255,7 @@ class _Reader:
         aliases, faults = pci_alias.parse(lines, in_placement=in_placement)
         named = [(name, where) for text, where in lines for name in device_spec.field(text, "name")]
         firsts = dict(reversed(named))
+        filters = self._filters()
         return Pci(
             specs=tuple(self._device_specs()),
             reported=bool(self.get("pci", cfg.BoolOpt("report_in_placement"))),
@@ -260,7 +263,18 @@ class _Reader:
             repeated_aliases=tuple(at for name, at in named if in_placement and firsts[name] != at),
             aliases=tuple(aliases),
             alias_faults=tuple(faults),
+            in_placement=in_placement,
+            lacks_filter=self._where(*_FILTERS) if filters and _PCI_FILTER not in filters else "",
         )
+
+    def _filters(self) -> list[str]:
+        """nova-compute never reads them, so nothing in them is its mistake."""
+        group, name = _FILTERS
+        self.conf.register_opt(cfg.ListOpt(name, default=[]), group=group)
+        try:
+            return list(self.conf[group][name])
+        except (cfg.Error, ValueError, RecursionError):
+            return []
 
     def _device_specs(self) -> Iterator[DeviceSpec]:
         old = [

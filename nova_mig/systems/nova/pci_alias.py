@@ -52,9 +52,16 @@ def parse(
                 traits=tuple(sorted(device_spec.traits(plain))),
                 numa_policy=plain.get("numa_policy"),
                 live_migratable=live,
+                device_type=plain.get("device_type"),
+                ids=(_number(entry.vendor_id), _number(entry.product_id)),
+                where=where,
             )
         )
     return aliases, faults
+
+
+def _number(text: str) -> int | None:
+    return int(text, 16) if text else None
 
 
 def _faults(entry: _Entry, first: _Entry, in_placement: bool) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ import os
 import sys
 from dataclasses import dataclass
 
-from nova_mig.errors import Unavailable
+from nova_mig.errors import NvmlFailure, Unavailable
 from nova_mig.model.gpu import Gpu, NvmlInfo, Usage, Vgpu
 from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
@@ -83,6 +83,8 @@ def _answer(request: Request, gpu: Gpu) -> Gpu:
     try:
         with runtime.lock(gpu.address, request.seconds * 0.8, stuck):
             return _serve(request, gpu)
+    except NvmlFailure as error:
+        return dataclasses.replace(gpu, fault=str(error), nvml_error=error.number)
     except Unavailable as error:
         fault = str(error)
     except OSError as error:

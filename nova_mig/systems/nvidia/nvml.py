@@ -11,10 +11,11 @@ from typing import Any
 import pynvml as nv
 import tenacity
 
-from nova_mig.errors import Unavailable
+from nova_mig.errors import NvmlFailure, Unavailable
 from nova_mig.model.address import PciAddress
 from nova_mig.model.gpu import NvmlInfo, Slice, VgpuType, profile_of_type
 from nova_mig.model.layout import Profile
+from nova_mig.systems.nvidia import nvml_health
 
 TypeNames = Mapping[str, Callable[[], str]]  # The types in sysfs, each with how to get its name.
 _TIME_SLICED, _NO_PROFILE = 0xFFFFFFFF, -1
@@ -28,6 +29,7 @@ _ABSENT = {
 _PROFILE_INDEXES = range(max(32, nv.NVML_GPU_INSTANCE_PROFILE_COUNT))
 _MEDIA_INDEXES = (7, 8)  # Those of 1g+me and 2g+me.
 _MAX_PLACEMENTS = 64
+_MISSING = "NVML is missing (libnvidia-ml.so.1 cannot be loaded)"
 _HETEROGENEOUS_MODE_V1 = 0x1000008
 
 
@@ -42,8 +44,8 @@ def opened(address: PciAddress) -> Iterator[object]:
             nv.nvmlShutdown()
     except nv.NVMLError as error:
         if error.value == nv.NVML_ERROR_LIBRARY_NOT_FOUND:
-            raise Unavailable("NVML is missing (libnvidia-ml.so.1 cannot be loaded)") from None
-        raise Unavailable(f"NVML answers '{error}'") from None
+            raise NvmlFailure(_MISSING, error.value) from None
+        raise NvmlFailure(f"NVML answers '{error}'", error.value) from None
 
 
 def _find(address: PciAddress) -> object:
@@ -89,8 +91,8 @@ def read(
         profiles = list(before.profiles)
     else:
         profiles = read_profiles(device) if mig else []
-    running = list(filter(None, (_guest(vgpu, vfio) for vgpu in _active_vgpus(device))))
-    guests = {mdev: slice_id for mdev, slice_id in running if mdev}
+    running = {vgpu: found for vgpu in _active_vgpus(device) if (found := _guest(vgpu, vfio))}
+    guests = {mdev: slice_id for mdev, slice_id in running.values() if mdev}
     held = [(profile, instances(device, profile)) for profile in profiles]
     slices = sorted(_slices(device, held, guests) if mig else (), key=lambda s: s.start)
     places = [
@@ -114,6 +116,8 @@ def read(
         ),
         nameless_guests=len(running) - len(guests),
         driver_version=version,
+        health=nvml_health.health(device),
+        guests=tuple(nvml_health.guest(vgpu, mdev) for vgpu, (mdev, _) in running.items()),
     )
     numbers = set(_optional(nv.nvmlDeviceGetSupportedVgpus, device) or ())
     numbers |= {int(kind[7:]) for kind in type_names if re.fullmatch(r"nvidia-\d+", kind)}

@@ -17,7 +17,7 @@ _PARENTS = Path("/sys/class/mdev_bus")
 _MDEVS = Path("/sys/bus/mdev/devices")
 _BIND = Path("/sys/bus/pci/drivers/nvidia/bind")
 _NVIDIA = "0x10de"
-_DISPLAY_CLASS = "0x03"
+_DISPLAY_CLASS, _VGA_CLASS = "0x03", "0x0300"
 _TYPE = re.compile(r"[\w-]{1,64}")
 _PAGE = 1 << 16
 
@@ -87,6 +87,8 @@ def _gpu(device: Path, vfs: list[str], parents: set[str]) -> Gpu:
         | int(_text(device / "subsystem_vendor"), 16),
         vfio=vfio,
         vf_driver=_link(_current_type(typed[0]).parents[1] / "driver") if vfio else None,
+        has_iommu=_link(device / "iommu_group") is not None,
+        is_vga=_text(device / "class").startswith(_VGA_CLASS),
     )
 
 
@@ -95,15 +97,6 @@ def gpu(address: PciAddress) -> Gpu:
         if found.address == address:
             return found
     raise Unavailable("the card has left the PCI bus")
-
-
-def has_iommu(address: PciAddress) -> bool:
-    return _link(_DEVICES / address / "iommu_group") is not None
-
-
-def is_known_to_vfio(vf: PciAddress) -> bool:
-    """By this folder libvirt tells whether a driver other than vfio-pci can pass a device on."""
-    return (_DEVICES / vf / "vfio-dev").is_dir()
 
 
 def _current_type(vf: str) -> Path:
@@ -131,6 +124,12 @@ def mdev(uuid: str) -> Vgpu | None:
 
 def mdevs() -> list[Vgpu]:
     return list(filter(None, map(mdev, _names(_MDEVS))))
+
+
+def is_being_removed(uuid: str, parent: PciAddress) -> bool:
+    """The kernel takes an mdev's links away at once, and its folder when its guest lets go."""
+    folder = _DEVICES / parent / uuid
+    return folder.is_dir() and _link(folder / "mdev_type") is None
 
 
 def announce(uuid: str) -> None:
@@ -196,7 +195,7 @@ def read_vfio(vf: PciAddress, supported: Iterable[str], *, mig: bool) -> VgpuPar
         if error.errno not in (errno.ENXIO, errno.ENOENT):  # It is on no slice.
             raise
     available = ((name, int(name in creatable and not kind)) for name in sorted(supported))
-    return VgpuParent(vf, tuple(available), kind, slice_id)
+    return VgpuParent(vf, tuple(available), kind, slice_id, (folder.parent / "vfio-dev").is_dir())
 
 
 def vgpus_on(card: PciAddress) -> list[Vgpu]:

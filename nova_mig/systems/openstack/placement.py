@@ -102,7 +102,12 @@ class Placement(PlacementReader):
             summaries = self.summaries_of(tree)
             own = children(listed[root], tree, summaries)
             ours = [provider for provider in own.cards if provider.vf in cards]
-            fenced = (p for p in (*own.vfs, *own.misnamed) if p.fenced and p.vf in need_total)
+            # On a card without VFs, a fence beside servers shows only in the total.
+            fenced = (
+                p
+                for p in (*own.vfs, *own.misnamed)
+                if p.vf in need_total and (p.fenced or p.vf == p.vf.first_on_bus)
+            )
             sized = {provider.uuid for provider in (*ours, *fenced)}
             vfs, pci, misnamed = (
                 tuple(self._in_full(p, listed[p.uuid], p.uuid in sized, aggregates) for p in group)

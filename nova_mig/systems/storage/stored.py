@@ -11,6 +11,7 @@ import msgspec
 
 from nova_mig.errors import BadInput, Error, Unavailable
 from nova_mig.model.clock import Clock, Waiting
+from nova_mig.model.health import Xids
 from nova_mig.model.intents import Intents
 from nova_mig.model.last_seen import LastSeen
 from nova_mig.model.nova import Remembered, StartRecord
@@ -96,6 +97,7 @@ class Note(Format[T]):
 
 CLOCK = Note("clock.json", "clock", Clock, 1)
 WAITING = Note("waiting.json", "waiting", Waiting, 1)
+XIDS = Note("xids.json", "xids", Xids, 1)
 START_RECORD = Note("nova-compute.json", None, StartRecord, 1)
 LAST_SEEN = Format(
     "last-seen.json", "last_seen", LastSeen, 1, "The agent or nova-mig apply writes it again."

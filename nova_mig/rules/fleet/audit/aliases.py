@@ -1,11 +1,13 @@
 """Findings about flavors and classes on cards without mdevs, which flavors reach by an alias."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.rules.fleet.audit import cards, specs
+from nova_mig.rules.host.checks import scheduling
 from nova_mig.rules.host.config import naming
 from nova_mig.rules.slices.notation import as_flavor
 
@@ -23,9 +25,22 @@ def check(cloud: Cloud) -> Iterator[Finding]:
             yield _no_device(cloud, flavor, name, name in with_mdevs)
         if cloud.aliases is not None:
             yield from _unoffered(cloud, flavor, by_pci)
+    yield from _wrong_types(cloud)
     if cloud.aliases is not None or not any(map(specs.aliases, flavors)):
         asked = {n for f in flavors for n in (*specs.devices(f, cloud.aliases), *specs.asked(f))}
         yield from (_unrequested(cloud, name) for name in sorted(on_cards - asked))
+
+
+def _wrong_types(cloud: Cloud) -> Iterator[Finding]:
+    """A whole card is one device, so a provider with several has VFs."""
+    found = (card for node in cloud.nodes if node.pci for card in cards.of(node) if card.pci)
+    sizes = defaultdict(list)
+    for held in (held for card in found for held in card.providers[0].inventories):
+        sizes[held.resource_class].append(held.capacity)
+    for alias in (cloud.aliases or {}).values():
+        name = alias.resource_class or ""
+        if not alias.takes_vfs and sizes[name] and min(sizes[name]) > 1:
+            yield scheduling.wrong_type(alias, name)
 
 
 def _alias_for(cloud: Cloud, name: str) -> tuple[str, str]:

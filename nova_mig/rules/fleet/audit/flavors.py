@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from nova_mig.model.channel import HEARTBEAT
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.labels import OUR_PREFIX
@@ -34,8 +33,10 @@ def _attach_several(cloud: Cloud, releases: Mapping[str, int | None]) -> bool:
     )
 
 
-def check(cloud: Cloud, clean: str, releases: Mapping[str, int | None]) -> Iterator[Finding]:
-    """Takes each host's Nova, where a snapshot tells it."""
+def check(
+    cloud: Cloud, clean: str, releases: Mapping[str, int | None], mapped: set[str]
+) -> Iterator[Finding]:
+    """Takes each host's Nova where a snapshot tells it, and what a re-slice would offer."""
     if cloud.flavors is None or not cloud.whole:
         return
     known, classes, traits = specs.vf_classes(cloud), offered_classes(cloud), offered_traits(cloud)
@@ -47,7 +48,7 @@ def check(cloud: Cloud, clean: str, releases: Mapping[str, int | None]) -> Itera
         # Any custom class that nobody offers may have been a GPU's.
         lacking = (name for name in specs.asked(flavor) if name not in classes)
         if specs.slices(flavor, known) or any(name.startswith("CUSTOM_") for name in lacking):
-            yield from _unoffered(flavor, classes, traits)
+            yield from _unoffered(flavor, classes | mapped, traits | mapped)
             yield from _shape(flavor, known, roomy, of_vfs, several)
     in_use = [*cloud.flavors, *(server.flavor for server in cloud.servers or ())]
     asked = {name for flavor in cloud.flavors for name in specs.asked(flavor)}
@@ -63,9 +64,8 @@ def check(cloud: Cloud, clean: str, releases: Mapping[str, int | None]) -> Itera
             "Run: openstack flavor create --vcpus 4 --ram 16384 --disk 40 --property "
             f"resources:{name}=1 {slug}",
         )
-    yield from _leftovers(
-        cloud, list({flavor.specs: flavor for flavor in in_use}.values()), classes, traits, clean
-    )
+    distinct = list({flavor.specs: flavor for flavor in in_use}.values())
+    yield from _leftovers(cloud, distinct, classes | mapped, traits, clean)
 
 
 def _properties(words: list[str]) -> str:
@@ -201,9 +201,9 @@ def _leftovers(
                 f"Run: {clean} --class {name} --yes",
             )
     for name in sorted((cloud.traits or frozenset()) - traits - asked):
-        if name.startswith(HEARTBEAT):  # The reports' vocabulary, which comes into use again.
+        if name.startswith(OUR_PREFIX):  # Ours come into use again with the next layout.
             continue
-        if name.startswith(OUR_PREFIX) or specs.looks_like_gpu(name) or "NVIDIA" in name:
+        if specs.looks_like_gpu(name) or "NVIDIA" in name:
             yield Finding(
                 "trait-unused",
                 Severity.INFO,

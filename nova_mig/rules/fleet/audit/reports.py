@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, CardReport, Mark
+from nova_mig.model.channel import BEAT_SECONDS, SILENT_SECONDS, Answer, CardReport, Mark
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Unchecked
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.audit.hosts import on_host
+from nova_mig.rules.host.join import preconditions
+
+# A report can change for so long after its heartbeat, which is in whole minutes.
+_LAST_WRITE_SECONDS = BEAT_SECONDS + 60
 
 
 @dataclass
@@ -19,11 +23,21 @@ class Heard:
     cards: dict[PciAddress, CardReport] = field(default_factory=dict)
     unchecked: list[Unchecked] = field(default_factory=list)
 
+    @property
+    def marks(self) -> set[Mark]:
+        return {mark for report in self.cards.values() for mark in report.marks}
 
-def hear(node: Node, now: float) -> Heard:
+
+def hear(node: Node, now: float, snapshot_at: float | None = None) -> Heard:
+    """Beside a snapshot, each report counts that may be the later, even if its agent is silent."""
     heard, silent = Heard(), []
     for provider in node.card_providers:
-        if provider.is_silent(now):
+        if snapshot_at is not None:
+            if not 0 < provider.heard_at <= now + SILENT_SECONDS:
+                continue
+            if provider.heard_at + _LAST_WRITE_SECONDS < snapshot_at:
+                continue
+        elif provider.is_silent(now):
             silent.append(provider.heard_at)
             continue
         try:
@@ -37,14 +51,14 @@ def hear(node: Node, now: float) -> Heard:
         cause = cause if max(silent) else "has not finished its first report"
         reason = f"its agent {cause}. Check that nova-mig-agent runs there, and the clocks."
         heard.unchecked.append(Unchecked(node.name, reason))
-    elif any(Mark.UNCHECKED in report.marks for report in heard.cards.values()):
+    elif Mark.UNCHECKED in heard.marks:
         reason = f"its agent cannot see or trust everything. Run: {on_host(node.name, 'audit')}"
         heard.unchecked.append(Unchecked(node.name, reason))
     return heard
 
 
 def check(node: Node, heard: Heard, now: float) -> Iterator[Finding]:
-    marks = {mark for report in heard.cards.values() for mark in report.marks}
+    marks = heard.marks
     if Mark.ERRORS in marks:
         message = "The agent on this host reports errors that it has not repaired."
         yield Finding("host-errors", Severity.ERROR, node.name, message, _audit(node))
@@ -52,6 +66,9 @@ def check(node: Node, heard: Heard, now: float) -> Iterator[Finding]:
         message = "This host's cards can never keep all of its keep_free free."
         yield Finding("keep-free-unmet", Severity.WARNING, node.name, message, _audit(node))
     for address, report in heard.cards.items():
+        for each in (each for each in preconditions.ALL if each.code in report.unmet):
+            message = f"The agent reports that {address} {each.reason}."
+            yield Finding(each.code, each.severity, address, message, _audit(node))
         if Mark.LAYOUT_PENDING in report.marks:
             message = f"{address} has not reached its declared layout."
             yield Finding("layout-pending", Severity.INFO, address, message, _audit(node))

@@ -9,12 +9,15 @@ from nova_mig.model.channel import CardReport, Mark
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.host import Unchecked
+from nova_mig.model.labels import VERIFIED
 from nova_mig.model.placement import Retired
 from nova_mig.rules.fleet.audit import cards, flavors, hosts, reports
 from nova_mig.rules.fleet.audit.cards import FleetCard
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.config.preview import Preview
+from nova_mig.rules.host.join import preconditions
+from nova_mig.rules.host.plan import labels
 from nova_mig.rules.nova import retirement
 
 _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
@@ -76,32 +79,74 @@ def survey(
     rows: list[CardRow] = []
     unchecked = [*cloud.unchecked, *unread]
     for node in cloud.nodes:
-        own, seen = list(cards.of(node)), snapshots.get(node.name)
-        heard = reports.Heard() if seen else reports.hear(node, cloud.observed_at)
-        described = describe.cards(seen) if seen else heard.cards
-        found = [*hosts.check(cloud, node, own)] if own else []
-        found += reports.check(node, heard, cloud.observed_at) if node.card_providers else ()
-        findings += [
-            (node.name, f)
-            for f in found
-            if f.code != "capacity-unjudged" or not (seen or f.subject in described)
-        ]
-        cards_seen = list(_rows(node, own, described, seen))
-        rows += cards_seen
-        for row in (row for row in cards_seen if row.report and not seen):
-            findings += [(node.name, f) for f in _unconfirmed(node, row)]
-        unchecked += heard.unchecked
-        if seen:
-            findings += [(node.name, found) for found in seen.findings]
-            unchecked += [Unchecked(f"{node.name} {u.subject}", u.reason) for u in seen.unchecked]
+        found, own, unseen = _host(cloud, node, snapshots.get(node.name))
+        findings += [(node.name, each) for each in found]
+        rows += own
+        unchecked += unseen
     findings += hosts.check_allocations(cloud)
     findings += reports.check_hostless(cloud, clean)
     findings += _retired(cloud, snapshots, refresh, clean)
     releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
-    findings += [(None, found) for found in flavors.check(cloud, clean, releases)]
+    findings += [(None, found) for found in flavors.check(cloud, clean, releases, _mapped(rows))]
     order = list(Severity)
     findings.sort(key=lambda item: order.index(item[1].severity))
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
+
+
+def _host(
+    cloud: Cloud, node: Node, seen: Assessment | None
+) -> tuple[list[Finding], list[CardRow], list[Unchecked]]:
+    """Older evidence never outvotes newer. Where the order is not known, both count."""
+    own, now = list(cards.of(node)), cloud.observed_at
+    heard = reports.hear(node, now, seen.host.observed_at if seen else None)
+    described = {**(describe.cards(seen) if seen else {}), **heard.cards}
+    found = [*hosts.check(cloud, node, own)] if own else []
+    found = [
+        f for f in found if f.code != "capacity-unjudged" or not (seen or f.subject in described)
+    ]
+    rows = list(_rows(node, own, described, seen, heard))
+    told = list(reports.check(node, heard, now)) if node.card_providers else []
+    unchecked = heard.unchecked
+    if seen:
+        stands, unseen = _not_overtaken(node, seen, heard)
+        # The snapshot has the details of what the report only hints at.
+        codes = {f.code for f in stands}
+        codes.update("host-errors" for f in stands if f.severity is Severity.ERROR)
+        told = [*(f for f in told if f.code not in codes), *stands]
+        unchecked = [Unchecked(f"{node.name} {u.subject}", u.reason) for u in unseen] or unchecked
+    if all(f.severity is not Severity.ERROR for f in told):
+        told += [f for row in rows for f in _unconfirmed(node, row)]
+    return [*found, *told], rows, unchecked
+
+
+def _not_overtaken(
+    node: Node, seen: Assessment, heard: reports.Heard
+) -> tuple[list[Finding], list[Unchecked]]:
+    """What a snapshot says, less the trouble that the agent has since reported to be over."""
+    is_older = bool(heard.cards) and all(
+        seen.host.observed_at < provider.heard_at for provider in node.card_providers
+    )
+    if not is_older or heard.unchecked:
+        return list(seen.findings), list(seen.unchecked)
+    has_errors = Mark.ERRORS in heard.marks
+    over = {each.code for each in preconditions.ALL}
+    over -= {code for report in heard.cards.values() for code in report.unmet}
+    kept = (f for f in seen.findings if has_errors or f.severity is not Severity.ERROR)
+    return [found for found in kept if found.code not in over], []
+
+
+def _mapped(rows: Iterable[CardRow]) -> set[str]:
+    """The classes and profile traits that a re-slice alone would bring on offer."""
+    names: set[str] = set()
+    for report in filter(None, (row.report for row in rows)):
+        profiles: dict[int | None, str] = {p.id: p.name for p in report.profiles}
+        for offer in report.offers if Mark.VFIO not in report.marks else ():
+            if offer.vfs and offer.profile_id in profiles:
+                own = labels.trait("PROFILE", profiles[offer.profile_id])
+                names.update(
+                    (offer.resource_class, own, labels.trait("CARD", report.model), VERIFIED)
+                )
+    return names
 
 
 def _unconfirmed(node: Node, row: CardRow) -> Iterator[Finding]:
@@ -113,7 +158,7 @@ def _unconfirmed(node: Node, row: CardRow) -> Iterator[Finding]:
             Severity.WARNING,
             row.card.address,
             f"Placement offers {surplus[0].advertised} {surplus[0].resource_class} on "
-            f"{row.card.address}, but the agent has last reported {surplus[0].real}.",
+            f"{row.card.address}, but the host has last told of {surplus[0].real}.",
             f"If that stays for a minute, run: {hosts.on_host(node.name, 'audit')}",
         )
 
@@ -123,6 +168,7 @@ def _rows(
     own: list[FleetCard],
     described: dict[PciAddress, CardReport],
     seen: Assessment | None,
+    heard: reports.Heard,
 ) -> Iterator[CardRow]:
     found: dict[PciAddress, FleetCard] = {}
     for card in own:  # A card that has lost its mdevs may have providers of both kinds.
@@ -135,14 +181,13 @@ def _rows(
     for address, card in sorted(found.items()):
         advertised, used = card.figures()
         report = described.get(address)
-        if seen and report and Mark.VFIO in report.marks and not card.providers:
-            yield CardRow(
-                node.name, card, seen.card_capacity[address], report
-            )  # Nova counts these.
+        counted = seen.card_capacity.get(address, ()) if seen else ()
+        if counted and report and Mark.VFIO in report.marks and not card.providers:
+            yield CardRow(node.name, card, counted, report)  # Nova counts these by itself.
             continue
         real: dict[str, int | None] = dict(report.real) if report else {}
-        if seen:
-            real = {c.resource_class: c.real for c in seen.card_capacity.get(address, ())}
+        if seen and address not in heard.cards:
+            real = {entry.resource_class: entry.real for entry in counted}
         names = sorted({*advertised, *(name for name, number in real.items() if number)})
         capacity = tuple(Capacity(n, advertised[n], real.get(n), used[n]) for n in names)
         yield CardRow(node.name, card, capacity, report)

@@ -1,4 +1,4 @@
-"""Findings about cards and their slices."""
+"""Findings about a card's slices."""
 
 from collections.abc import Iterator
 
@@ -6,53 +6,14 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.gpu import Slice
 from nova_mig.model.step import Action, SliceOn
 from nova_mig.rules.host.join import busy_slices
-from nova_mig.rules.host.join.cards import Readiness, mapping_file
+from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.pools import Pool
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count
 
 
-def check_health(case: PlannedHost) -> Iterator[Finding]:
-    for card in case.view.cards.values():
-        vfs = [vf for vf in case.view.on(card) if vf.provider or vf.busy]
-        servers = tuple(sorted({server for vf in vfs for server in vf.servers}))
-        held = f" It serves {', '.join(servers)}." if servers else ""
-        if card.state is Readiness.UNREADABLE:
-            yield Finding(
-                "gpu-unreadable",
-                Severity.ERROR,
-                card.address,
-                f"{card.address} cannot be read: {card.reason}. Its capacity is unknown, and "
-                f"nova-mig changes nothing on it.{_one_outage(case)}{held}",
-                "Check nvidia-smi, and the kernel log for Xid errors.",
-                servers=servers,
-            )
-        elif card.state is Readiness.NOT_READY:
-            fenced = (card.address, *(vf.address for vf in case.view.on(card)))
-            fences = any(case.plans(Action.FENCE, address) for address in fenced)
-            file = mapping_file(card.has_mdevs)
-            yield Finding(
-                "gpu-not-ready",
-                Severity.ERROR,
-                card.address,
-                f"{file} maps VFs of {card.address}, but it {card.reason}, so no server can "
-                f"start on it.{held}",
-                ("nova-mig apply fences its free providers. " if fences else "") + card.fix,
-                automatic=fences,
-                vfs=tuple(vf.address for vf in vfs),
-                servers=servers,
-            )
-
-
-def _one_outage(case: PlannedHost) -> str:
-    asked = [gpu for gpu in case.view.host.gpus if gpu.hardware or gpu.fault]
-    if len(asked) < 2 or any(gpu.hardware for gpu in asked):
-        return ""
-    return " No card answers, which is one outage: one sick card can hold up the whole driver."
-
-
-def check_slices(case: PlannedHost) -> Iterator[Finding]:
+def check(case: PlannedHost) -> Iterator[Finding]:
     for key, pool in case.allotted.pools.items():
         # Another tool's mdevs show that an unmapped card is meant to be so.
         theirs = any(vf.mdevs for vf in case.view.on(pool.card)) or not case.view.mapping.types
@@ -66,15 +27,19 @@ def check_slices(case: PlannedHost) -> Iterator[Finding]:
             yield from _crowded_out(case, pool)
             continue
         bare = [piece for piece in pool.slices if not piece.can_start and not piece.mdev]
-        for piece in bare if pool.card.state is Readiness.READY else ():
-            yield Finding(
-                "slice-incomplete",
-                Severity.WARNING,
-                pool.card.address,
-                f"The {pool.name} slice at {piece.start} on {pool.card.address} has no compute "
-                "instance that fills it, so a server on it may not start.",
-                f"Run nvidia-smi mig -i {pool.card.address} -gi {piece.id} -cci.",
-            )
+        if pool.card.state is Readiness.READY:
+            yield from (incomplete(pool.card, piece) for piece in bare)
+
+
+def incomplete(card: Card, piece: Slice) -> Finding:
+    return Finding(
+        "slice-incomplete",
+        Severity.WARNING,
+        card.address,
+        f"The {piece.profile} slice at {piece.start} on {card.address} has no compute instance "
+        "that fills it, so a server on it may not start.",
+        f"Run nvidia-smi mig -i {card.address} -gi {piece.id} -cci.",
+    )
 
 
 def _undersized(case: PlannedHost, pool: Pool, piece: Slice) -> Finding:

@@ -12,7 +12,8 @@ _GIB = 1024
 
 def check(case: PlannedHost) -> Iterator[Finding]:
     memory = case.view.host.memory
-    if memory is None or not any(vf.type and not vf.excluded for vf in case.view.vfs.values()):
+    vfs = (vf for vf in case.view.vfs.values() if not vf.excluded)
+    if memory is None or not any(vf.type or vf.is_offered for vf in vfs):
         return
     offered = int((memory.total_mib - memory.reserved_mib) * (memory.ratio or 1))
     room = memory.total_mib - (memory.own_mib or 0)

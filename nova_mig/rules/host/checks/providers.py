@@ -18,7 +18,8 @@ def check(case: PlannedHost) -> Iterator[Finding]:
     yield from _overstated(case)
     for vf in case.view.vfs.values():
         if vf.provider and vf.allocated and case.plans(Action.LIFT, vf.address):
-            yield _stale_fence(vf, f"server {', '.join(vf.servers)} holds it and cannot migrate")
+            held = f"server {', '.join(vf.servers)} holds it and cannot migrate"
+            yield _stale_fence(vf, held if vf.provider.fenced else "its card has room for more")
         elif (orphan := case.view.orphan(vf)) and vf.changeable:
             yield _orphan(vf, orphan)
         elif vf.provider and vf.changeable and not vf.busy:
@@ -64,6 +65,7 @@ def _idle(case: PlannedHost, vf: VfState, provider: Provider) -> Iterator[Findin
     elif provider.fenced:
         granted = vf.address in case.allotted.granted
         cause = "its class or total is out of date" if granted else "no slice is left for it"
+        cause = f"its card {vf.card.closed}" if vf.card.closed else cause
         cause = "its card is drained" if vf.drained else cause
         yield Finding(
             "inventory-stale",
@@ -177,7 +179,7 @@ def _pending(case: PlannedHost) -> Iterator[Finding]:
 
 
 def _awaits_nova(case: PlannedHost, vf: VfState) -> bool:
-    if not vf.has_mdevs:
+    if not vf.has_mdevs or vf.card.closed or (vf.is_card and vf.drained):
         return False
     if vf.is_card and vf.provider and vf.provider.capacity:
         return vf.provider.capacity < case.allotted.totals.get(vf.address, 0)

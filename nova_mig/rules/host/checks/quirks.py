@@ -9,7 +9,7 @@ from nova_mig.model.nova import DEFAULT_CLASS, NovaCompute, TypeGroup
 from nova_mig.rules.host.checks import spelling
 from nova_mig.rules.host.checks.config import corrected, place
 from nova_mig.rules.host.checks.spelling import Quirk
-from nova_mig.rules.host.join.cards import Readiness
+from nova_mig.rules.host.join.cards import Card, Readiness, mig_off
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import JoinedHost
 from nova_mig.rules.nova.mapping import GROUPS_FOR_ANY_TYPE
@@ -91,6 +91,11 @@ def _types(view: JoinedHost) -> Iterator[Quirk]:
                 "Write the types with commas between them, and no brackets, quotes or comment."
             )
             yield where, f"Nova takes {group.type!r} for a type, which no card has.", fix
+    for card in view.cards.values():
+        kind = card.hardware.type(default) if card.hardware and card.hardware.mig else None
+        is_its_only = {vf.type for vf in view.on(card)} == {default}
+        if kind and kind.profile_id is None and is_its_only and card.state is Readiness.READY:
+            yield from [_in_mig_mode(where, card, kind.id)] if card.has_mdevs else ()
     unmapped = all(
         card.state is Readiness.UNMAPPED and card.hardware and card.has_mdevs
         for card in view.cards.values()
@@ -99,6 +104,11 @@ def _types(view: JoinedHost) -> Iterator[Quirk]:
     if default and _TYPE.fullmatch(default) and nothing_else:
         fix = "Name a type that mdevctl types lists."
         yield where, f"No card supports {default}, so Nova offers nothing.", fix
+
+
+def _in_mig_mode(where: str, card: Card, kind: str) -> Quirk:
+    message = f"{card.address} is in MIG mode, so Nova cannot offer the time-sliced {kind} there."
+    return where, message, mig_off(card)
 
 
 def _addresses(view: JoinedHost) -> Iterator[Quirk]:
@@ -125,6 +135,8 @@ def _addresses(view: JoinedHost) -> Iterator[Quirk]:
             what = "the card itself" if address == vf.card.address else "no VF of its card"
             fix = "List the VFs that nova-mig status shows."
             yield where, f"{address} is {what}, so Nova offers nothing for it.", fix
+        elif supported and supported.profile_id is None and vf.card.hardware.mig:
+            yield _in_mig_mode(where, vf.card, kind)
         elif (
             not (supported and vf.reported_by_nova)
             or (supported.profile_id is None) == vf.card.hardware.mig

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.rules.host.join.cards import Card
-from nova_mig.rules.host.join.missing import NO_MDEVS, MissingVgpu
+from nova_mig.model.gpu import TYPE_PREFIX
+from nova_mig.rules.host.join.cards import Card, mapping_file
+from nova_mig.rules.host.join.missing import NO_MDEVS, TYPE_GONE, MissingVgpu
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.nova.mapping import SEVERAL_GROUPS
@@ -29,6 +30,7 @@ def check(case: PlannedHost) -> Iterator[Finding]:
     busy = [vf for vf in case.view.mdev_vfs.values() if vf.busy and not vf.excluded]
     mapped = busy if case.trust.mapping else []
     candidates = [
+        *(_removing(case, vf) for vf in busy),
         *(_type_conflict(case, vf) for vf in mapped),
         *map(_class_conflict, mapped),
         *(_missing(case, lost) for lost in case.allotted.missing),
@@ -48,7 +50,8 @@ def check_at_boot(case: PlannedHost) -> Iterator[Finding]:
     """Without Placement an audit says nothing of servers, but a missing mdev needs no Placement."""
     if case.goals.boot and case.host.tree is None:
         for lost in case.allotted.missing:
-            yield _missing(case, lost) if lost.refuge else missing_mdev(lost, False, True)
+            is_particular = lost.refuge or lost.obstacle == TYPE_GONE
+            yield _missing(case, lost) if is_particular else missing_mdev(lost, False, True)
 
 
 def _who(vf: VfState) -> str:
@@ -58,6 +61,23 @@ def _who(vf: VfState) -> str:
 def _finding(code: str, vf: VfState, message: str, fix: str) -> Finding:
     severity = Severity.WARNING if code == "provider-orphan-in-use" else Severity.ERROR
     return Finding(code, severity, vf.address, message, fix, vfs=(vf.address,), servers=vf.servers)
+
+
+def _removing(case: PlannedHost, vf: VfState) -> Finding | None:
+    going = [mdev.uuid for mdev in vf.actives if mdev.uuid in case.host.removing]
+    if not going:
+        return None
+    servers = tuple(domain.uuid for domain in vf.domains if set(going) & set(domain.mdevs))
+    finding = _finding(
+        "mdev-removing",
+        vf,
+        f"Something has asked the kernel to remove mdev {some(going, 3)} of {vf.address}, and that "
+        f"waits for {some(servers, 3) or 'its guest'} to let go. The guest loses it when it stops, "
+        "and Nova no longer sees it.",
+        "Stop the server when its owner allows. nova-mig apply, or the agent, then restores the "
+        "mdev, and the server can start again.",
+    )
+    return replace(finding, servers=servers)
 
 
 def _type_conflict(case: PlannedHost, vf: VfState) -> Finding | None:
@@ -96,6 +116,8 @@ def _missing(case: PlannedHost, lost: MissingVgpu) -> Finding:
     found = missing_mdev(lost, mapped and lost in case.allotted.restored, mapped)
     if lost.refuge:
         return replace(found, fix=_to_move(case, lost, lost.refuge))
+    if lost.obstacle == TYPE_GONE and lost.vf:
+        return replace(found, fix=_to_retype(case, lost, lost.vf))
     return found
 
 
@@ -117,16 +139,33 @@ def _to_move(case: PlannedHost, lost: MissingVgpu, card: Card) -> str:
     free.sort(key=lambda vf: (vf.type is not None, vf.type != lost.type))
     if not free:
         return f"{cause} That has no free VF. {_GIVE_UP.format(lost.domain.uuid).capitalize()}"
-    vf, uuid = free[rivals.index(lost) % len(free)], shlex.quote(lost.uuid)
-    where = f"-u {uuid} -p {vf.address} -t {shlex.quote(lost.type or '')}"
-    commands = [f"mdevctl start {where}"]
-    if any(twin.defined for twin in case.view.twins(lost.uuid)):
-        commands = [f"mdevctl undefine -u {uuid}", f"mdevctl define {where} --auto"]
-        commands.append(f"mdevctl start -u {uuid}")
+    commands = _to_make(case, lost, free[rivals.index(lost) % len(free)], lost.type or "")
     return (
-        f"{cause} nova-mig apply keeps room free there. After it, run: {' && '.join(commands)} . "
+        f"{cause} nova-mig apply keeps room free there. After it, run: {commands} . "
         "Then cold-migrate the server, since its allocation stays on the former VF."
     )
+
+
+def _to_make(case: PlannedHost, lost: MissingVgpu, vf: VfState, kind: str) -> str:
+    """mdevctl starts a defined UUID only on the parent and with the type of its definition."""
+    if lost.is_a_vf:
+        number = shlex.quote(kind.removeprefix(TYPE_PREFIX))
+        return f"echo {number} >/sys/bus/pci/devices/{vf.address}/nvidia/current_vgpu_type"
+    uuid = shlex.quote(lost.uuid)
+    where = f"-u {uuid} -p {vf.address} -t {shlex.quote(kind)}"
+    if not any(twin.defined for twin in case.view.twins(lost.uuid)):
+        return f"mdevctl start {where}"
+    return f"mdevctl undefine -u {uuid} && mdevctl define {where} --auto && mdevctl start -u {uuid}"
+
+
+def _to_retype(case: PlannedHost, lost: MissingVgpu, vf: VfState) -> str:
+    """Another type is another GPU to its owner, so that is for the operator to decide."""
+    cause = f"It had {lost.type}, which the driver no longer has. Install the former driver"
+    kind = vf.card.hardware.type(vf.type) if vf.card.hardware else None
+    if kind is None:
+        file = mapping_file(vf.has_mdevs)
+        return f"{cause}, or map {vf.address} to another type in {file}, and audit again."
+    return f"{cause}. Or, if {kind.name} will do for it, run: {_to_make(case, lost, vf, kind.id)}"
 
 
 def _missing_vgpu(lost: MissingVgpu, restorable: bool) -> Finding:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action
+from nova_mig.rules.host.checks import gpus
 from nova_mig.rules.host.frameworks import vfio
-from nova_mig.rules.host.join.cards import Card, Readiness
+from nova_mig.rules.host.join.cards import Card, Readiness, mig_off
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
 from nova_mig.rules.words import count, some
@@ -22,6 +23,7 @@ def check(case: PlannedHost) -> Iterator[Finding]:
             yield from _upgraded(case, card, vfs)
             yield from filter(None, (_wrong_type(case, vf) for vf in vfs))
             yield from _bound_by_its_class(case, card, vfs)
+            yield from () if vfio.is_kept(case.view, card) else _others_slices(card, vfs)
             if vfio.awaits_lines(case.view, card):
                 yield _stale_lines(case, card)
             else:
@@ -46,6 +48,8 @@ def _mapping(case: PlannedHost) -> Iterator[Finding]:
             cause, fix = "the card has mdevs, whose types Nova sets", "Map it in nova.conf instead."
         elif vf.available is None:
             cause, fix = "the card has no such VF", f"Use the groups from {_GENERATE}."
+        elif found and found.profile_id is None and hardware.mig:
+            cause, fix = f"the card is in MIG mode, and {kind} is time-sliced", mig_off(vf.card)
         elif found is None or (found.profile_id is None) == hardware.mig:
             cause, fix = f"the card cannot make {kind}", f"Use the groups from {_GENERATE}."
         else:
@@ -125,6 +129,28 @@ def _bound_by_its_class(case: PlannedHost, card: Card, vfs: list[VfState]) -> It
             "Once the card is idle, offer only the listed VFs in device_spec, under another "
             "resource_class. Restart nova-compute, and run nova-mig apply.",
         )
+
+
+def _others_slices(card: Card, vfs: list[VfState]) -> Iterator[Finding]:
+    """Where another tool gives the types, we allot nothing, and go by the slice that each names."""
+    if not (card.gpu and card.hardware and card.hardware.mig):
+        return
+    slices = {piece.id: piece for piece in card.hardware.slices}
+    named = {parent.address: slices.get(parent.slice_id or -1) for parent in card.gpu.vfs}
+    offered = [vf for vf in vfs if vf.passthrough and vf.active]
+    if bereft := [vf for vf in offered if named[vf.address] is None]:
+        yield Finding(
+            "mdev-surplus",
+            Severity.ERROR,
+            card.address,
+            f"The vGPU of {_listed(bereft)} has lost its slice, so a server cannot start on it.",
+            "Create the slice again. Then set that VF's current_vgpu_type to 0, and back.",
+            vfs=tuple(vf.address for vf in bereft),
+        )
+    pieces = dict.fromkeys(filter(None, (named[vf.address] for vf in offered)))
+    yield from (
+        gpus.incomplete(card, piece) for piece in pieces if not (piece.can_start or piece.mdev)
+    )
 
 
 def _while_fenced(case: PlannedHost, card: Card) -> str:
@@ -251,7 +277,7 @@ def _is_fenced_by_others(case: PlannedHost, card: Card, provider: Provider) -> b
     """Or by us, if the record of that is lost."""
     free = vfio.free_vfs(case.view, card)
     is_filled = bool(free) and all(vf.active and not vf.drained for vf in free)
-    return provider.fenced and is_filled and not vfio.is_kept(case.view, card)
+    return provider.fenced and is_filled and not (card.closed or vfio.is_kept(case.view, card))
 
 
 def _came_late(card: Card, shown: int, offered: int) -> Finding:

@@ -15,6 +15,8 @@ def why_fence(
         return f"its card {vf.card.reason}"
     if vf.drained:
         return "its card is drained"
+    if vf.card.closed:
+        return f"its card {vf.card.closed}"
     if not vf.changeable:
         return None
     if vf.type is None:
@@ -31,9 +33,14 @@ def why_fence(
 
 
 def why_lift(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | None:
-    """For a provider that no server holds."""
+    """For a provider that no server holds, or for that of a card without VFs."""
     (vf,) = offer.vfs
-    if vf.address not in allotted.granted or not vf.right_class or vf.busy or vf.drained:
+    if offer.is_shut:
+        return None
+    if vf.is_card and offer.provider.allocated:
+        is_short = offer.provider.capacity < true_total(allotted, offer)
+        return "its card has servers, and room for more" if is_short else None
+    if vf.address not in allotted.granted or not vf.right_class or vf.busy:
         return None
     held = offer.provider.inventories[0]
     kept_for_a_server = vf.address in allotted.withheld and not vf.active

@@ -82,8 +82,8 @@ def why_false_now(view: JoinedHost, offer: Offer) -> str | None:
         Readiness.UNMAPPED,
     ):
         return None
-    if card.state is Readiness.NOT_READY:
-        return f"its card {card.reason}"
+    if card.state is Readiness.NOT_READY or card.closed:
+        return f"its card {card.closed or card.reason}"
     free = free_vfs(view, card)
     if not is_kept(view, card):  # Whoever keeps it, a fence then costs nothing.
         is_empty = bool(free) and not any(vf.active for vf in free)
@@ -161,8 +161,8 @@ def _why_closed(view: JoinedHost, allotted: Allotment, offer: Offer) -> str | No
     card = offer.card
     if offer.left_over:
         return "its VF no longer has mdevs"
-    if card.state is Readiness.NOT_READY:
-        return f"its card {card.reason}"
+    if card.state is Readiness.NOT_READY or card.closed:
+        return f"its card {card.closed or card.reason}"
     if any(vf.drained for vf in offer.vfs):
         return "its card is drained"
     if not is_kept(view, card):

@@ -31,20 +31,22 @@ def _real(state: HostState, cards: list[Card], vfs: list[VfState]) -> Counter[st
     real: Counter[str] = Counter()
     for vf, kind in served:
         is_meant = meant.get(vf.card.address, kind) == kind
-        if is_meant and vf.resource_class not in view.former_classes(vf.card):
+        if vf.card.closed:  # It goes on serving those that it has.
+            real[class_in_use(vf)] += vf.provider.used if vf.provider else bool(vf.domains)
+        elif is_meant and vf.resource_class not in view.former_classes(vf.card):
             real[class_in_use(vf)] += allotted.totals.get(vf.address, 1)
     return real
 
 
 def _inventories(view: JoinedHost, vfs: list[VfState]) -> Iterator[tuple[Card, Inventory]]:
-    """Unless it reports them to Placement, Nova counts PCI devices by itself."""
+    """Unless the scheduler goes by Placement, Nova counts PCI devices by itself."""
     pci = view.host.nova.config.pci
     for card in {vf.card.address: vf.card for vf in vfs}.values():
         providers = {offer.provider.uuid: offer.provider for offer in view.offers_on(card)}
         if whole := view.pci_providers.get(card.address):  # Also of a card that is passed whole.
             providers[whole.uuid] = whole
         yield from ((card, held) for p in providers.values() for held in p.inventories)
-    for vf in () if pci and pci.reported else vfs:
+    for vf in () if pci and (pci.reported or pci.in_placement) else vfs:
         if vf.is_offered and not vf.has_mdevs:
             yield vf.card, Inventory(vf.resource_class, 1, int(bool(vf.domains)), 1)
 

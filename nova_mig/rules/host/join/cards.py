@@ -5,14 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.finding import Severity
 from nova_mig.model.gpu import TYPE_PREFIX, Gpu, NvmlInfo, VgpuType
 from nova_mig.model.host import Host
-from nova_mig.model.nova import Mapping
+from nova_mig.model.nova import Mapping, NovaCompute
+from nova_mig.rules.host.join import preconditions
+from nova_mig.rules.host.join.preconditions import SRIOV_MANAGE, Surroundings
+from nova_mig.rules.nova import pci
 from nova_mig.rules.slices import notation
 
 DRIVER = "nvidia"
 TYPELESS = "has VFs that offer no vGPU type"
-_SRIOV_MANAGE = "/usr/lib/nvidia/sriov-manage"
 
 
 class Readiness(enum.Enum):
@@ -24,6 +27,9 @@ class Readiness(enum.Enum):
     FOREIGN = "not managed"  # Excluded, or another vendor's.
 
 
+WORKABLE = (Readiness.READY, Readiness.UNMAPPED)
+
+
 @dataclass(frozen=True)
 class Card:
     address: PciAddress
@@ -32,10 +38,17 @@ class Card:
     reason: str = ""
     fix: str = ""
     has_mdevs: bool = True
+    unmet: preconditions.Unmet = ()
 
     @property
     def hardware(self) -> NvmlInfo | None:
         return self.gpu.hardware if self.gpu else None
+
+    @property
+    def closed(self) -> str | None:
+        """Why no new server may have a card that can be worked on."""
+        errors = (each.reason for each, _ in self.unmet if each.severity is Severity.ERROR)
+        return next(errors, None) if self.state in WORKABLE else None
 
 
 def named(known: Iterable[Card], text: str) -> Card:
@@ -55,7 +68,7 @@ def mapping_file(has_mdevs: bool) -> str:
 
 
 def is_sliceable(card: Card) -> bool:
-    changeable = card.state in (Readiness.READY, Readiness.UNMAPPED)
+    changeable = card.state in WORKABLE
     typeless = card.gpu is not None and card.gpu.has_typeless_vfs
     return (
         changeable and not typeless and card.hardware is not None and bool(card.hardware.profiles)
@@ -64,8 +77,21 @@ def is_sliceable(card: Card) -> bool:
 
 def typeless_fix(card: PciAddress) -> str:
     return (
-        f"Start nvidia-vgpu-mgr, and then run {_SRIOV_MANAGE} with -d {card} and with -e {card}, "
+        f"Start nvidia-vgpu-mgr, and then run {SRIOV_MANAGE} with -d {card} and with -e {card}, "
         "or reboot."
+    )
+
+
+def mig_off(card: Card) -> str:
+    """For a card in MIG mode that is mapped to a time-sliced type."""
+    address = card.address
+    if card.hardware and card.hardware.slices:
+        return (
+            f"Map a type of its slices. Or run nova-mig layout set {address} none, and audit again."
+        )
+    return (
+        f"Turn MIG mode off: {SRIOV_MANAGE} -d {address} && nvidia-smi -i {address} -mig 0 && "
+        f"{SRIOV_MANAGE} -e {address}"
     )
 
 
@@ -93,17 +119,32 @@ def survey(host: Host, mapping: Mapping) -> dict[PciAddress, Card]:
     )
     for address in {*types, *offered, *ours}:
         wanted = types.setdefault(address, set())
-        kind = mapping.default_type
-        if kind and _catches(gpus.get(address), mapping, address in offered):
+        kind, gpu = mapping.default_type, gpus.get(address)
+        is_passed = gpu is not None and not gpu.vfs and pci.offers_whole(host.nova, gpu)
+        if kind and not is_passed and _catches(gpu, mapping, address in offered):
             wanted.add(kind)
-    found = {}
-    for key in sorted(types):
-        gpu = gpus.get(key)
-        # Without its VFs, a card does not show which kind of driver it has.
-        has_mdevs = gpu.has_mdevs if gpu and gpu.vfs else key not in ours
-        card = _classify(host, key, gpu, types[key] if has_mdevs else ours.get(key, set()))
-        found[key] = replace(card, has_mdevs=has_mdevs)
-    return found
+    return {
+        key: _card(host, key, gpus.get(key), types[key], ours.get(key)) for key in sorted(types)
+    }
+
+
+def _card(
+    host: Host, address: PciAddress, gpu: Gpu | None, mapped: set[str], ours: set[str] | None
+) -> Card:
+    """Takes its types in nova.conf, and those that we give its VFs."""
+    awaits_others = gpu is not None and not mapped and pci.names_absent_vfs(host.nova, gpu)
+    # Without its VFs, a card does not show which kind of driver it has.
+    has_mdevs = gpu.has_mdevs if gpu and gpu.vfs else ours is None and not awaits_others
+    types = mapped if has_mdevs else ours or set()
+    card = _classify(host, address, gpu, types, awaits_others and ours is None)
+    if gpu is None or gpu.driver != DRIVER or card.state is Readiness.FOREIGN:
+        return replace(card, has_mdevs=has_mdevs)
+    nova, vfs = host.nova, () if has_mdevs else gpu.vfs
+    passed = awaits_others or any(
+        pci.spec_for(nova.config, nova.release, gpu, v.address) for v in vfs
+    )
+    unmet = preconditions.unmet(gpu, Surroundings.of(host), serves_vgpus=bool(types or passed))
+    return replace(card, has_mdevs=has_mdevs, unmet=unmet)
 
 
 def _catches(gpu: Gpu | None, mapping: Mapping, offered: bool) -> bool:
@@ -116,7 +157,9 @@ def _catches(gpu: Gpu | None, mapping: Mapping, offered: bool) -> bool:
     return gpu.hardware.type(mapping.default_type) is not None or (offered and not ready)
 
 
-def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str]) -> Card:
+def _classify(
+    host: Host, address: PciAddress, gpu: Gpu | None, types: set[str], awaits_others: bool
+) -> Card:
     if address in host.excluded:
         return Card(address, gpu, Readiness.FOREIGN, "it is in exclude_addresses")
     if gpu is None and (
@@ -131,14 +174,41 @@ def _classify(host: Host, address: PciAddress, gpu: Gpu | None, types: set[str])
     if gpu and gpu.hardware and whole:
         state = Readiness.UNSUPPORTED if types else Readiness.FOREIGN
         return Card(address, gpu, state, f"server {whole[0]} has the whole card")
-    if not types:
+    if not (types or awaits_others):
         file = mapping_file(gpu is None or gpu.has_mdevs)
         return Card(address, gpu, Readiness.UNMAPPED, f"{file} maps none of its VFs")
     is_own_parent = any(c.address == address and not c.needs_vfs for c in host.last_seen.cards)
-    return _readiness(address, gpu, types, is_own_parent)
+    return _readiness(host.nova, address, gpu, types, is_own_parent)
 
 
-def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_parent: bool) -> Card:
+def without_vfs(nova: NovaCompute | None, gpu: Gpu) -> tuple[str, str]:
+    """Why a card on NVIDIA's driver has nothing to hold a vGPU, and what to do."""
+    if gpu.has_typeless_vfs:
+        return TYPELESS, typeless_fix(gpu.address)
+    if spec := nova and pci.offers_whole(nova, gpu):
+        return (
+            "is passed through whole",
+            f"Take it out of the mapping, or out of device_spec at {spec.where}. With VFs on it, "
+            "that line would stop nova-compute.",
+        )
+    if gpu.sriov_vfs is not None:
+        then = "" if gpu.hardware and not gpu.hardware.mig else ", then create any slices again"
+        return "has no VFs", f"Run {SRIOV_MANAGE} -e {gpu.address}{then}."
+    if gpu.is_vga:
+        return (
+            "shows no SR-IOV, as in display mode",
+            "Turn its display ports off with NVIDIA's displaymodeselector, and reboot. If it has "
+            "none, check that NVIDIA's vGPU host driver runs.",
+        )
+    return (
+        "offers no vGPUs, and shows no SR-IOV",
+        "Check that NVIDIA's vGPU host driver runs, and that the firmware has SR-IOV on.",
+    )
+
+
+def _readiness(
+    nova: NovaCompute, address: PciAddress, gpu: Gpu | None, types: set[str], is_own_parent: bool
+) -> Card:
     def lacks(reason: str, fix: str) -> Card:
         return Card(address, gpu, Readiness.NOT_READY, reason, fix)
 
@@ -152,11 +222,8 @@ def _readiness(address: PciAddress, gpu: Gpu | None, types: set[str], is_own_par
     if gpu.driver != DRIVER:
         fix = "Bind it to NVIDIA's vGPU host driver, or unmap it."
         return lacks(f"is bound to {gpu.driver}", fix)
-    if gpu.has_typeless_vfs:
-        return lacks(TYPELESS, typeless_fix(address))
-    if gpu.awaits_vfs and not is_own_parent:
-        then = "" if gpu.hardware and not gpu.hardware.mig else ", then create any slices again"
-        return lacks("has no VFs", f"Run {_SRIOV_MANAGE} -e {address}{then}.")
+    if gpu.has_typeless_vfs or not (gpu.vfs or is_own_parent):
+        return lacks(*without_vfs(nova, gpu))
     if not gpu.vfs or gpu.hardware is None:
         return lacks("offers no vGPUs", "Check that NVIDIA's vGPU host driver runs.")
     hardware = gpu.hardware

@@ -12,6 +12,7 @@ from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.state import JoinedHost, VfState
 
 NO_MDEVS = "the driver no longer has mdevs"
+TYPE_GONE = "the driver no longer has its type"
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ def _obstacle(vf: VfState | None, kind: str | None, promised: set[str]) -> str |
         return f"another server's mdev belongs on {vf.address} too"
     if kind is None:
         return f"nothing tells any longer which type {vf.address} had"
-    return None
+    return TYPE_GONE if vf.card.hardware and not vf.card.hardware.type(kind) else None
 
 
 def may_stop_nova(host: Host) -> bool:

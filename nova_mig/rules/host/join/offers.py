@@ -36,7 +36,13 @@ class Offer:
     @property
     def may_fence(self) -> bool:
         """Safety rules 1 and 5."""
-        return not self.excluded and (self.is_by_card or not self.busy)
+        beside_servers = self.spares_use and self.provider.allocated and self.is_shut
+        return not self.excluded and (self.is_by_card or not self.busy or beside_servers)
+
+    @property
+    def is_shut(self) -> bool:
+        """No new server may have its card."""
+        return bool(self.card.closed) or any(vf.drained for vf in self.vfs)
 
     @property
     def spared(self) -> int:

@@ -19,7 +19,6 @@ from nova_mig.rules.host.join.offers import Offer
 from nova_mig.rules.nova import pci
 
 NO_MAPPING = Mapping({}, None, {})
-_WORKABLE = (Readiness.READY, Readiness.UNMAPPED)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class VfState:
     @property
     def changeable(self) -> bool:
         """Its mdevs may change, and its provider may be retired."""
-        return self.card.state in _WORKABLE and not self.excluded
+        return self.card.state in cards.WORKABLE and not self.excluded
 
     @property
     def is_offered(self) -> bool:
@@ -142,7 +141,7 @@ class JoinedHost:
     def _offers(self) -> Iterator[Offer]:
         for vf in self.vfs.values():
             if vf.provider:
-                yield Offer(vf.provider, vf.card, (vf,), vf.busy)
+                yield Offer(vf.provider, vf.card, (vf,), vf.busy, spares_use=vf.is_card)
         for card in self.vfio_cards:
             if provider := self.pci_providers.get(card.address):
                 vfs = tuple(self.on(card))
@@ -250,6 +249,19 @@ class JoinedHost:
 
     def on(self, card: Card) -> list[VfState]:
         return self._on.get(card.address, [])
+
+    def servers_on(self, card: Card) -> tuple[str, ...]:
+        """Those that have some of it, or an allocation there."""
+        found = {
+            server for vf in self.on(card) if vf.provider or vf.domains for server in vf.servers
+        }
+        found.update(
+            server for offer in self.offers_on(card) for server in offer.provider.consumers
+        )
+        found.update(
+            d.uuid for d in self.domains for vf in d.devices if vf.first_on_bus == card.address
+        )
+        return tuple(sorted(found))
 
     def offers_on(self, card: Card) -> list[Offer]:
         return self._offers_on.get(card.address, [])

@@ -12,7 +12,7 @@ from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents, Reslice
 from nova_mig.model.layout import Declared, Layout
 from nova_mig.rules.host.frameworks import vfio_layouts
-from nova_mig.rules.host.join import busy_slices, cards
+from nova_mig.rules.host.join import busy_slices, cards, preconditions
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.layouts import keep_free, requests, turn_on, wishes
@@ -44,10 +44,15 @@ def _is_known(result: HostState, card: Card, goals: LayoutGoals) -> bool:
     return new or not (result.host.unchecked or result.doubt)
 
 
+def _is_sick(card: Card) -> bool:
+    return any(each is preconditions.SICK for each, _ in card.unmet)
+
+
 def _open_cards(result: HostState, goals: LayoutGoals) -> Iterator[Card]:
     intents = result.host.intents
     for card in filter(cards.is_sliceable, result.view.cards.values()):
-        if intents and _is_known(result, card, goals) and not intents.has(card.address):
+        is_free = intents and not (intents.has(card.address) or _is_sick(card))
+        if is_free and _is_known(result, card, goals):
             yield card
 
 
@@ -71,7 +76,8 @@ def cards_to_turn_on(result: HostState, goals: LayoutGoals) -> list[Card]:
     return [
         card
         for card, item in (_waiting_cards(result, goals) if goals.from_scratch else ())
-        if _is_known(result, card, goals) and not requests.obstacle(result, card)
+        if _is_known(result, card, goals)
+        and not (_is_sick(card) or requests.obstacle(result, card))
         if not requests.unknown_profile(card, item.slices or ())
     ]
 
@@ -147,6 +153,8 @@ def closed_to_wishes(result: HostState, card: Card, goals: LayoutGoals) -> Answe
         return Answer.NOT_ACCEPTED
     if declared_for(result.host, card, goals.declared):
         return Answer.DECLARED
+    if card.closed:
+        return Answer.CLOSED
     return Answer.REFUSED if card.address in goals.refused else None
 
 

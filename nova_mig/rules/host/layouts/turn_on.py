@@ -21,10 +21,7 @@ def obstacle(state: HostState, card: Card) -> str | None:
         return "cannot be read"
     if card.gpu.has_typeless_vfs:
         return f"{cards.TYPELESS}. {cards.typeless_fix(card.address)}".rstrip(".")
-    nova = state.host.nova
-    if card.state is Readiness.UNMAPPED and pci.spec_for(
-        nova.config, nova.release, card.gpu, card.address
-    ):
+    if card.state is Readiness.UNMAPPED and pci.offers_whole(state.host.nova, card.gpu):
         return "is offered whole by device_spec, so a server can have it. Take it out there first"
     if card.hardware.slices or any(vf.active for vf in state.view.on(card)):
         return (

@@ -82,7 +82,8 @@ def _ours(result: PlannedHost, vf: VfState) -> Labels:
     if vf.is_card and vf.provider:  # It has no pins.
         holds = 0 < vf.provider.capacity <= vf.can_hold
     backed = not pool.has_unbacked and all(piece.can_start or piece.mdev for piece in pool.slices)
-    if not (holds and backed) or result.plans(Action.REMOVE, vf.address) or vf.drained:
+    is_shut = vf.drained or vf.card.closed
+    if not (holds and backed) or result.plans(Action.REMOVE, vf.address) or is_shut:
         return NO_LABELS
     traits = [VERIFIED, trait("CARD", hardware.name), trait("PROFILE", pool.name)]
     if pool.size and (kind := hardware.type(vf.type)):

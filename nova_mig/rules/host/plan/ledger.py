@@ -152,7 +152,7 @@ class Ledger:
 
     def _is_true(self, offer: Offer, held: list[VgpuType], promised: list[VgpuType]) -> bool:
         """An offer on an empty VF is added to what is promised."""
-        if offer.left_over or self.card.state is Readiness.NOT_READY:
+        if offer.left_over or self.card.state is Readiness.NOT_READY or self.card.closed:
             return False
         if offer.is_by_card:
             return self._is_true_of_the_card(offer, held)

@@ -62,7 +62,7 @@ def needs_no_mapping(view: JoinedHost, step: Step) -> bool:
     address = card_of(view.host, step)
     card = view.cards.get(address) if address else None
     drained = card is not None and any(vf.drained for vf in view.on(card))
-    closed = drained or (card is not None and card.state is Readiness.UNREADABLE)
+    closed = drained or bool(card and (card.closed or card.state is Readiness.UNREADABLE))
     return (
         takes_nothing(step)
         or (step.action is Action.FENCE and closed)

@@ -275,7 +275,7 @@ def _lifts(view: JoinedHost, allotted: Allotment, fencing: set[str]) -> Iterator
         if offer.excluded or not (offer.is_fenced or provider.uuid in fencing):
             continue
         held = "a server holds it, and a fence fails migrations"
-        reason = held if provider.allocated and not offer.is_by_card else None
+        reason = held if provider.allocated and not (offer.is_by_card or offer.spares_use) else None
         if reason := reason or rules.why_lift(view, allotted, offer):
             yield Step(Action.LIFT, provider, reason, most=rules.true_total(allotted, offer))
         elif provider.capacity < offer.spared:

@@ -80,7 +80,8 @@ def _is_known(now: Moment) -> str | None:
 def _takes_nothing_busy(now: Moment) -> str | None:
     step, view, target = now.step, now.state.view, now.step.target
     if step.action in (Action.FENCE, Action.RETIRE) and (offer := now.offer) and offer.busy:
-        if not (offer.is_by_card and step.action is Action.FENCE):
+        has_many = offer.is_by_card or (offer.vfs[0].is_card and offer.provider.allocated)
+        if not (has_many and step.action is Action.FENCE):
             return "a server has the provider"
         if offer.spared and not step.spares_use:
             return "this Placement would then refuse to migrate the card's servers"
