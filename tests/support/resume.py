@@ -40,10 +40,17 @@ def follow(stream, record):
     result.stopTestRun()
 
 
+def listed(filters):
+    with tempfile.TemporaryDirectory() as folder:  # A fresh clone has no .stestr yet.
+        stestr = ["stestr", "--repo-url", folder]
+        subprocess.check_call([*stestr, "init"])
+        return set(subprocess.check_output([*stestr, "list", *filters], text=True).split())
+
+
 def main(*filters):
     record = product.ROOT / ".slow" / product.digest(*PRODUCT)
     record.parent.mkdir(exist_ok=True)
-    wanted = set(subprocess.check_output(["stestr", "list", *filters], text=True).split())
+    wanted = listed(filters)
     due = wanted - passed_in(record)
     print(f"{len(wanted) - len(due)} of {len(wanted)} tests have passed on this product code.")
     if due:
