@@ -42,7 +42,7 @@ class Alias:
     live_migratable: bool | None = None
     device_type: str | None = None
     ids: tuple[int | None, int | None] = (None, None)  # Of the vendor and of the product.
-    where: str = ""
+    where: str = field(default="", compare=False)
 
     @property
     def takes_vfs(self) -> bool:

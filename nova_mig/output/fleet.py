@@ -86,6 +86,7 @@ def report_json(report: CardReport) -> Document:
         "layout": notation.spell(report.slices),
         "slices": [{**p.fields, "busy": p in busy} for p in solver.ordered(report.slices)],
         "marks": sorted(mark.name.lower() for mark in report.marks),
+        "unmet": sorted(report.unmet),
     }
 
 

@@ -17,6 +17,7 @@ from nova_mig.output import fleet
 from nova_mig.output.escape import printable
 from nova_mig.rules.fleet.audit.cards import MOST_UNITS, Units, offer
 from nova_mig.rules.fleet.audit.survey import CardRow, Survey, add_up
+from nova_mig.rules.host.join import preconditions
 from nova_mig.rules.slices import solver
 
 
@@ -33,12 +34,11 @@ def _cells(row: CardRow) -> Iterator[Cell]:
     if (report := row.report) and report.profiles:
         whole = max(start + profile.size for profile in report.profiles for start in profile.starts)
         position, busy = 0, report.busy
+        is_shut = Mark.DRAINED in report.marks or preconditions.closes(report.unmet)
         for place in solver.ordered(report.slices):
             if place.start > position:
                 yield Cell("", (place.start - position) * 100 / whole, "gap")
-            state = (
-                "used" if place in busy else "fenced" if Mark.DRAINED in report.marks else "free"
-            )
+            state = "used" if place in busy else "fenced" if is_shut else "free"
             yield Cell(place.profile, place.size * 100 / whole, state, str(place))
             position = place.start + place.size
         return

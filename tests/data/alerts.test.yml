@@ -9,6 +9,7 @@ tests:
       - {series: 'nova_mig_capacity_advertised{instance="a"}', values: 7+0x60}
       - {series: 'nova_mig_capacity_real{instance="a"}', values: 7+0x60}
       - {series: 'nova_mig_step_failures_total{instance="a"}', values: 5+0x60}
+      - {series: 'nova_mig_gpu_sick{instance="a"}', values: 0+0x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 40m, exp_samples: []}
   - name: each alert fires
@@ -21,9 +22,11 @@ tests:
       - {series: 'nova_mig_capacity_advertised{instance="a"}', values: 16+0x60}
       - {series: 'nova_mig_capacity_real{instance="a"}', values: 7+0x60}
       - {series: 'nova_mig_step_failures_total{instance="a"}', values: 0+1x60}
+      - {series: 'nova_mig_gpu_sick{instance="a"}', values: 1+0x60}
+      - {series: 'nova_mig_findings{instance="a",code="guest-unlicensed",severity="warning"}', values: 1+0x60}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
-        eval_time: 40m
+        eval_time: 60m
         exp_samples:
           - {labels: '{alertname="NovaMigAgentDown"}', value: 1}
           - {labels: '{alertname="NovaMigNoGoodPass"}', value: 1}
@@ -31,3 +34,5 @@ tests:
           - {labels: '{alertname="NovaMigErrorFinding"}', value: 1}
           - {labels: '{alertname="NovaMigCapacityOverstated"}', value: 1}
           - {labels: '{alertname="NovaMigStepsFailing"}', value: 1}
+          - {labels: '{alertname="NovaMigCardSick"}', value: 1}
+          - {labels: '{alertname="NovaMigGuestInTrouble"}', value: 1}

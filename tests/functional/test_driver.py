@@ -227,7 +227,8 @@ class Libvirt(AgentTest):
 
     def test_and_the_folder_by_which_it_knows_a_vfio_driver(self):
         card = s.gpu(s.SEVEN[:3], vf_driver="nvidia", quirks=["no-vfio-dev"])
-        self.start(s.without_mdevs(card=card))
+        self.start(s.without_mdevs({VF0: TYPE_1G}, card=card))
+        self.assertIn("vfio-dev-missing", self.report("audit", status=3).codes("error"))
         checks = self.report("doctor", status=1).json["checks"]
         self.assertIn("vfio-dev", {check["check"] for check in checks if check["result"] != "ok"})
 

@@ -2,15 +2,23 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 from nova_mig.lab import cloud, paths
-from tests.support import depth
+from tests.support import depth, inside, kinds
 from tests.support import scenarios as s
 from tests.support.lab import LabTest
 from tests.support.scenarios import ALL, CLASS_1G, GPU, GPU2, TYPE_1G, TYPE_2G, TYPE_3G, VF0, VF1
 
 GOLD = "CUSTOM_GOLD"
+_SMI = f"""#!{sys.executable}
+import sys, pynvml
+if "-mig" in sys.argv:
+    pynvml.nvmlInit()
+    card = pynvml.nvmlDeviceGetHandleByPciBusId(sys.argv[2].encode())
+    pynvml.nvmlDeviceSetMigMode(card, int(sys.argv[-1]))
+"""
 
 
 def write_provider_file(entry):
@@ -56,6 +64,53 @@ class Fixes(LabTest):
         self.mend("definition-stale", r"mdevctl undefine .*\d")
         self.nova_mig("drain", GPU, status=self.lab.run("nova-mig", "audit").returncode)
         self.mend("gpu-drained", r"nova-mig undrain \S+")
+
+    def test_a_type_that_the_driver_has_dropped(self):
+        """The second card has no mdevs, and its former type is known from the last look."""
+        a40, gone, far = s.gpu([], card="a40"), "nvidia-574", s.vf(0, GPU2)
+        document = s.host(
+            s.conf({s.A40_12Q: [VF0, VF1]}) + "[pci]\n" + s.device_spec([far], "CUSTOM_A40"),
+            {"VGPU": [VF0, VF1]},
+            [a40, s.gpu([], GPU2, "a40", mdevs=False, vgpus={far: s.A40_4Q})],
+            mdevs=[s.mdev(1, VF0, gone, defined=True, active=False)],
+            servers=[
+                s.server(1, "stopped", [VF0], [1]),
+                {**s.server(2, "stopped"), "devices": [far]},
+            ],
+            nova_mig_conf=s.vf_types({s.A40_4Q: [far]}),
+        )
+        self.start(document)
+        self.nova_mig("apply", status=3)
+        self.mend("mdev-missing", r"mdevctl undefine .*")
+        script = f"""sed -i s/{s.A40_4Q}/{gone}/ /var/lib/nova-mig/last-seen.json
+            echo 0 >/sys/bus/pci/devices/{far}/nvidia/current_vgpu_type"""
+        self.lab.run("sh", "-ec", script)
+        self.mend("vgpu-missing", r"echo .*")
+        for number in (1, 2):
+            self.assertEqual(0, self.lab.call(inside.domain, number, "create"))
+
+    def test_those_of_a_card_without_mdevs(self):
+        document = kinds.vfio_of_others()
+        document["providers"][0]["reserved"] = 3
+        document["servers"][0]["holds"] = []
+        self.start(document)
+        self.mend("fence-stale", r"openstack .*")
+        self.mend("vf-unallocated", r"virsh .*undefine \S+")
+
+    @depth.slow_test
+    def test_those_that_take_the_vfs_away_for_a_while(self):
+        """The lab has no nvidia-smi, so a script does what that would."""
+        cards = [s.gpu(s.SEVEN[:2]), s.gpu([], GPU2, vfs=False, quirks=["sriov-too-early"])]
+        self.start(s.host({TYPE_1G: [VF0, VF1], "nvidia-472": [s.vf(0, GPU2)]}, {}, cards))
+        self.lab.call((paths.PROGRAMS / "nvidia-smi").write_text, _SMI)
+        self.lab.call((paths.PROGRAMS / "nvidia-smi").chmod, 0o755)
+        self.mend("gpu-not-ready", r"/usr\S+ -e [\d:.]+\d")
+        self.mend("gpu-not-ready", r"/usr\S+ -d .*-e [\d:.]+\d")
+        self.mend("config-ignored", r"/usr\S+ -d .*")
+        self.control("fault", GPU, "reset-needed")
+        self.lab.run("nova-mig", "drain", GPU)
+        self.mend("gpu-sick", r"/usr\S+ -d .*")
+        self.assertEqual(s.SEVEN[:2], self.lab.call(inside.slices))
 
     def test_apply_mends_all_that_it_says_it_does(self):
         document = s.broken()

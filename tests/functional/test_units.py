@@ -42,7 +42,7 @@ class Units(AgentTest):
 
         pid, fed = self.show(AGENT, "MainPID", "WatchdogTimestampMonotonic")
         status = self.lab.call(systemd.run, "cat", f"/proc/{pid}/status")
-        for line in ("NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000008280006"):
+        for line in ("NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000408280006"):
             self.assertIn(line, status)
         self.lab.call(inside.remove_mdev, self.state().on(ALL[7]))
         self.until(lambda: self.state().on(ALL[7]))

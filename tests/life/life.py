@@ -83,9 +83,11 @@ class Life:
                 card.fail(how)
 
     def heal(self):
+        """What a tenant has caused stays in the log."""
         self.host.manager_runs = True
         for card in self.host.machine.cards:
-            card.recovery_action, card.xids, card.quirks = 0, [], []
+            card.recovery_action, card.xids = 0, [xid for xid in card.xids if xid in (13, 94)]
+            card.quirks = [quirk for quirk in card.quirks if quirk != "no-iommu"]
 
     def damage(self, name, text):
         """With no text the file is gone."""

@@ -93,7 +93,7 @@ class Record(RuleTest):
         loaded = stored.LAST_SEEN.load(Path(__file__).parents[1] / "data/last-seen-1.json")
         document = s.pinned(servers=[s.server(1, "stopped", [VF3], [4])])
         now = remembered(document).last_seen
-        cards = tuple(replace(card, uuid="") for card in now.cards)
+        cards = tuple(replace(card, uuid="", name="NVIDIA A100 PCIe 40GB") for card in now.cards)
         self.assertEqual(replace(now, cards=cards), loaded)
 
     def test_version_1_with_labels_and_cards_without_mdevs(self):

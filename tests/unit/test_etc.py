@@ -71,6 +71,29 @@ class Shipped(testtools.TestCase):
         path.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
         self.call("promtool", "check", "rules", path)
 
+    def test_the_dashboard_shows_no_figure_for_a_host_that_was_never_seen(self):
+        panels = {panel["title"]: panel for panel in json.loads(DASHBOARD.read_text())["panels"]}
+        metrics, tests = Metrics(), []
+        for errors, age in (([], []), ([0], [60])):
+            figures = {m.name: m.samples[0].value for m in metrics.collect() if m.samples}
+            figures["nova_mig_last_good_pass_timestamp_seconds"] = 60 * len(age)
+            series = [
+                {"series": n + '{instance="a"}', "values": f"{v}x3"} for n, v in figures.items()
+            ]
+            asked = [
+                {
+                    "expr": panels[title]["targets"][0]["expr"].replace("$instance", "a"),
+                    "eval_time": "2m",
+                    "exp_samples": [{"labels": "{}", "value": value} for value in values],
+                }
+                for title, values in (("Errors", errors), ("Oldest good pass", age))
+            ]
+            tests.append({"input_series": series, "promql_expr_test": asked})
+            metrics.observed(World(s.pinned()).assess())
+        (self.folder / "panels.yml").write_text(yaml.safe_dump({"tests": tests}))
+        self.call("promtool", "test", "rules", self.folder / "panels.yml")
+        self.assertEqual("never", panels["Oldest good pass"]["fieldConfig"]["defaults"]["noValue"])
+
     def test_all_name_real_metrics_and_the_manual_names_each(self):
         metrics = Metrics()
         metrics.observed(World(s.broken()).assess())

@@ -117,7 +117,7 @@ class Quirks(RuleTest):
             ("[devices]", "[DEFAULT]", "Move it to [devices]"),
             (f"{TYPE_3G}\n", f"{TYPE_3G} # all\n", "which no card has"),
             (TYPE_3G, "nvidia-999", "has no MIG type nvidia-999"),
-            (TYPE_3G, "nvidia-468", "has no MIG type nvidia-468"),
+            (TYPE_3G, "nvidia-468", "is in MIG mode"),
         ):
             self.assertIn(words, self.ignored(USUAL.replace(old, new)))
 

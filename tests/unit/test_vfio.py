@@ -359,7 +359,8 @@ class Generated(ConfigTest):
         alias = f"alias = {json.dumps(fields)}"
         before = REPORTED + s.device_spec([VF0, VF1, VF2]) + alias
         text, _ = self.lines(host(FULL, mapping=before))
-        self.assertEqual(read_config(before).pci.aliases, read_config(text).pci.aliases)
+        (old,), (new,) = (read_config(each).pci.aliases for each in (before, text))
+        self.assertEqual(replace(old, device_type="type-VF"), new)
 
     def test_no_flavor_requires_a_trait_that_nova_wipes(self):
         made = self.run_on(host(FULL), "generate", "--require-verified")

@@ -1,5 +1,7 @@
 """The admin's commands against Nova's own API, behind the lab's Keystone."""
 
+import re
+
 from tests.nova.live.harness import OTHER
 from tests.nova.live.served import ADMIN, CLOUDS, Served
 
@@ -100,6 +102,18 @@ class Fleet(Served):
         (owner,) = classes[CLASS_2G]["projects"]
         self.assertEqual((self.show(first)["tenant_id"], 1), (owner["id"], owner["used"]))
 
+    def add_a_card_without_mdevs(self, root):
+        """With a flavor that asks for its class directly."""
+        name, child = "CUSTOM_PCI_MIG_1G_5GB", {"name": "gone_0000:81:00.0"}
+        self.placement.put(f"/resource_classes/{name}", None, version="1.7")
+        body = {**child, "parent_provider_uuid": root}
+        uuid = self.placement.post("/resource_providers", body, version="1.20").body["uuid"]
+        parts = {"inventories": {name: {"total": 2}}, "traits": ["COMPUTE_MANAGED_PCI_DEVICE"]}
+        for generation, (part, value) in enumerate(parts.items()):
+            body = {"resource_provider_generation": generation, part: value}
+            self.placement.put(f"/resource_providers/{uuid}/{part}", body, version="1.26")
+        self._create_flavor(extra_spec={f"resources:{name}": "1"})
+
     def check_planted_faults(self, first, plain):
         vfs, taken = self.providers(), self.vf_of(first)
         self.allocate(first, lambda held: held.pop(vfs[taken]))
@@ -129,6 +143,7 @@ class Fleet(Served):
         root = self.placement.post("/resource_providers", {"name": "gone"}, version="1.20").body
         child = {"name": "gone_pci_0000_42_00_4", "parent_provider_uuid": root["uuid"]}
         self.placement.post("/resource_providers", child, version="1.20")
+        self.add_a_card_without_mdevs(root["uuid"])
         (service,) = self.api.get_services(host=OTHER, binary="nova-compute")
         self.api.put_service_force_down(service["id"], True)
         found = self.found(status=3)
@@ -138,9 +153,10 @@ class Fleet(Served):
 
         # The commands that it prints do what they say.
         environment = {**os.environ, "OS_CLOUD": "lab"}
-        mended = ("allocation-misplaced", "class-unused", "flavor-unsatisfiable")
+        mended = ("allocation-misplaced", "allocation-orphan", "class-unused", "trait-unused")
+        mended += ("flavor-unsatisfiable", "flavor-unoffered", "flavor-no-device", "node-gone")
         for code in mended:
-            command = found[code]["fix"].partition("Run: ")[2]
+            command = re.search("(?i)run: (.*?)(, and set.*)?$", found[code]["fix"])[1]
             subprocess.run(["sh", "-ec", command], env=environment, check=True)
         self.assertEqual(set(), set(mended) & set(self.found(status=3)))
         refused = subprocess.run(

@@ -25,10 +25,24 @@ def check(cloud: Cloud) -> Iterator[Finding]:
             yield _no_device(cloud, flavor, name, name in with_mdevs)
         if cloud.aliases is not None:
             yield from _unoffered(cloud, flavor, by_pci)
+        wanted = specs.devices(flavor, cloud.aliases)
+        if (number := sum(wanted[name] for name in on_cards if specs.profile_of_class(name))) > 1:
+            yield several_slices(flavor, number)
     yield from _wrong_types(cloud)
     if cloud.aliases is not None or not any(map(specs.aliases, flavors)):
         asked = {n for f in flavors for n in (*specs.devices(f, cloud.aliases), *specs.asked(f))}
         yield from (_unrequested(cloud, name) for name in sorted(on_cards - asked))
+
+
+def several_slices(flavor: Flavor, number: int) -> Finding:
+    return Finding(
+        "flavor-several-slices",
+        Severity.INFO,
+        flavor.name,
+        f"It asks for {number} slices. One process can use only one, so they do not add up to a "
+        "larger GPU.",
+        "For one large job, offer a flavor with a larger profile.",
+    )
 
 
 def _wrong_types(cloud: Cloud) -> Iterator[Finding]:

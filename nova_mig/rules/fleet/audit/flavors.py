@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
@@ -157,17 +158,10 @@ def _shape(
             flavor, cause, fix if several or providers < 2 else _to_one_slice(flavor, wanted)
         )
     elif wanted.total() > 1:
-        whole = several or providers < 2
-        yield Finding(
-            "flavor-several-slices",
-            Severity.INFO if whole else Severity.WARNING,
-            flavor.name,
-            f"It asks for {wanted.total()} slices. One process can use only one, so they do not "
-            "add up to a larger GPU.",
-            "For one large job, offer a flavor with a larger profile."
-            if whole
-            else _to_one_slice(flavor, wanted),
-        )
+        found = aliases.several_slices(flavor, wanted.total())
+        if not several and providers > 1:
+            found = replace(found, severity=Severity.WARNING, fix=_to_one_slice(flavor, wanted))
+        yield found
 
 
 def _unsatisfiable(flavor: Flavor, cause: str, fix: str) -> Finding:

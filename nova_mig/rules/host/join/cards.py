@@ -77,8 +77,8 @@ def is_sliceable(card: Card) -> bool:
 
 def typeless_fix(card: PciAddress) -> str:
     return (
-        f"Start nvidia-vgpu-mgr, and then run {SRIOV_MANAGE} with -d {card} and with -e {card}, "
-        "or reboot."
+        f"Reboot. Or start nvidia-vgpu-mgr, and run: {SRIOV_MANAGE} -d {card} && "
+        f"{SRIOV_MANAGE} -e {card}"
     )
 
 

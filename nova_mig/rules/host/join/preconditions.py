@@ -3,7 +3,7 @@
 doctor, audit, the agent and the reports all go by it. What was not seen is never unmet.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -167,3 +167,8 @@ def unmet(gpu: Gpu, host: Surroundings, *, serves_vgpus: bool = True) -> Unmet:
     """Of a card that is not there for vGPUs, only the health matters."""
     judged = ((each, each.judge(gpu, host)) for each in (ALL if serves_vgpus else (SICK, DEGRADED)))
     return tuple((each, breach) for each, breach in judged if breach)
+
+
+def closes(codes: Collection[str]) -> bool:
+    """Whether a card that fails these is off offer."""
+    return any(each.code in codes and each.severity is Severity.ERROR for each in ALL)
