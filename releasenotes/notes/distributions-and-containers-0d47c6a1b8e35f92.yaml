@@ -1,9 +1,6 @@
 ---
 features:
   - |
-    ``doctor`` checks that VFs which keep NVIDIA's driver have the folder ``vfio-dev``, without
-    which libvirt starts no server on them.
-  - |
     The lab runs on Debian 13. A scenario with ``libvirt: modular`` has virtqemud and virtnodedevd
     in place of libvirtd.
 upgrade:

@@ -87,7 +87,7 @@ class Reads(AgentTest):
 _SETTING_UP = {
     "bug-2008883": "nova-mig apply",
     "mapped-once": "true",
-    "new-host": "nova-mig layout set 0000:42:00.0 3g.20gb:2; nova-mig config generate --map-once >>$C",
+    "new-host": f"nova-mig layout set {GPU} 3g.20gb:2; nova-mig config generate --map-once >>$C",
     "time-sliced": "nova-mig config generate --vgpu-type A40-12Q --vgpu-type T4-4Q >>$C",
     "vfio": "g='nova-mig config generate --vgpu-type L40S-12Q'; $g --nova-mig-conf >/run/own; "
     "cat /run/own >>/etc/nova-mig/nova-mig.conf; $g >>$C",

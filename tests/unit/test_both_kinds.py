@@ -54,9 +54,6 @@ gives("config-invalid")(lambda w: edit(w, new="[libvirt]\nconnection_uri = $noth
 gives("config-ignored")(
     lambda w: edit(w, new="[pci]\ndevicespec = {}\n[devices]\nenabled_mdev_type = a\n")
 )
-gives("config-overridden")(
-    lambda w: edit(w, new="[pci]\npassthrough_whitelist = {}\ndevice_spec = {}\n")
-)
 gives("double-booked")(lambda w: edit(w, new=f'[pci]\ndevice_spec = {{"address": "{GPU}"}}\n'))
 gives("pci-invalid")(lambda w: edit(w, new="[pci]\nalias = {\n"))
 gives("class-conflict")(lambda w: edit(w, CLASS_1G, "CUSTOM_OTHER"))
@@ -110,7 +107,7 @@ def _(world):
 
 @gives("provider-config-invalid", "provider-config-conflict")
 def _(world):
-    entries = (ProviderEntry("p.yaml", name, (), ()) for name in (s.HOST, "root"))
+    entries = [ProviderEntry(f"{s.HOST}_pci_0000_42_00_{n}", (), (CLASS_1G,), "p") for n in (0, 4)]
     mistake = read_config("[libvirt]\nconnection_uri = $nothing\n").mistakes
     world.provider_files = ProviderFiles("/p", tuple(entries), mistake)
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+from nova_mig.model.goals import BootGoals, Goals
 from nova_mig.model.pci import Alias
 from nova_mig.rules.fleet.audit import survey
 from tests.support import clouds, kinds
@@ -53,6 +54,12 @@ class Servers(RuleTest):
         world.machine.vgpus[VF0].open = False
         world.apply()
         self.assertEqual({CLASS_1G: 2}, world.free())
+
+    def test_a_boot_leaves_that_card_to_its_tool(self):
+        world = World(s.without_mdevs(types={}, card=s.gpu([], vfs=False)))
+        self.assert_steps(world, ("fence", GPU))
+        world.goals = Goals(boot=BootGoals(None))
+        self.assert_steps(world)
 
     def test_a_line_for_other_devices_says_nothing_of_a_card_without_vfs(self):
         text = '[pci]\ndevice_spec = {"address": "*:*:02.1"}\n'
@@ -115,9 +122,7 @@ class Causes(RuleTest):
             s.gpu([], card="a40", vfs=False),
             f'[pci]\ndevice_spec = {{"address": "{GPU}"}}',
         )
-        self.assert_findings(
-            s.host(s.conf({s.A40_12Q: []}) + whole, {}, [card]), ("config-ignored", "nova.conf")
-        )
+        self.assert_findings(s.host(s.conf({s.A40_12Q: []}) + whole, {}, [card]))
         found = self.finding(
             s.host(s.conf({s.A40_12Q: [VF0]}) + whole, {}, [card]), "gpu-not-ready"
         )

@@ -97,7 +97,10 @@ def _types(view: JoinedHost) -> Iterator[Quirk]:
         if kind and kind.profile_id is None and is_its_only and card.state is Readiness.READY:
             yield from [_in_mig_mode(where, card, kind.id)] if card.has_mdevs else ()
     unmapped = all(
-        card.state is Readiness.UNMAPPED and card.hardware and card.has_mdevs
+        card.state is Readiness.UNMAPPED
+        and card.has_mdevs
+        and card.hardware
+        and not card.hardware.type(default)
         for card in view.cards.values()
     )
     nothing_else = view.cards and unmapped and not view.host.other_parents

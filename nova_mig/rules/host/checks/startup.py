@@ -103,6 +103,7 @@ def _conflicts(case: PlannedHost) -> Iterator[Quirk]:
         for vf in view.mdev_vfs.values()
         if vf.type
     ]
+    known += [(p.name, p.uuid, name) for p in view.pci_providers.values() for name in p.classes]
     for name, uuid, resource_class in known if host.nova.provider_files.entries else ():
         entries = provider_files.entries_for(host, name, uuid)
         if len(entries) > 1:

@@ -8,6 +8,7 @@ from nova_mig.model.goals import BootGoals
 from nova_mig.model.plan import Held, Plan
 from nova_mig.model.step import Action, Step
 from nova_mig.rules.host.join import pools
+from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.host_state import HostState
 from nova_mig.rules.host.join.pools import PoolKey
 from nova_mig.rules.host.join.state import JoinedHost, VfState
@@ -60,11 +61,20 @@ def _finishing(
     if host.domains is None or not (stopped or trusted):
         return
     steps = usual.steps if trusted or state.doubt else (*usual.steps, *_pins(state, free))
+    steps = tuple(step for step in steps if not (stopped and _is_for_others(state, step)))
     yield policies.hold(
         state.view, Plan(steps), lambda step: policies.card_of(host, step) in spoilt, ""
     ).steps
     if stopped:
         yield list(_unstartable(state.view))
+
+
+def _is_for_others(state: HostState, step: Step) -> bool:
+    """The tool that keeps this card may run after us, and its fence would last without an agent."""
+    card = state.view.cards.get(step.vf) if step.vf and step.action is Action.FENCE else None
+    if card is None or card.has_mdevs or card.state is not Readiness.NOT_READY:
+        return False
+    return not any(vf.type for vf in state.view.on(card))
 
 
 def _take(free: Counter[PoolKey], vf: VfState, kind: str) -> bool:
