@@ -46,6 +46,8 @@ def placement(database_url: str, workers: int, *, migrates: bool = True) -> None
         "access_log_format": "%(m)s %(U)s %(s)s",
         "control_socket_disable": True,  # It would be made in the caller's home.
         "worker_tmp_dir": str(paths.ROOT),
+        "user": os.geteuid(),  # The default was read by a warm server, outside the lab.
+        "group": os.getegid(),
         "timeout": 0,
         "threads": workers,
         "keepalive": 600,  # Or a request can meet a connection just as it is closed.
