@@ -42,6 +42,7 @@ class Fixes(LabTest):
     def mend(self, code, pattern):
         """Runs the part of the first such finding's fix that matches."""
         found = next(each for each in self.findings() if each["code"] == code)
+        self.assertRegex(found["fix"], pattern)
         command = re.search(pattern, found["fix"])[0].replace("/usr/lib/nvidia/", "")
         done = self.lab.run("sh", "-c", f"export OS_CLOUD=lab; {command}")
         self.assertIn(done.returncode, (0, 3), (command, done.stderr))
@@ -77,9 +78,8 @@ class Fixes(LabTest):
                 s.server(1, "stopped", [VF0], [1]),
                 {**s.server(2, "stopped"), "devices": [far]},
             ],
-            nova_mig_conf=s.vf_types({s.A40_4Q: [far]}),
         )
-        self.start(document)
+        self.start(document, groups=s.vf_types({s.A40_4Q: [far]}))
         self.nova_mig("apply", status=3)
         self.mend("mdev-missing", r"mdevctl undefine .*")
         script = f"""sed -i s/{s.A40_4Q}/{gone}/ /var/lib/nova-mig/last-seen.json

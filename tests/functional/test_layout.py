@@ -145,7 +145,7 @@ class Drain(LayoutTest):
         self.until(lambda: not self.slices())
         self.stop_agent()
         self.control("reboot")
-        self.nova_mig("boot", status=3)
+        self.nova_mig("boot")
         self.assertEqual([], self.slices())
         self.nova_mig("undrain", GPU)
         self.assertEqual((s.MIXED, 4), (self.slices(), len(self.state().mdevs)))
