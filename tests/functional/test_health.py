@@ -19,10 +19,11 @@ def begin_to_remove(uuid):
     subprocess.Popen(["sh", "-c", f"echo 1 >/sys/bus/mdev/devices/{uuid}/remove"])
 
 
-@depth.one_test_for_each(sorted({"t4", *depth.sample(kinds.ALL, 1)}))
+@depth.one_test_for_each(sorted({"t4", "vfio", *depth.sample(kinds.ALL, 1)}))
 class EveryKind(AgentTest):
     def check_the_agent_keeps_a_sick_card_off_offer(self, kind):
-        self.start(kinds.ALL[kind](), publish=True)
+        document = kinds.ALL[kind]()
+        self.start(document, groups=document.get("nova_mig_conf", ""), publish=True)
         self.start_agent()
         self.pass_by()
         before = self.state()

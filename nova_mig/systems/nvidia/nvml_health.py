@@ -32,13 +32,14 @@ def health(device: object) -> Health:
 
 
 def guest(vgpu: int, mdev: str | None) -> Guest:
-    name, kind = _told(nv.nvmlVgpuInstanceGetVmID, vgpu) or ("", None)
+    # pynvml decodes no text that it returns in a tuple.
+    name, kind = _told(nv.nvmlVgpuInstanceGetVmID, vgpu) or (b"", None)
     number = _told(nv.nvmlVgpuInstanceGetType, vgpu)
     driver = _told(nv.nvmlVgpuInstanceGetVmDriverVersion, vgpu) or ""
     licence = _told(nv.nvmlVgpuInstanceGetLicenseInfo_v2, vgpu)
     return Guest(
         mdev=mdev,
-        vm=name.lower() if kind == _VM_UUID else None,
+        vm=name.decode(errors="replace").lower() if kind == _VM_UUID else None,
         type=None if number is None else f"nvidia-{number}",
         driver=driver if driver[:1].isdecimal() else None,  # Or it says "Not Available".
         licence_state=licence.currentState if licence else None,
