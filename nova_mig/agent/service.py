@@ -98,7 +98,7 @@ class Agent:
 
     def _connect(self) -> LiveHost:
         """Anew when libvirt has restarted, or when nova.conf, with the credentials, has changed."""
-        if self._files_changed() or (self._events and self._events.have_resumed):
+        if self._files_changed() or (self._events and self._events.were_cut):
             self._disconnect()
         if self._observer is None or self._events is None:
             options = self._options

@@ -2,6 +2,7 @@
 
 import time
 
+from nova_mig.systems.libvirt.libvirt_events import devices_uri
 from tests.functional import test_agent, test_agent_faults
 from tests.support import depth, inside
 from tests.support import scenarios as s
@@ -28,6 +29,14 @@ class MainTests(Modular):
 
 
 class NodeDevices(Modular):
+    def test_their_uri_keeps_the_way_and_the_secret(self):
+        for uri, wanted in {
+            "qemu:///system": "nodedev:///system",
+            "qemu+tcp://qemu/system?authfile=/qemu": "nodedev+tcp://qemu/system?authfile=/qemu",
+            "qemu:///system?socket=/virtqemud-sock": "nodedev:///system?socket=/virtnodedevd-sock",
+        }.items():
+            self.assertEqual(wanted, devices_uri(uri))
+
     def test_events_go_on_after_virtnodedevd_has_restarted(self):
         """No timer starts a pass here, so only an event can."""
         document = s.pinned(servers=[s.server(1, "stopped", [VF0], [1])])
@@ -43,6 +52,17 @@ class NodeDevices(Modular):
             self.until_logged("Cleared mdev-missing", times)
             self.assertEqual(s.mdev_id(1), self.state().on(VF0))
         self.stop_agent()
+
+    @depth.slow_test
+    def test_virtqemud_outlives_many_such_restarts(self):
+        """With device events relayed by it, it crashed about once in 25."""
+        self.start(s.pinned(), interval=3600)
+        self.start_agent()
+        for _ in range(75):
+            before = self.metric("passes_total", result="good")
+            self.control("restart", "virtnodedevd")
+            self.until(lambda: self.metric("passes_total", result="good") > before)  # noqa: B023
+        self.nova_mig("audit")
 
     def until_quiet(self):
         passes = None
