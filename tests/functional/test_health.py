@@ -91,7 +91,7 @@ _SETTING_UP = {
     "new-host": f"nova-mig layout set {GPU} 3g.20gb:2; nova-mig config generate --map-once >>$C",
     "time-sliced": "nova-mig config generate --vgpu-type A40-12Q --vgpu-type T4-4Q >>$C",
     "vfio": "g='nova-mig config generate --vgpu-type L40S-12Q'; $g --nova-mig-conf >/run/own; "
-    "cat /run/own >>/etc/nova-mig/nova-mig.conf; $g >>$C",
+    "cat /run/own >>/etc/nova-mig/nova-mig.conf; nova-mig apply; $g >>$C",
 }
 
 
@@ -102,7 +102,7 @@ class Healthy(AgentTest):
         self.start(ROOT / f"examples/{name}.yaml")
         script = f"""
             C={paths.NOVA_CONF}; {_SETTING_UP[name]}
-            nova-mig install; systemctl enable nova-mig-boot; nova-mig apply
+            nova-mig install; systemctl enable nova-mig-boot
             nova-mig-lab restart nova-compute; nova-mig-lab nova-update; nova-mig apply"""
         done = self.lab.run("sh", "-ec", script)
         self.assertEqual(0, done.returncode, done.stdout + done.stderr)
