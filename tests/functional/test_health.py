@@ -34,7 +34,7 @@ class EveryKind(AgentTest):
         self.until(lambda: not self.offered())
         self.assertEqual(1, self.metric("guest_info", driver="550.90.07", licence="throttled"))
         self.assertEqual(1, self.metric("gpu_xid", xid="95"))
-        self.assertRegex(self.nova_mig("status").out, r"(?s)off offer.*550.90.07 +throttled")
+        self.assertRegex(self.nova_mig("status").out, r"(?s)off\s+offer.*550.90.07 +throttled")
         fleet = ("audit", "--fleet", "--placement-only", "--os-cloud=lab")
         self.until(lambda: "gpu-sick" in self.lab.run("nova-mig", *fleet).stdout)
         self.assertNotIn(VERIFIED, str(self.state().providers))
