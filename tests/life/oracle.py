@@ -10,7 +10,7 @@ from tests.life import room
 from tests.life.births import OPAQUE
 from tests.life.host import layout_of
 
-STANDARD_TRAIT = "HW_GPU_API_CUDA_V7_0"
+STANDARD_TRAIT = "HW_GPU_API_VULKAN"
 Facts = namedtuple("Facts", "kept has_room false_offers slices providers")
 Labels = namedtuple("Labels", "type traits aggregates")
 
