@@ -22,8 +22,7 @@ def begin_to_remove(uuid):
 @depth.one_test_for_each(sorted({"t4", "vfio", *depth.sample(kinds.ALL, 1)}))
 class EveryKind(AgentTest):
     def check_the_agent_keeps_a_sick_card_off_offer(self, kind):
-        document = kinds.ALL[kind]()
-        self.start(document, groups=document.get("nova_mig_conf", ""), publish=True)
+        self.start(kinds.ALL[kind](), publish=True)
         self.start_agent()
         self.pass_by()
         before = self.state()

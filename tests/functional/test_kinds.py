@@ -112,9 +112,6 @@ class WithMdevs(LabTest):
 
 
 class WithoutMdevs(AgentTest):
-    def start(self, scenario, **options):
-        super().start(scenario, groups=scenario["nova_mig_conf"], **options)
-
     def nova_offers(self):
         """The VFs that its PCI tracker would hand out, and what it then tells Placement."""
         done = self.lab.run("nova-mig-lab", "nova-update")

@@ -44,9 +44,7 @@ class NodeDevices(Modular):
         self.start_agent()
         self.until(lambda: self.metric("passes_total", result="good"))
         for times in (1, 2):
-            before = self.metric("passes_total", result="good")
-            self.control("restart", "virtnodedevd")
-            self.until(lambda: self.metric("passes_total", result="good") > before)  # noqa: B023
+            self.restart_virtnodedevd()
             self.until_quiet()
             self.lab.call(inside.remove_mdev, s.mdev_id(1))
             self.until_logged("Cleared mdev-missing", times)
@@ -59,10 +57,13 @@ class NodeDevices(Modular):
         self.start(s.pinned(), interval=3600)
         self.start_agent()
         for _ in range(75):
-            before = self.metric("passes_total", result="good")
-            self.control("restart", "virtnodedevd")
-            self.until(lambda: self.metric("passes_total", result="good") > before)  # noqa: B023
+            self.restart_virtnodedevd()
         self.nova_mig("audit")
+
+    def restart_virtnodedevd(self):
+        before = self.metric("passes_total", result="good")
+        self.control("restart", "virtnodedevd")
+        self.until(lambda: self.metric("passes_total", result="good") > before)
 
     def until_quiet(self):
         passes = None

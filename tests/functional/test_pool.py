@@ -74,7 +74,7 @@ class Pool(AgentTest):
         document = s.without_mdevs()
         document["nova_conf"] = document["nova_conf"].replace(CLASS_1G, "CUSTOM_SMALL")
         document["providers"][0]["class"] = "CUSTOM_SMALL"
-        self.start_reporting(document, groups=document["nova_mig_conf"])
+        self.start_reporting(document)
         self.until(
             lambda: (
                 [(c["class"], c["real"]) for c in self.audit()["capacity"]] == [("CUSTOM_SMALL", 3)]

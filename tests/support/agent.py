@@ -69,6 +69,8 @@ def total(name, labels):
 
 
 class AgentTest(LabTest):
+    pid = None
+
     def start(self, scenario, **options):
         super().start(scenario, **{"interval": 1, "agent_build_wait": 0, **options})
 
@@ -81,7 +83,7 @@ class AgentTest(LabTest):
         self.assertNotIn("Traceback", self.log())
 
     def log(self):
-        return self.lab.call(LOG.read_text)
+        return self.lab.call(LOG.read_text) if self.pid else "It was never started."
 
     def metric(self, name, **labels):
         return self.lab.call(total, name, labels)
@@ -90,7 +92,8 @@ class AgentTest(LabTest):
         """The limit only ends a test that has failed."""
         give_up = time.monotonic() + 90
         while not condition():
-            self.assertLess(time.monotonic(), give_up, self.log())
+            if time.monotonic() > give_up:
+                self.fail(f"It never came to pass. The agent's log:\n{self.log()}")
             time.sleep(0.25)
 
     def until_logged(self, words, times=1):

@@ -17,10 +17,12 @@ class LabTest(testtools.TestCase):
     def start(self, scenario, **options):
         self.useFixture(fixtures.Timeout(self.TIMEOUT, gentle=True))
         self.lab = self.useFixture(LabFixture(scenario))
+        own = scenario.get("nova_mig_conf", "") if isinstance(scenario, dict) else ""
+        self._usual = {**QUICK, "groups": own}
         self.set_options(**options)
 
     def set_options(self, **options):
-        self.lab.call(functools.partial(inside.set_options, **{**QUICK, **options}))
+        self.lab.call(functools.partial(inside.set_options, **{**self._usual, **options}))
 
     def state(self):
         return self.lab.call(inside.state)
