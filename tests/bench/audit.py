@@ -20,6 +20,9 @@ from tests.support import cli, inside
 from tests.support import scenarios as s
 
 RUNS = 7
+# The process that asks the cards starts once too.
+_CHILDS = [f"nova_mig.systems.nvidia.{name}" for name in ("gpu_child", "gpu_setup", "nvml_usage")]
+_CHILDS_DEPENDENCIES = ["msgspec", "pynvml", "tenacity"]
 _LIST_MODULES = """
 import sys
 from nova_mig.cmd.main import main
@@ -82,7 +85,6 @@ def audit_once_started():
 
 
 def importing(names):
-    names = ["oslo_config.cfg", *names]  # Its parts cannot be imported first.
     return timed([sys.executable, "-Wignore", "-c", f"for n in {names!r}: __import__(n)"])[0]
 
 
@@ -104,9 +106,11 @@ def measure():
         assert len(urls) == many, urls
         raw, ours = _least(lambda: lab.call(raw_reads, urls), lambda: lab.call(audit_once_started))
         every = lab.run(sys.executable, "-c", _LIST_MODULES).stdout.splitlines()[-1].split()
+        every.insert(0, "oslo_config.cfg")  # Its parts cannot be imported first.
         foreign = [name for name in every if not name.startswith("nova_mig")]
         bare, whole = _least(
-            lambda: lab.call(importing, foreign), lambda: lab.call(importing, every)
+            lambda: lab.call(importing, foreign) + lab.call(importing, _CHILDS_DEPENDENCIES),
+            lambda: lab.call(importing, every) + lab.call(importing, _CHILDS),
         )
     with LabFixture(hosts.eight_cards(mapped=2)) as lab:
         few = _requests(lab, 0)[0]

@@ -1,14 +1,16 @@
 """The agent comes through kills, outages and sick cards, with every server's mdev intact."""
 
 import itertools
+import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 
 from nova_mig.lab import keystone, paths
 from nova_mig.model.labels import VERIFIED
-from tests.functional.test_faults import children_in_the_driver, send
+from tests.functional.test_faults import children_in_the_driver, children_that_fork, send
 from tests.support import agent, depth, inside
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
@@ -123,8 +125,8 @@ class Outages(FaultTest):
         self.until(lambda: self.state().on(far))
         self.pass_by(3)
         self.assertEqual(before.of(VF1), self.state().of(VF1))
-        # One that waits and one in the driver, for the sick card and for a pass.
-        self.assertLessEqual(self.lab.call(children_in_the_driver), 4)
+        # One is stuck in the sick card, one waits for that one, and one is a pass's.
+        self.assertLessEqual(self.lab.call(children_in_the_driver), 3)
 
         self.set_options(interval=1, gpu_timeout=4, fence_unreadable_after=1)
         self.lab.call(agent.send, signal.SIGHUP)
@@ -155,3 +157,20 @@ class Keystone(FaultTest):
         self.assertNotIn(keystone.PASSWORD, self.log() + self.nova_mig("snapshot").out)
         self.lab.call(inside.edit_nova_conf, keystone.PASSWORD, "wrong")
         self.assertIn("Keystone answers 401", self.nova_mig("audit", status=1).err)
+
+
+class AskingTheCards(AgentTest):
+    def test_one_child_serves_each_pass_and_is_replaced_and_leaves_with_the_agent(self):
+        self.start(s.pinned())
+        self.start_agent()
+        self.pass_by(1)
+        (first,) = self.lab.call(children_that_fork)
+        self.pass_by()
+        self.assertEqual([first], self.lab.call(children_that_fork))
+        self.assertNotIn("libnvidia-ml", self.lab.call(Path(f"/proc/{first}/maps").read_text))
+
+        self.lab.call(os.kill, first, signal.SIGKILL)
+        self.pass_by(result="good")
+        self.assertNotIn(first, self.lab.call(children_that_fork))
+        self.lab.call(agent.send, signal.SIGKILL)
+        self.until(lambda: not self.lab.call(children_that_fork))

@@ -1,5 +1,6 @@
 """Each fault gives one line, the right status, and no change."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -24,10 +25,20 @@ def send(service, number):
         member.send_signal(number)
 
 
+def _gpu_children():
+    """Each with whether it is the one that forks, which leads its session."""
+    for process in psutil.process_iter(["cmdline"]):
+        if "gpu_child" in " ".join(process.info["cmdline"] or ()):
+            with contextlib.suppress(ProcessLookupError):
+                yield process.pid, os.getsid(process.pid) == process.pid
+
+
 def children_in_the_driver():
-    return sum(
-        "gpu_child" in " ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])
-    )
+    return sum(not leads for _, leads in _gpu_children())
+
+
+def children_that_fork():
+    return [pid for pid, leads in _gpu_children() if leads]
 
 
 def audit_with_answers(body):

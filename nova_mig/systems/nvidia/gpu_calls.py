@@ -1,11 +1,14 @@
 """Calls into NVIDIA's driver, each in a child process and under a deadline."""
 
+import atexit
+import collections
 import contextlib
 import dataclasses
 import os
 import selectors
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -17,9 +20,11 @@ from nova_mig.errors import Unavailable
 from nova_mig.model.gpu import Gpu, NvmlInfo, Vgpu
 from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
+from nova_mig.systems.nvidia import gpu_child
 from nova_mig.systems.nvidia.gpu_child import Request
 
 _NVIDIA_FOLDER = "/usr/lib/nvidia"
+_EXIT_SECONDS = 0.2  # For forks that have answered.
 
 
 def read(
@@ -71,33 +76,78 @@ def _change(request: Request) -> None:
         raise Unavailable(fault)
 
 
+class _Child:
+    """It serves one request after another, since its start takes longer than reading 8 cards."""
+
+    def __init__(self) -> None:
+        self._channel, theirs = socket.socketpair()
+        self._channel.settimeout(_EXIT_SECONDS)
+        with theirs:
+            # Our streams stay with us: a fork that cannot die would keep a pipeline from ending.
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", gpu_child.__name__, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",  # python -m imports from its working directory.
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def send(self, request: Request, pipes: Sequence[int]) -> None:
+        with open(os.memfd_create("request"), "w+b") as stream:
+            stream.write(codec.encode(request))
+            stream.seek(0)
+            with contextlib.suppress(ConnectionError):  # It has died, as the pipes will tell.
+                socket.send_fds(self._channel, [b"."], [stream.fileno(), *pipes])
+
+    def is_done(self) -> bool:
+        try:
+            return bool(self._channel.recv(1))
+        except OSError:
+            return False
+
+    def end(self) -> None:
+        self._channel.close()
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()  # Only its forks enter the driver, so this one does die.
+
+
+_idle: collections.deque[_Child] = collections.deque()  # Threads that ask at once get one each.
+
+
+@atexit.register
+def _end_the_idle() -> None:
+    while _idle:
+        _idle.pop().end()
+
+
+def _child() -> _Child:
+    with contextlib.suppress(IndexError):
+        while (child := _idle.pop()).process.poll() is not None:
+            child.end()
+        return child
+    return _Child()
+
+
 def _ask(request: Request) -> list[Gpu]:
+    child = _child()
     readers, writers = zip(*(os.pipe() for _ in request.gpus), strict=True)
-    # Our streams stay with us: a child that cannot die would keep a pipeline from ending.
-    child = subprocess.Popen(
-        [sys.executable, "-m", "nova_mig.systems.nvidia.gpu_child", *map(str, writers)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd="/",  # python -m imports from its working directory.
-        pass_fds=writers,
-        start_new_session=True,
-    )
     try:
-        for writer in writers:
-            os.close(writer)
-        assert child.stdin
-        with contextlib.suppress(BrokenPipeError), child.stdin:
-            child.stdin.write(codec.encode(request))
+        try:
+            child.send(request, writers)
+        finally:
+            for writer in writers:
+                os.close(writer)
         answers = _collect(readers, request.seconds)
     finally:
         for reader in readers:
             os.close(reader)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(0.2)
-        if child.returncode is None:
-            os.killpg(child.pid, signal.SIGKILL)
-            child.wait()  # Only its forks enter the driver, so this one does die.
+        if child.is_done():
+            _idle.append(child)
+        else:
+            child.end()
     return [
         _decode(gpu, answers.get(reader), request.seconds)
         for gpu, reader in zip(request.gpus, readers, strict=True)

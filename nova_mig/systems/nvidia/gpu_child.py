@@ -1,12 +1,14 @@
-"""The short-lived process in which NVIDIA's driver is called. gpu_calls.py starts it.
+"""The process whose forks call NVIDIA's driver. It never does itself. gpu_calls.py starts it.
 
-It forks once for each card, so the others answer unless the one that hangs holds the driver's
-global lock. Each fork keeps its card's own lock, so at most one for each card is stuck there.
+It forks for each card of each request, so the others answer unless the one that hangs holds the
+driver's global lock. Each fork keeps its card's own lock, so at most one for each card is stuck
+there, and loads NVML afresh, so none holds a card open or an old library.
 """
 
 import dataclasses
 import gc
 import os
+import socket
 import sys
 from dataclasses import dataclass
 
@@ -16,6 +18,8 @@ from nova_mig.model.layout import SlicePosition
 from nova_mig.systems.formats import codec
 from nova_mig.systems.linux import runtime
 from nova_mig.systems.nvidia import sysfs
+
+_MOST_DESCRIPTORS = 253  # The kernel passes no more at once.
 
 
 @dataclass(frozen=True)
@@ -94,25 +98,34 @@ def _answer(request: Request, gpu: Gpu) -> Gpu:
     return dataclasses.replace(gpu, fault=fault)
 
 
-def main(descriptors: list[str]) -> None:
-    request = codec.decode(sys.stdin.buffer.read(), Request)
-    if not (request.create or request.remove):
-        from nova_mig.systems.nvidia import nvml, nvml_usage  # noqa: F401  # Once, for all forks.
-    gc.freeze()  # Or each fork copies the heap as the collector walks it.
-    pipes = [int(descriptor) for descriptor in descriptors]
+def _answer_each(request: Request, pipes: list[int], parent: socket.socket) -> None:
     for gpu in request.gpus:
         pipe = pipes.pop(0)
         if not os.fork():
-            for other in pipes:
-                os.close(other)
-            with open(pipe, "wb") as stream:
-                stream.write(codec.encode(_answer(request, gpu)))
-            os._exit(0)
+            try:
+                parent.close()
+                for other in pipes:
+                    os.close(other)
+                with open(pipe, "wb") as stream:
+                    stream.write(codec.encode(_answer(request, gpu)))
+            finally:
+                os._exit(0)
         os.close(pipe)
     for _ in request.gpus:
         os.wait()
 
 
+def main(parent: socket.socket) -> None:
+    """A message has a file with the request, and a pipe for each card's answer."""
+    from nova_mig.systems.nvidia import gpu_setup, nvml_usage  # noqa: F401  # Once, for all forks.
+
+    gc.freeze()  # Or each fork copies the heap as the collector walks it.
+    while descriptors := socket.recv_fds(parent, 1, _MOST_DESCRIPTORS)[1]:
+        with open(descriptors[0], "rb") as stream:
+            request = codec.decode(stream.read(), Request)
+        _answer_each(request, descriptors[1:], parent)
+        parent.send(b".")
+
+
 if __name__ == "__main__":
-    main(sys.argv[1:])
-    os._exit(0)  # Our parent waits, and an orderly exit would take a tenth of the time.
+    main(socket.socket(fileno=int(sys.argv[1])))
