@@ -56,32 +56,31 @@ def _url(vf):
 
 
 def state():
-    """The agent may be at work, so it is read until two looks in a row agree."""
-    earlier = None
+    """The agent may be at work, so it is read until nothing has changed during a look."""
     for _ in range(100):
-        try:
-            now = _look()
-        except BadInput:  # A provider was deleted after it had been listed.
-            now = None
-        if now and now == earlier:
-            return now
-        earlier = now
-    raise AssertionError(f"the host never rests: {_look()}")
+        listed, on_host = before = _generations_and_mdevs()
+        with contextlib.suppress(BadInput):  # A provider was deleted after it had been listed.
+            providers = {found["name"]: _provider(found) for found in listed}
+            if _generations_and_mdevs() == before:
+                return State(providers, *on_host)
+    raise AssertionError(f"the host never rests: {before}")
 
 
-def _look():
-    providers = {}
-    for found in cloud.placement("GET", "/resource_providers")["resource_providers"]:
-        url = f"/resource_providers/{found['uuid']}"
-        providers[found["name"]] = {
-            "parent": found["parent_provider_uuid"],
-            "allocations": sorted(cloud.placement("GET", f"{url}/allocations")["allocations"]),
-            **{
-                part: cloud.placement("GET", f"{url}/{part}")[part]
-                for part in ("inventories", "aggregates", "traits")
-            },
-        }
-    return State(providers, mdevs(), {path.name for path in Path("/etc/mdevctl.d").glob("*:*/*")})
+def _generations_and_mdevs():
+    listed = cloud.placement("GET", "/resource_providers")["resource_providers"]
+    return listed, (mdevs(), {path.name for path in Path("/etc/mdevctl.d").glob("*:*/*")})
+
+
+def _provider(found):
+    url = f"/resource_providers/{found['uuid']}"
+    return {
+        "parent": found["parent_provider_uuid"],
+        "allocations": sorted(cloud.placement("GET", f"{url}/allocations")["allocations"]),
+        **{
+            part: cloud.placement("GET", f"{url}/{part}")[part]
+            for part in ("inventories", "aggregates", "traits")
+        },
+    }
 
 
 def mdevs():
