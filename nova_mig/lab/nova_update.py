@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import logging
 import os
+import re
 import sys
 import time
 import warnings
@@ -20,8 +21,9 @@ ATTEMPTS = 4  # As many as Nova's resource tracker makes.
 def _wait_for_libvirt(host: Any) -> None:
     """libvirtd follows sysfs with a delay, which a periodic update rarely meets."""
     for _ in range(100):
-        listed = " ".join(host.list_mediated_devices()).replace("_", "-")
-        if all(uuid in listed for uuid in os.listdir("/sys/bus/mdev/devices")):
+        listed = " ".join([*host.list_mediated_devices(), *host.list_pci_devices()])
+        there = [*os.listdir("/sys/bus/mdev/devices"), *os.listdir("/sys/bus/pci/devices")]
+        if all(re.sub("[-:.]", "_", name) in listed for name in there):
             return
         time.sleep(0.05)
 
