@@ -60,7 +60,7 @@ def _numbers(result: Assessment, provider: CardProvider, verdict: Verdict | None
     if verdict is None or verdict.answer is Answer.NEWER:
         return found
     wish, answer = verdict.wish, verdict.answer
-    if wish and numbers.answer_to(provider, wish) is not answer:
+    if wish and numbers.answer_to(provider, wish.id) is not answer:
         LOG.info("An admin has asked for a layout on %s: %s.", provider.card, answer.value)
         found = numbers.with_answer(found, wish, answer)
     has_ended = answer.is_refusal or (answer is Answer.DONE and not (wish and wish.purpose))

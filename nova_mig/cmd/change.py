@@ -31,6 +31,7 @@ from nova_mig.rules.host.layouts import requests, turn_on
 from nova_mig.rules.host.layouts.requests import Refusal
 from nova_mig.rules.host.plan import policies
 from nova_mig.rules.slices import notation, solver
+from nova_mig.systems.linux import user
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -93,7 +94,10 @@ class Change:
         for request in waiting:
             card = require_sight(result, request.card, slices=request.slices)
             if not (request.turns_on and turn_on.is_off(card)):
-                self.asked[card.address] = answer = granted(request.ask(result, card))
+                answer = granted(request.ask(result, card))
+                self.asked[card.address] = answer = answer and replace(
+                    answer, asked_by=user.login()
+                )
                 intents = intents and intents.with_(card.address, answer)
         return intents
 

@@ -3,14 +3,13 @@
 import argparse
 import dataclasses
 import json
-import re
 from dataclasses import replace
 
 from nova_mig.cmd.unchecked import exit_status
 from nova_mig.errors import BadInput
-from nova_mig.fleet import limits
+from nova_mig.fleet import limits, servers
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Flavor, Server
+from nova_mig.model.cloud import Flavor
 from nova_mig.output import document, terminal
 from nova_mig.output.terminal import paragraph, table, text
 from nova_mig.rules.fleet.audit import explain, specs
@@ -47,10 +46,9 @@ def _flavor(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) ->
         )
     cloud = replace(cloud, hypervisors=observer.attempt("services", observer.compute.hypervisors))
     quota = observer.attempt("quota", lambda: limits.of_project(args.project, api, observer)) or {}
-    own = {name: n for name, n in specs.on_the_root(flavor).items() if name != "DISK_GB"}
-    able = observer.attempt("the hosts' sizes", lambda: observer.placement.able_to_give(own))
-    asked = specs.query(flavor, cloud.aliases)
-    candidates = observer.attempt("candidates", lambda: observer.placement.candidates(asked))
+    ways = specs.ways_on_the_root(flavor)
+    able = observer.attempt("the hosts' sizes", lambda: observer.hosts_with_room(ways))
+    candidates = observer.attempt("candidates", lambda: observer.candidates(flavor))
     stages = list(explain.stages(cloud, flavor, quota, able, candidates))
     fits = stages[-1].fits
     unlimited = sorted(set(explain.limited(cloud, flavor)) - set(quota)) if quota else []
@@ -78,20 +76,11 @@ def _flavor(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) ->
     return exit_status(observer.unchecked, errors=not fits)
 
 
-def _server_named(observer: FleetObserver, name: str) -> Server:
-    by_id = observer.compute.server(name) if re.fullmatch("[0-9a-f-]{36}", name) else None
-    found = [by_id] if by_id else observer.compute.named(name)
-    if len(found) != 1:
-        raise BadInput(f"Nova has {count(len(found), 'server')} called {name}. Give its ID.")
-    return found[0]
-
-
 def _server(args: argparse.Namespace, observer: FleetObserver) -> int:
-    server, cloud = _server_named(observer, args.server), observer.all_trees()
-    cloud = replace(cloud, hypervisors=observer.attempt("services", observer.compute.hypervisors))
+    server, cloud = servers.named(observer, args.server), observer.with_hosts(observer.all_trees())
     source = next((node for node in cloud.nodes if node.name == server.node), None)
-    held = observer.placement.held_by(server.uuid)
-    found = destinations.of(cloud, source, held) if source else None
+    mover = source and servers.Finder(observer).read(server.uuid, source)
+    found = destinations.of(cloud, source, mover) if source and mover else None
     if found is None:
         raise BadInput(f"server {server.uuid} holds no slice on a host, so there is none to move.")
     cold, live = sum(each.cold for each in found), sum(each.live for each in found)

@@ -112,6 +112,11 @@ def add_driver(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--driver", type=_driver, metavar="VERSION", help=text)
 
 
+def add_since(parser: argparse.ArgumentParser) -> None:
+    text = "a time ago, such as 2h or 7d, or a local date and time"
+    parser.add_argument("--since", metavar="WHEN", help=text)
+
+
 def own_options(args: argparse.Namespace) -> Options:
     from nova_mig.conf.options import load
 

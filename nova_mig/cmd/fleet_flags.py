@@ -2,7 +2,7 @@
 
 import argparse
 
-from nova_mig.cmd.flags import seconds
+from nova_mig.cmd.flags import reason, seconds
 
 SHARES_FILE = "/etc/nova-mig/quota.conf"
 SUMMARIES = {
@@ -15,6 +15,7 @@ SUMMARIES = {
     "quota show": "list capacity, use and limits for each class and project",
     "quota sync": "turn the projects' shares of capacity into unified limits",
 }
+HISTORY = "list what the admin's commands have done from this machine"
 FORMATS = {"audit": ("text", "json", "csv", "html"), "usage": ("text", "json", "csv")}
 
 
@@ -35,6 +36,28 @@ def _add_make_room(parser: "argparse._ActionsContainer") -> None:
     flag("--hold", type=_amount, default=60, metavar="MINUTES", help=text)
     text = "how long to wait for each thing that an agent or Nova is to do (600)"
     flag("--wait", type=seconds, default=600, metavar="SECONDS", help=text)
+    text = "this server stays where it is, by name or ID; repeats"
+    flag("--exclude", action="append", default=[], metavar="SERVER", help=text)
+    flag("--max-moves", type=_amount, default=100, metavar="N", help="move at most so many (100)")
+    flag("--reason", type=reason, default="", metavar="TEXT", help="why, for the record")
+    flag("--out", metavar="FILE", help="also save the plan, for --plan")
+    flag("--plan", metavar="FILE", help="take no step that this lacks")
+    _add_scope(parser)
+
+
+def _add_scope(parser: "argparse._ActionsContainer") -> None:
+    for name, what in (
+        ("zone", "availability zone"),
+        ("aggregate", "aggregate, by name or UUID"),
+        ("host", "hypervisor"),
+    ):
+        text = f"only in this {what}; repeats"
+        parser.add_argument(f"--{name}", action="append", default=[], metavar="NAME", help=text)
+
+
+def add_record(parser: "argparse._ActionsContainer") -> None:
+    text = "the folder of the record; /var/lib/nova-mig for root, or ~/.local/state/nova-mig"
+    parser.add_argument("--record", metavar="DIR", help=text)
 
 
 def _add_balance(parser: "argparse._ActionsContainer") -> None:
@@ -48,6 +71,7 @@ def _add_balance(parser: "argparse._ActionsContainer") -> None:
     text = "change at most so many cards in this pass (4)"
     flag("--max-cards", type=_amount, default=4, metavar="N", help=text)
     flag("--placement-only", action="store_true", help="go by use alone, and do not ask Nova")
+    _add_scope(parser)
 
 
 def add(parser: "argparse._ActionsContainer", command: str) -> None:
@@ -84,6 +108,8 @@ def add(parser: "argparse._ActionsContainer", command: str) -> None:
         _add_make_room(parser)
     if command == "balance":
         _add_balance(parser)
+    if command in ("make-room", "balance", "clean", "quota sync"):
+        add_record(parser)
     if command == "usage":
         text = "a time ago, such as 2h or 7d, or a local date and time"
         flag("--since", default="30d", metavar="WHEN", help=f"{text} (30d)")

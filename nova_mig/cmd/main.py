@@ -116,8 +116,9 @@ def _add_history(commands: Any) -> None:
     command.set_defaults(module="history")
     flags.add_own_flags(command)
     command.add_argument("--format", choices=("text", "json"), default="text")
-    text = "a time ago, such as 2h or 7d, or a local date and time"
-    command.add_argument("--since", metavar="WHEN", help=text)
+    flags.add_since(command)
+    _switch(command, "--fleet", fleet_flags.HISTORY)
+    fleet_flags.add_record(command)
 
 
 def _add_cloud_flags(command: Any, words: str) -> None:

@@ -4,166 +4,216 @@ import argparse
 import json
 import logging
 import re
+import shlex
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
 from nova_mig.cmd import explain
-from nova_mig.errors import BadInput, Exit, Refused
-from nova_mig.fleet import make_room
+from nova_mig.cmd.unchecked import fleet_status
+from nova_mig.errors import BadInput, Error, Refused, Unavailable
+from nova_mig.fleet import apply, pool, record, saved_plan, servers
+from nova_mig.fleet.make_room import Proposal, RoomMaker
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.fleet.pool import read_pool
-from nova_mig.model.cloud import Cloud
-from nova_mig.model.host import Unchecked
-from nova_mig.model.labels import OUR_PREFIX
-from nova_mig.output import document, terminal
-from nova_mig.output import pool as report
+from nova_mig.fleet.pool import Pool
+from nova_mig.model.cloud import Cloud, Migration
+from nova_mig.model.fleet_plan import Request, SavedFleetPlan
+from nova_mig.output import room as report
+from nova_mig.output import terminal
 from nova_mig.output.terminal import paragraph
 from nova_mig.rules.channel import numbers
 from nova_mig.rules.fleet.audit import explain as flavors
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.plan import cards, room
-from nova_mig.rules.fleet.plan.cards import ReportedCard
-from nova_mig.rules.fleet.plan.room import Need, RoomPlan
+from nova_mig.rules.fleet.plan.room import Need
+from nova_mig.rules.fleet.plan.room_steps import Times
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count
-from nova_mig.systems.linux.signals import stop_on_signals
+from nova_mig.systems.linux import signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 LOG = logging.getLogger(__name__)
+_MOST_OBSTACLES = 5
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     _check_flags(args)
-    times = make_room.Times(args.wait, args.hold * 60)
-    cloud, pool, unchecked = read_pool(observer)
-    need = _need(args, observer, cloud, pool)
-    if args.yes and args.migrate and make_room.finish_earlier_moves(observer, pool, need, times):
-        _, pool, unchecked = read_pool(observer)
-    search = room.Search(pool, need, make_room.MovableServers(observer, args.migrate))
-    found = search.run()
-    _print(args, found, unchecked, is_cheapest=not search.was_cut_short)
-    if found is None:
-        raise Refused(_why_not(args, pool, need, search))
-    if args.yes and found.moves and not args.migrate:
-        raise Refused(f"{count(len(found.moves), 'server')} must move. Add --migrate cold or live.")
-    if args.yes:
-        sys.stdout.flush()
-        make_room.RoomMaker(observer, found, need, times, stop_on_signals()).run(
-            wait=not args.no_wait
-        )
-    if args.format == "text":
-        paragraph(terminal.console(), _verdict(args, found), style="bold")
-    return Exit.DONE
+    saved = saved_plan.FORMAT.read(args.plan) if args.plan else None
+    cloud = pool.read(observer)
+    if cloud.hypervisors is None:
+        LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
+    need = _need(args, observer, cloud)
+    request = _request(args, observer, cloud, need)
+    if saved:
+        saved_plan.require_fit(args.plan, saved, api.placement.endpoint(), request.words)
+    times = Times(args.wait, args.hold * 60, is_waited_for=not (args.no_wait and args.yes))
+    maker = RoomMaker(observer, request, need, times, record.Record(args.record, observer, request))
+    stop = signals.stop_on_signals() if args.yes else threading.Event()
+    begun = maker.unfinished(cloud)
+    if args.yes and begun:
+        if failures := maker.finish(cloud, begun, stop):
+            return _end(args, maker, None, failures, pool.gather(cloud, request))
+        cloud, begun = pool.read(observer), []
+    cloud = maker.once_settled(cloud, stop)
+    proposal, refusal = _propose(args, maker, need, cloud, saved, begun)
+    proposal.pool.warn()
+    _show(args, proposal, begun)
+    if args.out and not refusal:
+        saved_plan.save(args.out, proposal.plan, api.placement.endpoint(), cloud.observed_at)
+    failures = [refusal] if refusal else []
+    if args.yes and refusal:
+        failures += maker.give_up(cloud)
+    elif args.yes:
+        show = None if saved else lambda other: _show(args, other, ())
+        proposal, failures = maker.carry_out(proposal, stop, show)
+    return _end(args, maker, proposal, failures, proposal.pool)
 
 
 def _check_flags(args: argparse.Namespace) -> None:
     if not 1 <= args.count <= room.MOST_SLICES:
         raise BadInput(f"--count must be from 1 to {room.MOST_SLICES}.")
+    if args.max_moves > room.MOST_MOVES:
+        raise BadInput(f"--max-moves can be at most {room.MOST_MOVES}.")
     if args.hold * 60 > numbers.LONGEST_SECONDS:
         raise BadInput(f"--hold can be at most {numbers.LONGEST_SECONDS // 60} minutes.")
-    if args.no_wait and (args.migrate or not args.yes):
-        if args.migrate:
-            raise BadInput("each migration is followed to its end. Leave out --no-wait.")
+    if args.out and args.plan:
+        raise BadInput("--out saves a new plan, and --plan keeps to an old one. Give one of them.")
+    if args.no_wait and args.migrate:
+        raise BadInput("each migration is followed to its end. Leave out --no-wait.")
+    if args.no_wait and not args.yes:
         LOG.warning("nova-mig: without --yes there is nothing to wait for.")
 
 
-def _need(
-    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, pool: Sequence[ReportedCard]
-) -> Need:
-    need = Need(args.count, live=args.migrate == "live")
+def _need(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) -> Need:
+    staying = frozenset(servers.named(observer, name).uuid for name in args.exclude)
+    need = Need(args.count, live=args.migrate == "live", staying=staying)
+    # Also those of hosts that are left out: the name is right, though there is no way now.
+    reports = cards.every_report(cloud)
     if re.fullmatch(r"(mig )?(\d+c\.)?\d+g\.\d+gb[\w.+-]*", args.what.strip(), re.IGNORECASE):
         try:
             ((name, _),) = notation.slices([args.what])
         except ValueError as error:
             raise BadInput(f"{error}.") from None
-        known = sorted(cards.profile_names(pool))
-        if name not in known:
-            raise BadInput(
-                f"no card in service has the profile {name}; they have "
-                f"{', '.join(known) or 'none'}."
-            )
-        return replace(need, profile=name, purpose=numbers.fingerprint(name))
+        known = sorted({profile.name for report in reports for profile in report.profiles})
+        if known and name not in known:
+            raise BadInput(f"no card has the profile {name}; they have {', '.join(known)}.")
+        return replace(need, profile=name)
     flavor = explain.flavor_named(observer, args.what)
-    offered = {offer.resource_class for card in pool for offer in card.report.offers}
+    offered = {offer.resource_class for report in reports for offer in report.offers}
     wanted = specs.slices(flavor, offered) | flavors.wanted(cloud, flavor)
     if wanted.total() != 1:
         raise BadInput(
             f"{flavor.name} asks for {count(wanted.total(), 'slice')}, and not for one. Name a "
             "profile with --count, or for an alias add --aliases."
         )
-    asked = {
-        trait for group in specs.groups(flavor) for trait in (*group.required, *group.forbidden)
-    }
-    if traits := sorted(trait for trait in asked if not trait.startswith(OUR_PREFIX)):
-        LOG.warning(
-            "nova-mig: %s is not taken into account. Check with explain.", ", ".join(traits)
-        )
-    (name,) = wanted
-    root = specs.on_the_root(flavor)
-    return replace(need, resource_class=name, root=root, purpose=numbers.fingerprint(name))
+    if cloud.aggregates is None:
+        raise Unavailable(f"could not check Nova's hosts: {observer.unchecked[-1].reason}")
+    able = observer.hosts_with_room(specs.ways_on_the_root(flavor))
+    return replace(need, resource_class=min(wanted), flavor=flavor, hosts_with_room=able)
 
 
-def _why_not(
-    args: argparse.Namespace, pool: Sequence[ReportedCard], need: Need, search: room.Search
-) -> str:
-    able = [
-        card for card in pool if room.profiles_for(card.report, need.profile, need.resource_class)
-    ]
-    if not able:
-        return f"no reporting host's nova.conf offers {args.what}. See config generate --map-once."
-    if search.was_cut_short:
-        return "no way was found within the search's limit. Ask for fewer slices at a time."
-    closed = sum(not card.can_change or card.is_spoken_for(need.purpose) for card in able)
-    how = " live" if need.live else ""
-    return (
-        f"there is no way to have {args.count} free {args.what}. {count(len(able), 'card')} can "
-        f"offer it, of which {closed} cannot be re-sliced now. The others lack room, or their "
-        f"servers can move{how} nowhere: see nova-mig explain --server."
+def _request(
+    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, need: Need
+) -> Request:
+    what = need.flavor.name if need.flavor else need.profile or ""
+    words = ["make-room", what, f"--count={args.count}", f"--hold={args.hold}"]
+    for flag in ("zone", "aggregate", "host"):
+        words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
+    return Request(
+        shlex.join(words),
+        args.reason,
+        pool.scope(observer, cloud, args.zone, args.aggregate, args.host),
+        numbers.fingerprint(f"{record.admin(observer)} {need.resource_class or need.profile}"),
+        need.flavor,
+        tuple(sorted(need.staying)),
+        args.max_moves,
     )
 
 
-def _print(
+def _propose(
     args: argparse.Namespace,
-    found: RoomPlan | None,
-    unchecked: list[Unchecked],
-    *,
-    is_cheapest: bool,
-) -> None:
-    changed = {card: found.after(card) for card in found.wanted} if found else {}
-    moves = found.moves if found else ()
+    maker: RoomMaker,
+    need: Need,
+    cloud: Cloud,
+    saved: SavedFleetPlan | None,
+    begun: Sequence[Migration],
+) -> tuple[Proposal, Error | None]:
+    """With why it is not to be carried out."""
+    if saved:
+        proposal, refusal = maker.propose_within(cloud, saved.steps, begun)
+    else:
+        proposal, refusal = maker.propose(cloud, leaving=begun), None
+    moves = count(len(proposal.plan.moves), "server")
+    if proposal.found is None:
+        return proposal, Refused(_why_not(args, need, proposal))
+    if len(proposal.plan.moves) > args.max_moves:
+        return proposal, Refused(
+            f"the best way moves {moves}, and --max-moves is {args.max_moves}."
+        )
+    if not refusal and args.yes and proposal.plan.moves and not args.migrate:
+        return proposal, Refused(f"{moves} must move. Add --migrate cold or live.")
+    # While an earlier move is under way, its slice is not yet free in the cloud that is judged.
+    return proposal, refusal or (
+        None if begun else apply.refusal(proposal.pool.cloud, proposal.plan)
+    )
+
+
+def _why_not(args: argparse.Namespace, need: Need, proposal: Proposal) -> str:
+    able = [
+        card
+        for card in proposal.pool.cards
+        if room.profiles_for(card.report, need.profile, need.resource_class)
+    ]
+    if not able:
+        return (
+            f"no host that is in service and in scope maps {args.what} in its nova.conf. See "
+            "config generate --map-once."
+        )
+    if proposal.search.was_cut_short:
+        return "no way was found within the search's limit. Ask for fewer slices at a time."
+    obstacles = list(proposal.search.obstacles.items())
+    for subject, why in obstacles[:_MOST_OBSTACLES]:
+        LOG.warning("nova-mig: %s: %s", subject, why)
+    if len(obstacles) > _MOST_OBSTACLES:
+        LOG.warning("nova-mig: and %d more like those.", len(obstacles) - _MOST_OBSTACLES)
+    closed = sum(not card.can_change or card.is_spoken_for for card in able)
+    return (
+        f"there is no way to have {args.count} free {args.what}. {count(len(able), 'card')} can "
+        f"offer it, of which {closed} cannot be re-sliced now. The others lack room, or their "
+        f"servers can move{' live' if need.live else ''} nowhere in their zones: see nova-mig "
+        "explain --server."
+    )
+
+
+def _show(args: argparse.Namespace, proposal: Proposal, begun: Sequence[Migration]) -> None:
+    if args.format == "text":
+        report.plan_text(terminal.console(), proposal.found, proposal.plan, begun)
+        if proposal.plan.moves and proposal.search.was_cut_short:
+            words = "The search reached its limit, so there may be a way with fewer moves."
+            paragraph(terminal.console(), words)
+        sys.stdout.flush()
+
+
+def _end(
+    args: argparse.Namespace,
+    maker: RoomMaker,
+    proposal: Proposal | None,
+    failures: Sequence[Exception],
+    seen: Pool,
+) -> int:
+    found, plan = (proposal.found, proposal.plan) if proposal else (None, None)
     if args.format == "json":
-        plan = {
-            "version": document.VERSION,
-            "dry_run": not args.yes,
-            "possible": found is not None,
-            "gpus": [report.card_json(card, *after) for card, after in changed.items()],
-            "moves": [
-                {
-                    "server": m.server.uuid,
-                    "from": m.source.node.name,
-                    "to": m.destination.node.name,
-                }
-                for m in moves
-            ],
-            "unchecked": document.unchecked(unchecked),
-        }
-        print(json.dumps(plan, indent=2))
-        return
-    out = terminal.console()
-    for card, after in changed.items():
-        report.card_text(out, card, *after)
-    for move in moves:
-        names = move.server.uuid, move.source.node.name, move.destination.node.name
-        paragraph(out, "Move {} from {} to {}.".format(*names))
-    if moves and not is_cheapest:
-        paragraph(out, "The search reached its limit, so there may be a way with fewer moves.")
-
-
-def _verdict(args: argparse.Namespace, found: RoomPlan) -> str:
-    what = f"{args.count} free {args.what}"
-    if not args.yes:
-        flags = "--yes --migrate cold, or live" if found.moves and not args.migrate else "--yes"
-        return f"That gives {what}, and moves {count(len(found.moves), 'server')}. Add {flags}."
-    state = f"The agents have been asked for {what}." if args.no_wait else f"Nova offers {what}."
-    return f"{state} For {args.hold} minutes neither balance nor keep_free takes that away."
+        whole = report.as_json(found, plan, maker.outcome, failures, seen.unchecked)
+        print(json.dumps({**whole, "dry_run": not args.yes}, indent=2))
+    elif found and plan and not failures:
+        what = f"{args.count} free {args.what}"
+        if args.yes:
+            words = report.verdict(what, found, plan, maker.outcome)
+        else:
+            way = " --migrate cold" if plan.moves and not args.migrate else ""
+            words = (
+                f"That gives {what}, and moves {count(len(plan.moves), 'server')}. Add --yes{way}."
+            )
+        paragraph(terminal.console(), words, style="bold")
+    return fleet_status(failures, seen.unchecked)

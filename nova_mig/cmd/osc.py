@@ -82,3 +82,23 @@ class Balance(_Command):
 
 class Usage(_Command):
     words = "usage"
+
+
+class History(command.Command):
+    auth_required = False
+
+    def get_description(self) -> str:
+        return fleet_flags.HISTORY.capitalize()
+
+    def get_parser(self, prog_name: str) -> Any:
+        parser = super().get_parser(prog_name)
+        parser.add_argument("-f", "--format", choices=("text", "json"), default="text")
+        flags.add_since(parser)
+        fleet_flags.add_record(parser)
+        parser.set_defaults(fleet=True, config_file=[], config_dir=[])
+        return parser
+
+    def take_action(self, parsed_args: argparse.Namespace) -> int:
+        from nova_mig.cmd import history, main
+
+        return main.guarded(lambda: history.run(parsed_args))

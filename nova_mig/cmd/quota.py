@@ -4,13 +4,16 @@ import argparse
 import json
 import logging
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-from nova_mig.cmd.unchecked import exit_status
+from nova_mig.cmd.unchecked import exit_status, fleet_status
 from nova_mig.conf import shares
-from nova_mig.errors import Exit, Unavailable
-from nova_mig.fleet.limits import carry_out, spell
+from nova_mig.errors import Unavailable
+from nova_mig.fleet import apply
+from nova_mig.fleet.limits import spell
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
+from nova_mig.model.fleet_plan import FleetPlan, Request, Result, SetLimit
 from nova_mig.model.host import Unchecked
 from nova_mig.output import document, terminal
 from nova_mig.output.terminal import paragraph, table, text
@@ -127,24 +130,34 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
         elif have.is_doubtful(name):
             LOG.warning("nova-mig: cards with %s are fenced or overstated. Audit them.", name)
     writes = list(quota.plan(resolved, wanted.defaults, have, limits, shrink=args.shrink))
-    due = [] if args.dry_run else [write for write in writes if not write.held]
-    errors = carry_out(identity, limits, due)
-    _print_writes(args, writes, errors, projects)
-    return Exit.FAILED if errors else Exit.DONE
+    due = {
+        w: SetLimit(w.project, w.resource_class, w.before, w.after) for w in writes if not w.held
+    }
+    plan = FleetPlan(Request("quota sync", may_shrink=args.shrink), tuple(due.values()))
+    cloud = replace(cloud, limits=limits)
+    outcome = apply.run(observer, cloud, plan, args.record, really=not args.dry_run)
+    results = dict(zip(due, outcome.results, strict=True))
+    _print_writes(args, writes, results, projects)
+    failures = [
+        Unavailable(f"{write.resource_class} of {_name(projects, write.project)}: {result.error}")
+        for write, result in results.items()
+        if result.error
+    ]
+    return fleet_status(failures)
 
 
 def _print_writes(
     args: argparse.Namespace,
     writes: list[Write],
-    errors: Mapping[Write, str],
+    results: Mapping[Write, Result],
     projects: Mapping[str, tuple[str, ...]],
 ) -> None:
+    errors = {write: str(result.error) for write, result in results.items() if result.error}
+
     def state(write: Write) -> str:
         if write.held:
             return "held"
-        if write in errors:
-            return "failed"
-        return "planned" if args.dry_run else "done"
+        return "failed" if write in errors else results[write].state.value
 
     if args.format == "json":
         steps = [
@@ -180,8 +193,4 @@ def _print_writes(
         more = f" {held} would shrink a quota, which takes --shrink." if held else ""
         paragraph(
             out, f"{changed} {'would change' if args.dry_run else 'changed'}.{more}", style="bold"
-        )
-    for write, error in errors.items():
-        LOG.error(
-            "nova-mig: %s of %s: %s", write.resource_class, _name(projects, write.project), error
         )

@@ -1,12 +1,9 @@
-"""Reading a project's quota, and writing unified limits."""
-
-from collections.abc import Sequence
+"""Reading a project's quota."""
 
 from nova_mig.conf import shares
 from nova_mig.errors import Unavailable
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Limits
-from nova_mig.rules.fleet.audit.quota import UNLIMITED, Write
+from nova_mig.rules.fleet.audit.quota import UNLIMITED
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import FILTERED, Identity
 
@@ -40,23 +37,3 @@ def of_project(
             used.get(resource_class, 0),
         )
     return found
-
-
-def carry_out(identity: Identity, before: Limits, due: Sequence[Write]) -> dict[Write, str]:
-    """Makes the writes and reads them back. Returns what went wrong with each that failed."""
-    errors: dict[Write, str] = {}
-    for write in due:
-        try:
-            if write.project is None:
-                identity.register(write.resource_class, write.after)
-            else:
-                row = before.overrides.get((write.project, write.resource_class))
-                identity.set_limit(write.project, write.resource_class, write.after, row and row[0])
-        except Unavailable as error:
-            errors[write] = str(error)
-    now = identity.limits() if due else before
-    for write in due:
-        found = now.of(write.project or "", write.resource_class)
-        if found != write.after:
-            errors.setdefault(write, f"Keystone accepted it, but shows {spell(found)}.")
-    return errors

@@ -1,289 +1,167 @@
-"""Carries out a plan to make room: wishes, then moves, then the wait for Nova."""
+"""From a need for slices to a plan, and through the executor with it."""
 
-import contextlib
-import functools
 import logging
 import threading
-import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from nova_mig.errors import Error, Refused
-from nova_mig.fleet import moves, wishing
+from nova_mig.errors import Error, Refused, Unavailable
+from nova_mig.fleet import apply, own_moves, pool, servers
+from nova_mig.fleet.actions.action import NoDestination
+from nova_mig.fleet.apply import Unfinished
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, CardProvider, CardReport, Wish
-from nova_mig.model.cloud import Node
-from nova_mig.model.layout import Layout
-from nova_mig.rules.channel import numbers, traits
-from nova_mig.rules.fleet.plan.cards import ReportedCard
-from nova_mig.rules.fleet.plan.room import MovableServer, Need, RoomPlan
-from nova_mig.rules.slices import notation, solver
-from nova_mig.systems.openstack.compute_api import ENDED
+from nova_mig.fleet.pool import Pool
+from nova_mig.fleet.record import Record
+from nova_mig.fleet.site import FleetSite
+from nova_mig.model.cloud import Cloud, Migration, MovableServer, Node
+from nova_mig.model.fleet_plan import Confirm, FleetOutcome, FleetPlan, FleetStep, Request
+from nova_mig.model.placement import Provider
+from nova_mig.rules.fleet.audit import explain
+from nova_mig.rules.fleet.plan import cards, room, room_steps
+from nova_mig.rules.fleet.plan.room import Bounds, Need, RoomPlan
+from nova_mig.rules.fleet.plan.room_steps import Times
 
 LOG = logging.getLogger(__name__)
-_WAY_BACK_SECONDS = 900
-
-
-class MovableServers:
-    """Finds the server on a VF when the search first asks. Only --migrate also asks Nova."""
-
-    def __init__(self, observer: FleetObserver, way: str | None) -> None:
-        self._placement, self._compute, self._way = observer.placement, observer.compute, way
-        self._found: dict[tuple[str, PciAddress], MovableServer | None] = {}
-
-    def __call__(self, node: Node, vf: PciAddress) -> MovableServer | None:
-        if (node.uuid, vf) not in self._found:
-            self._found[node.uuid, vf] = self._read(node, vf)
-        return self._found[node.uuid, vf]
-
-    def _read(self, node: Node, vf: PciAddress) -> MovableServer | None:
-        """One with several slices, or with another device of its host, stays where it is."""
-        for provider in (provider for provider in node.vfs if provider.vf == vf):
-            if len(consumers := self._placement.consumers(provider.uuid)) == 1:
-                held = self._placement.held_by(consumers[0])
-                is_plain = held.keys() & set(node.children) == {provider.uuid}
-                if is_plain and self._may_move(consumers[0]):
-                    return MovableServer(consumers[0], provider.classes[0], held.get(node.uuid, {}))
-        return None
-
-    def _may_move(self, server: str) -> bool:
-        why = self._way and moves.obstacle(self._compute, server, live=self._way == "live")
-        if why:
-            LOG.warning("nova-mig: %s", why)
-        return not why
+_MOST_TRIES = 5
+_SETTLING_SECONDS, _POLL_SECONDS = 120, 2
 
 
 @dataclass(frozen=True)
-class Times:
-    wait: float  # For each thing that an agent or Nova is to do.
-    hold: float
-
-
-def finish_earlier_moves(
-    observer: FleetObserver, pool: Sequence[ReportedCard], need: Need, times: Times
-) -> bool:
-    """Those of a run for the same purpose that was killed. True if there were any."""
-    resumed = False
-    for card in (c for c in pool if isinstance(c.wish, Wish) and c.wish.purpose == need.purpose):
-        vfs = _in_the_way(card, card.provider, card.wished)
-        providers = [provider for provider in card.node.vfs if provider.vf in vfs]
-        consumers = {c for p in providers for c in observer.placement.consumers(p.uuid)}
-        hypervisor = observer.compute.hypervisors().get(card.node.uuid) if consumers else None
-        found = (
-            observer.compute.migrations(source_compute=hypervisor.service_host)
-            if hypervisor
-            else []
-        )
-        for migration in (m for m in found if m.uuid in consumers and m.status not in ENDED):
-            if migration.kind in ("migration", "live-migration"):
-                LOG.info("Following the migration of %s, which has begun.", migration.server)
-                moves.follow(observer.compute, migration, lambda: None)
-                has_left = functools.partial(_has_fewer, observer, card, len(vfs))
-                moves.wait(has_left, times.wait, functools.partial(_no_answer, card))
-                resumed = True
-    return resumed
-
-
-def _has_fewer(observer: FleetObserver, card: ReportedCard, before: int) -> bool | None:
-    return (
-        len(_in_the_way(card, observer.placement.card_providers.again(card.provider), card.wished))
-        < before
-        or None
-    )
-
-
-def _report(card: ReportedCard, provider: CardProvider) -> CardReport:
-    try:
-        return traits.decode(provider.traits)
-    except ValueError as error:
-        raise Refused(f"the report of {card} is ignored, since {error}.") from None
-
-
-def _in_the_way(
-    card: ReportedCard, provider: CardProvider, wanted: Layout
-) -> set[PciAddress | None]:
-    """The VFs that hold wanted space. None stands for a server that is still being built."""
-    report = _report(card, provider)
-    starts = {place.start for place in report.busy if place.mask & solver.mask(wanted)}
-    return {holder.vf(card.address) for holder in report.holders if holder.start in starts}
-
-
-def _is_as_seen(card: ReportedCard, provider: CardProvider) -> bool:
-    return wishing.id_on(provider) in (None, wishing.id_on(card.provider))
-
-
-def _no_answer(card: ReportedCard) -> str:
-    return f"the agent of {card} has not answered in time. Check that it runs, and read its log."
+class Proposal:
+    pool: Pool
+    search: room.Search
+    found: RoomPlan | None
+    plan: FleetPlan  # Without a way, it only ends what earlier runs have left.
 
 
 class RoomMaker:
+    """A dry run and a real one plan alike. Only the latter is given to carry_out."""
+
     def __init__(
-        self,
-        observer: FleetObserver,
-        plan: RoomPlan,
-        need: Need,
-        times: Times,
-        stop: threading.Event,
+        self, observer: FleetObserver, request: Request, need: Need, times: Times, record: Record
     ) -> None:
-        self._observer, self._card_providers = observer, observer.placement.card_providers
-        self._plan, self._need, self._times, self._stop = plan, need, times, stop
-        self._wishes: dict[ReportedCard, Wish] = {}
-        self._renewed_at = time.monotonic()
-        self._late = ""  # What to say if the time runs out now.
+        self._observer, self._request, self._need = observer, request, need
+        self._times, self._record = times, record
+        self.outcome = FleetOutcome()  # Of every plan so far.
 
-    def run(self, *, wait: bool) -> None:
-        """After a failure no wish of this run stays in force, unless a server is on its way."""
-        compute = self._observer.compute
-        hypervisors = compute.hypervisors() if self._plan.moves else {}
-        for move in self._plan.moves:
-            moves.check(compute, move.server.uuid, live=self._need.live)
-            if not ((there := hypervisors.get(move.destination.node.uuid)) and there.up):
-                raise Refused(f"nova-compute is down on {move.destination.node.name}. Disable it.")
+    def unfinished(self, cloud: Cloud) -> list[Migration]:
+        return own_moves.unfinished(
+            self._observer, cloud, self._request, self._record.own_entries()
+        )
+
+    def propose(
+        self, cloud: Cloud, bounds: Bounds = room.UNBOUNDED, leaving: Sequence[Migration] = ()
+    ) -> Proposal:
+        """leaving has moves under way, whose slices count as free."""
+        observer, request = self._observer, self._request
+        freed = {key for migration in leaving for key in observer.placement.held_by(migration.uuid)}
+        finder, seen = servers.Finder(observer), pool.gather(cloud, request)
+        candidates = [cards.up_to_date(card, freed) for card in seen.cards]
+
+        def lookup(node: Node, provider: Provider) -> list[MovableServer]:
+            if cloud.hypervisors is None or cloud.aggregates is None:
+                cause = observer.unchecked[-1].reason
+                raise Unavailable(f"servers are in the way, and Nova cannot be asked: {cause}")
+            return finder(node, provider)
+
+        search = room.Search(cloud, candidates, self._need, lookup, bounds)
+        found = search.run()
+        seen = replace(seen, cloud=replace(cloud, movable=finder.found))
+        if found is None:
+            return Proposal(seen, search, None, self._tidying(cloud))
+        return Proposal(
+            seen, search, found, room_steps.plan(cloud, request, self._need, found, self._times)
+        )
+
+    def propose_within(
+        self, cloud: Cloud, saved: Sequence[FleetStep], leaving: Sequence[Migration]
+    ) -> tuple[Proposal, Error | None]:
+        """Rule F3. The saved plan's own choices. Or else the best way, and why not that."""
+        best = self.propose(cloud, leaving=leaving)
+        kept = self.propose(cloud, room_steps.within(saved), leaving)
+        is_needless = bool(kept.plan.moves) and best.found is not None and not best.plan.moves
+        chosen = kept if kept.found and not is_needless else best
+        if is_needless:
+            return best, Refused("no server has to move any more. Make a new plan.")
+        for step in room_steps.beyond(chosen.plan, saved):
+            why = f"the cloud now needs a step that the plan lacks: {step.action} {step.subject}."
+            return chosen, Refused(f"{why} Make a new plan.")
+        return chosen, None
+
+    def _tidying(self, cloud: Cloud) -> FleetPlan:
+        return FleetPlan(self._request, tuple(room_steps.leftovers(cloud, self._request)))
+
+    def _apply(
+        self, site: FleetSite, plan: FleetPlan, stop: threading.Event | None
+    ) -> FleetOutcome:
+        outcome = apply.apply(site, plan, self._record, stop)
+        self.outcome.results += outcome.results
+        return outcome
+
+    def _site(self, cloud: Cloud, plan: FleetPlan) -> FleetSite:
+        return FleetSite(self._observer, cloud, plan, self._times.wait)
+
+    def finish(
+        self, cloud: Cloud, moves: Sequence[Migration], stop: threading.Event
+    ) -> list[Exception]:
+        """Sees an earlier run's moves to their end."""
+        for migration in moves:
+            LOG.info("Following the migration of %s, which has begun.", migration.server)
+        plan = FleetPlan(self._request, tuple(Confirm(m.server, m.uuid) for m in moves))
+        return self._apply(self._site(cloud, plan), plan, stop).failures
+
+    def give_up(self, cloud: Cloud) -> list[Exception]:
+        """Ends what earlier runs have asked for."""
+        plan = self._tidying(cloud)
+        return self._apply(self._site(cloud, plan), plan, None).failures
+
+    def once_settled(self, cloud: Cloud, stop: threading.Event) -> Cloud:
+        """A host that is in the middle of our work can report errors for a pass or two."""
+        timer = self._observer.timer
+        limit = timer.monotonic() + min(self._times.wait, _SETTLING_SECONDS)
+        while timer.monotonic() < limit:
+            sound = {card.key for card in pool.gather(cloud, self._request).cards}
+            serving = {node.name for node in cloud.nodes if explain.in_service(cloud, node)}
+            ours = (p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working)
+            if all((p.host, p.card) in sound or p.host not in serving for p in ours):
+                break
+            if timer.wait(stop, _POLL_SECONDS):
+                break
+            cloud = pool.read(self._observer)
+        return cloud
+
+    def carry_out(
+        self,
+        proposal: Proposal,
+        stop: threading.Event,
+        show: Callable[[Proposal], None] | None,
+    ) -> tuple[Proposal, list[Exception]]:
+        """Returns the last that was tried. With show, other destinations are shown and tried."""
+        first, refused = proposal.found, set[tuple[str, str]]()
+        assert first
+        for tries_left in reversed(range(_MOST_TRIES)):
+            site = self._site(proposal.pool.cloud, proposal.plan)
+            outcome = self._apply(site, proposal.plan, stop)
+            failure = outcome.failures[-1] if outcome.is_cut_short else None
+            # After the latter the wishes stay, by which the next run finds that migration.
+            if failure is None or isinstance(failure, Unfinished):
+                return proposal, outcome.failures
+            if not (show and tries_left and isinstance(failure, NoDestination)):
+                break
+            going = [failure.server] if failure.server else [m.server for m in proposal.plan.moves]
+            refused.update((server, failure.host) for server in going)
+            if (other := self._elsewhere(room_steps.elsewhere(first, refused), stop)) is None:
+                break
+            LOG.warning("nova-mig: %s Trying another destination.", failure)
+            show(proposal := other)
+        back = self._apply(site, room_steps.way_back(proposal.plan), None)
+        return proposal, [*outcome.failures, *back.failures]
+
+    def _elsewhere(self, bounds: Bounds, stop: threading.Event) -> Proposal | None:
         try:
-            self._ask()
-            if wait:
-                self._until_answered(Answer.WAITING, Answer.DONE)
-                for move in self._plan.moves:
-                    host = hypervisors[move.destination.node.uuid].service_host
-                    self._until_offered(move.destination, {move.server.resource_class: 1})
-                    self._renew()
-                    self._answered(Answer.WAITING, Answer.DONE)
-                    LOG.info("Moving %s to %s.", move.server.uuid, host)
-                    begun = moves.begin(compute, move.server.uuid, host, live=self._need.live)
-                    moves.follow(compute, begun, self._during_a_move)
-                self._until_answered(Answer.DONE)
-                for card, places in self._plan.targets.items():
-                    self._until_offered(card, self._by_class(card, places))
-                self._hold()
-        except moves.Unfinished:  # By the wishes, the next run finds that migration.
-            raise
-        except Error:
-            self._withdraw()
-            raise
-
-    @property
-    def _lifetime(self) -> float:
-        return max(self._times.hold, 3 * self._times.wait)
-
-    def _ask(self) -> None:
-        for card, wanted in self._plan.wanted.items():
-            if not card.can_change:  # It has those slices, and keeps them anyway.
-                continue
-            wish = wishing.new_wish(card, wanted, self._lifetime, self._need.purpose)
-            self._wishes[card] = wish  # First, since a write that seems to fail can have landed.
-            if not wishing.swap(
-                self._card_providers, card, wish, functools.partial(_is_as_seen, card)
-            ):
-                raise Refused(
-                    f"another admin, or balance, has just asked for {card}. Run this again."
-                )
-            LOG.info("Asked %s for %s.", card, notation.spell(wanted))
-
-    def _replace(self, card: ReportedCard, wish: Wish | None) -> bool:
-        ours = self._wishes[card].id
-        return wishing.swap(
-            self._card_providers, card, wish, lambda provider: wishing.id_on(provider) == ours
-        )
-
-    def _during_a_move(self) -> None:
-        self._unless_stopped()
-        if time.monotonic() - self._renewed_at > self._times.wait:
-            with contextlib.suppress(Error):  # The migration must be followed all the same.
-                self._renew()
-
-    def _unless_stopped(self) -> None:
-        if self._stop.is_set():
-            raise moves.Stopped("stopped by a signal.")
-
-    def _renew(self) -> None:
-        self._renewed_at = time.monotonic()
-        for card, wish in self._wishes.items():
-            self._replace(card, replace(wish, until=time.time() + self._lifetime))
-
-    def _hold(self) -> None:
-        for card, wish in self._wishes.items():
-            is_held = self._times.hold and card in self._plan.targets
-            self._replace(
-                card, replace(wish, until=time.time() + self._times.hold) if is_held else None
-            )
-
-    def _wait(self, look: Callable[[], object], late: Callable[[], str]) -> None:
-        def unless_stopped() -> object:
-            self._unless_stopped()
-            return look() or None
-
-        moves.wait(unless_stopped, self._times.wait, late)
-
-    def _answered(self, *answers: Answer) -> bool:
-        """Raises if an agent refuses, or if the plan no longer holds."""
-        self._late = ""
-        for card, wish in self._wishes.items():
-            provider = self._card_providers.again(card.provider)
-            answer = numbers.answer_to(provider, wish)
-            if answer and answer.is_refusal:
-                raise Refused(f"{card} stays as it is, since {answer.value}.")
-            if wishing.id_on(provider) != wish.id:
-                raise Refused(f"the wish for {card} has expired, or another run has taken it over.")
-            leaving = {move.vf for move in self._plan.moves if move.source is card}
-            blocking = _in_the_way(card, provider, self._plan.targets.get(card, solver.NOTHING))
-            if blocking - leaving or (answer is Answer.WAITING and not leaving):
-                raise Refused(f"a server has landed on the wanted space of {card}. Run this again.")
-            if answer not in answers:
-                self._late = (
-                    f"{card} is not ready in time: {answer.value}." if answer else _no_answer(card)
-                )
-        return not self._late
-
-    def _until_answered(self, *answers: Answer) -> None:
-        self._wait(lambda: self._answered(*answers), lambda: self._late)
-
-    def _by_class(self, card: ReportedCard, places: Layout) -> dict[str, int]:
-        classes = {
-            offer.profile_id: offer.resource_class for offer in sorted(card.report.offers, key=str)
-        }
-        return Counter(self._need.resource_class or classes[place.profile_id] for place in places)
-
-    def _until_offered(self, card: ReportedCard, wanted: dict[str, int]) -> None:
-        def is_offered() -> bool:
-            self._answered()
-            ours = self._card_providers.again(card.provider)
-            if ours.is_silent(time.time()) or not _report(card, ours).is_sound:
-                return False
-            free: Counter[str] = Counter()
-            for node in self._observer.placement.some([card.node.uuid]):
-                for provider in (
-                    p for p in (*node.vfs, *node.pci) if p.vf.first_on_bus == card.address
-                ):
-                    free.update({held.resource_class: held.free for held in provider.inventories})
-            return Counter(wanted) <= free
-
-        LOG.info("Waiting for Nova to offer %s on %s.", ", ".join(wanted), card)
-        late = (
-            f"Nova does not offer {', '.join(wanted)} on {card} in time, or its agent reports "
-            "errors. Audit that host."
-        )
-        self._wait(is_offered, lambda: late)
-
-    def _withdraw(self) -> None:
-        """A card that was cleared in part gets back the idle slices that it had."""
-        for card, wish in self._wishes.items():
-            try:
-                provider = self._card_providers.again(card.provider)
-                former = card.report.slices
-                answer = numbers.answer_to(provider, wish)
-                is_changed = answer is Answer.DONE and not self._plan.wanted[card] <= former
-                is_begun = is_changed or answer in (Answer.WORKING, Answer.WAITING)
-                back = (
-                    wishing.new_wish(card, former, _WAY_BACK_SECONDS)
-                    if is_begun and former
-                    else None
-                )
-                if self._replace(card, back) and back:
-                    LOG.info("Asked %s for its former slices.", card)
-            except Error as error:
-                minutes = (wish.until - time.time()) / 60
-                LOG.warning(
-                    "nova-mig: the wish for %s stays for %.0f minutes: %s", card, minutes, error
-                )
+            other = self.propose(self.once_settled(pool.read(self._observer), stop), bounds)
+            apply.require_safe(other.pool.cloud, other.plan)
+        except Error as error:
+            LOG.warning("nova-mig: no other destination can be tried: %s", error)
+            return None
+        return other if other.found else None

@@ -1,5 +1,7 @@
 """Reads a cloud into one frozen value. A part that fails is unchecked, and the rest goes on."""
 
+import contextlib
+import logging
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -9,7 +11,7 @@ from typing import TypeVar
 
 from nova_mig.errors import BadInput, Unavailable
 from nova_mig.model.channel import CardProvider
-from nova_mig.model.cloud import Cloud, Node, Server, StrayAllocation
+from nova_mig.model.cloud import Candidates, Cloud, Flavor, Node, Server, StrayAllocation
 from nova_mig.model.host import Unchecked
 from nova_mig.model.pci import Alias
 from nova_mig.model.placement import Provider
@@ -19,9 +21,12 @@ from nova_mig.systems.openstack.card_providers import of_cards
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.compute_api import Compute
 from nova_mig.systems.openstack.fleet_placement import FleetPlacement
+from nova_mig.systems.openstack.http import NotFound
 from nova_mig.systems.openstack.provider_names import retired_aggregate
 
+LOG = logging.getLogger(__name__)
 T = TypeVar("T")
+_LEAST_SKEW_SECONDS = 60
 _GRACE_SECONDS = 2
 _FEW_HOSTS = 10  # Up to here, asking for each host's servers beats listing all.
 
@@ -48,7 +53,7 @@ class FleetObserver:
         aliases: Mapping[str, Alias] | None = None,
         timer: Timer = SYSTEM_TIMER,
     ) -> None:
-        self._timer = timer
+        self.api, self.timer, self._skew = api, timer, 0.0
         self._aliases = None if aliases is None else dict(aliases)
         self.placement = FleetPlacement(api.placement, progress)
         self.compute = Compute(api, progress)
@@ -68,34 +73,68 @@ class FleetObserver:
     def unchecked(self) -> tuple[Unchecked, ...]:
         return tuple(self._unchecked)
 
-    def trees(self, names: Sequence[str] = (), aggregates: Sequence[str] = ()) -> Cloud:
+    def now(self) -> float:
+        """By Placement's clock, since wishes expire and reports age by the cloud's."""
+        return self.timer.now() + self._skew
+
+    def _compare_clocks(self) -> None:
+        theirs = self.api.placement.clock
+        if theirs is not None and abs(theirs - self.now()) > _LEAST_SKEW_SECONDS:
+            self._skew = theirs - self.timer.now()
+            LOG.warning(
+                "nova-mig: this machine's clock is %.0f minutes %s Placement's, which counts. "
+                "Set the one that is wrong.",
+                abs(self._skew) / 60,
+                "behind" if self._skew > 0 else "ahead of",
+            )
+
+    def trees(
+        self, names: Sequence[str] = (), aggregates: Sequence[str] = (), *, lone_roots: bool = False
+    ) -> Cloud:
         self._progress("Reading Placement.")
-        now = self._timer.now()
-        cloud = self.attempt("Placement", lambda: self._trees(now, names, aggregates))
+        now = self.timer.now()
+        cloud = self.attempt("Placement", lambda: self._trees(now, names, aggregates, lone_roots))
         cloud = replace(cloud or Cloud(now, whole=False), unchecked=self.unchecked)
+        self._compare_clocks()
+        return self._with_aliases(replace(cloud, observed_at=now + self._skew))
+
+    def _with_aliases(self, cloud: Cloud) -> Cloud:
         if self._aliases is None:
             return cloud
         aliased = frozenset(a.resource_class for a in self._aliases.values() if a.resource_class)
         nodes = tuple(replace(node, aliased=aliased) for node in cloud.nodes)
         return replace(cloud, nodes=nodes, aliases=self._aliases)
 
-    def all_trees(self) -> Cloud:
+    def all_trees(self, *, lone_roots: bool = False) -> Cloud:
         """For a command that can do nothing without them."""
-        cloud = self.trees()
-        for entry in cloud.unchecked:
+        earlier = len(self._unchecked)
+        cloud = self.trees(lone_roots=lone_roots)
+        for entry in cloud.unchecked[earlier:]:
             raise Unavailable(f"could not check {entry.subject}: {entry.reason}")
         return cloud
 
-    def _trees(self, now: float, names: Sequence[str], aggregates: Sequence[str]) -> Cloud:
+    def again(self, nodes: Sequence[Node]) -> Cloud:
+        """Those hosts as they are now. Their offers are read before their reports."""
+        now, reader = self.now(), self.placement.card_providers
+        fresh = Cloud(now, False, tuple(self.placement.some(node.uuid for node in nodes)))
+        found = []
+        for provider in (provider for node in nodes for provider in node.card_providers):
+            with contextlib.suppress(NotFound):
+                found.append(reader.again(provider))
+        return self._with_aliases(_with_card_providers(fresh, found))
+
+    def _trees(
+        self, now: float, names: Sequence[str], aggregates: Sequence[str], lone_roots: bool
+    ) -> Cloud:
         if not (names or aggregates):
-            nodes, listed, card_providers = self.placement.everything()
+            nodes, listed, card_providers = self.placement.everything(lone_roots=lone_roots)
             if not nodes:
                 raise Unavailable("it has no provider at all. Check the region.")
             return _with_card_providers(
                 Cloud(now, True, tuple(nodes), tuple(self.placement.retired(listed))),
                 card_providers,
             )
-        nodes = self.placement.some(sorted(set(self._roots(names, aggregates))))
+        nodes = self.placement.some(sorted(set(self.roots(names, aggregates))))
         markers = [retired_aggregate(node.name) for node in nodes]
         listed = [
             provider
@@ -111,7 +150,7 @@ class FleetObserver:
             Cloud(now, False, tuple(nodes), tuple(self.placement.retired(listed))), card_providers
         )
 
-    def _roots(self, names: Sequence[str], aggregates: Sequence[str]) -> Iterator[str]:
+    def roots(self, names: Sequence[str], aggregates: Sequence[str]) -> Iterator[str]:
         for name in names:
             # Placement takes an empty name for no filter.
             if not (name and (found := self.placement.providers(name=name))):
@@ -126,10 +165,37 @@ class FleetObserver:
         try:
             return str(uuid.UUID(name))
         except ValueError:
-            known = {found["name"]: str(found["uuid"]) for found in self.compute.aggregates()}
+            known = {found.name: found.uuid for found in self.compute.aggregates()}
         if name not in known:
             raise BadInput(f"Nova has no aggregate {name}. It has: {', '.join(known) or 'none'}.")
         return known[name]
+
+    def with_hosts(self, cloud: Cloud) -> Cloud:
+        """Adds what Nova says of them: whether they are up, their zones and their aggregates."""
+        hypervisors = self.attempt("compute nodes", self.compute.hypervisors)
+        if hypervisors is None:
+            return cloud
+        aggregates = self.attempt("aggregates", self.compute.aggregates)
+        return replace(cloud, hypervisors=hypervisors, aggregates=aggregates)
+
+    def hosts_with_room(self, ways: Sequence[Mapping[str, int]]) -> frozenset[str] | None:
+        """The roots that would give CPU and RAM in any of those ways. A disk may be shared."""
+        found = [
+            self.placement.able_to_give({name: n for name, n in way.items() if name != "DISK_GB"})
+            for way in ways
+        ]
+        return None if None in found else frozenset().union(*filter(None, found))
+
+    def candidates(self, flavor: Flavor) -> Candidates:
+        first, *more = (
+            self.placement.candidates(specs.query(flavor, self._aliases, root))
+            for root in specs.ways_on_the_root(flavor)
+        )
+        for other in more:
+            first = Candidates(
+                first.roots | other.roots, first.complete and other.complete, first.refusal
+            )
+        return first
 
     def with_totals(self, cloud: Cloud) -> Cloud:
         """A fence hides the size of a provider that stands for a whole card."""

@@ -1,16 +1,13 @@
 """The history of every change, in lines that are only ever appended. It never stops a repair."""
 
 import contextlib
-import getpass
 import logging
-import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
-from pathlib import Path
 
-from nova_mig.errors import BadInput, Error, StalePlan
+from nova_mig.errors import Error, StalePlan
 from nova_mig.model.gpu import Vgpu
 from nova_mig.model.history import Entry
 from nova_mig.model.host import Host
@@ -18,25 +15,26 @@ from nova_mig.model.intents import Intents
 from nova_mig.model.placement import Provider, Retired
 from nova_mig.model.step import Step, StepRecord
 from nova_mig.rules.slices import notation
-from nova_mig.systems.formats import files
+from nova_mig.systems.linux import user
 from nova_mig.systems.storage import stored
+from nova_mig.systems.storage.journal import Journal
 
 LOG = logging.getLogger(__name__)
-LINE = stored.Format("history.jsonl", None, Entry, 1)
-OLDER = "history.1.jsonl"
-MAX_BYTES = 4 << 20  # Of each of the two files.
+JOURNAL = Journal(stored.Format("history.jsonl", None, Entry, 1), lambda entry: entry.id)
+_UNASKED = {"agent": "mode = repair", "boot": "nova-mig-boot.service"}
 
 
 class History:
     """For use under the host's lock."""
 
     def __init__(self, folder: str, by: str) -> None:
-        self._path, self._by = Path(folder, LINE.name), by
+        self._folder, self._by = folder, by
         self._warned = False
 
-    def _entry(self, step: StepRecord, before: str) -> Entry:
+    def _entry(self, step: StepRecord, before: str, asked_by: str = "") -> Entry:
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        return Entry(uuid.uuid4().hex, now, self._by, _user(), step, before)
+        entry = Entry(uuid.uuid4().hex, now, self._by, user.login(), step, before)
+        return replace(entry, asked_by=asked_by or _UNASKED.get(self._by, entry.user))
 
     def note_drains(self, old: Intents, new: Intents) -> None:
         """They can begin and end with no step at all."""
@@ -51,7 +49,9 @@ class History:
 
     @contextlib.contextmanager
     def recording(self, host: Host, step: Step) -> Iterator[None]:
-        entry = self._entry(step.record, _before(host, step))
+        card, intents = step.vf and step.vf.first_on_bus, host.intents or Intents()
+        intent = (intents.reslice(card) or intents.drain(card)) if card else None
+        entry = self._entry(step.record, _before(host, step), intent.asked_by if intent else "")
         self._append(entry)
         try:
             yield
@@ -63,28 +63,12 @@ class History:
 
     def _append(self, entry: Entry) -> None:
         try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if self._path.exists() and self._path.stat().st_size >= MAX_BYTES:
-                self._path.replace(self._path.with_name(OLDER))
-            with open(self._path, "a", opener=_without_waiting) as stream:
-                # The newline comes first, so that a line that was cut short spoils no other.
-                stream.write("\n" + LINE.dump(entry, indent=None))
+            JOURNAL.append(self._folder, entry)
         except OSError as error:
             if not self._warned:
-                LOG.warning("%s: %s, so the history lacks some steps.", self._path, error.strerror)
+                path = JOURNAL.path(self._folder)
+                LOG.warning("%s: %s, so the history lacks some steps.", path, error.strerror)
             self._warned = True
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    """A pipe in the file's place would hold up the step for ever."""
-    return os.open(path, flags | os.O_NONBLOCK, 0o666)
-
-
-def _user() -> str:
-    """The one who ran sudo, rather than root."""
-    with contextlib.suppress(KeyError, OSError):
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    return str(os.getuid())
 
 
 def _before(host: Host, step: Step) -> str:
@@ -107,23 +91,3 @@ def _before(host: Host, step: Step) -> str:
         layout = notation.spell(piece.place for piece in gpu.hardware.slices)
         return f"MIG on, {len(gpu.vfs)} VFs, slices {layout}"
     return f"MIG off, {len(gpu.vfs)} VFs"
-
-
-def read(folder: str) -> tuple[list[Entry], list[str]]:
-    """The entries, oldest first, and what is wrong with each line that cannot be read."""
-    entries: dict[str, Entry] = {}
-    troubles = []
-    for path in (Path(folder, OLDER), Path(folder, LINE.name)):
-        try:
-            path.stat()
-        except FileNotFoundError:
-            continue
-        text = files.read_bytes(str(path), 2 * MAX_BYTES >> 20).decode(errors="replace")
-        for number, line in enumerate(text.split("\n"), 1):
-            try:
-                if line.strip():
-                    entry = LINE.parse(line, f"{path}:{number}")
-                    entries[entry.id] = entry
-            except BadInput as error:
-                troubles.append(str(error).strip())
-    return list(entries.values()), troubles

@@ -103,6 +103,15 @@ class Wish:
     # With a purpose, it waits for servers to leave, and then holds its slices until its time is
     # over. With 0, the agent makes what fits now, and removes it.
     purpose: int = 0
+    # The rest is for the admin's next run. Agents pass over it.
+    held_until: float = 0  # The end of the hold that was promised.
+    moving: int = 0  # The fingerprint of the server that was last asked to leave.
+    former: tuple[tuple[int, int], ...] = ()  # The slices to go back to.
+
+    @property
+    def is_working(self) -> bool:
+        """A command is still at it, or was killed there. Otherwise it is a hold."""
+        return bool(self.former) or not self.held_until
 
 
 class Answer(enum.Enum):

@@ -33,6 +33,15 @@ class Hypervisor:
     service_host: str
     up: bool
     enabled: bool
+    zone: str = ""
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    uuid: str
+    name: str
+    hosts: tuple[str, ...]  # As their services are named.
+    metadata: tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,26 @@ class Server:
     moving: bool  # Its allocations may be anywhere.
     status: str = ""
     locked: bool = False
+    group: str | None = None  # Only the read of a single server tells it.
+
+
+@dataclass(frozen=True)
+class ServerGroup:
+    uuid: str
+    policy: str
+    most_on_a_host: int  # Under anti-affinity.
+    members: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class MovableServer:
+    """One that a plan may want to move, with all that decides where it can go."""
+
+    server: Server
+    held: dict[str, dict[str, int]]  # By provider.
+    group: ServerGroup | None = None
+    fellows: tuple[str, ...] = ()  # The host of each other member of that.
+    hosts_with_room: frozenset[str] | None = None  # The roots that would give it CPU and RAM.
 
 
 @dataclass(frozen=True)
@@ -76,6 +105,9 @@ class Migration:
     server: str
     kind: str  # migration, live-migration, resize or evacuation.
     status: str
+    source: str = ""  # The hypervisors' names. The second is empty until the scheduler has chosen.
+    destination: str = ""
+    began: float = 0
 
 
 @dataclass(frozen=True)
@@ -106,6 +138,9 @@ class Cloud:
     unchecked: tuple[Unchecked, ...] = ()
     aliases: dict[str, Alias] | None = None  # By name. No API shows them, only a file.
     hostless_card_providers: tuple[CardProvider, ...] = ()
+    aggregates: tuple[Aggregate, ...] | None = None
+    movable: dict[str, MovableServer] = field(default_factory=dict)  # Those that were asked about.
+    limits: "Limits | None" = None
 
 
 @dataclass(frozen=True)

@@ -16,3 +16,4 @@ class Entry:
     step: StepRecord
     before: str
     result: str = INTERRUPTED
+    asked_by: str = ""  # A user, an option or a wish. Empty where it was not kept.

@@ -1,6 +1,6 @@
 """What has been asked of the cards, so that any later run carries it on. A stored format."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.layout import SlicePosition
@@ -27,6 +27,7 @@ class Drain:
         None  # The card gets this as soon as its servers allow.
     )
     vgpu_type: str | None = None  # The one that was asked for with that.
+    asked_by: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Reslice:
     drain: Drain | None = None  # The one that it ends.
     vgpus: CardVgpus | None = None  # They hold from now on, unless it turns back.
     needs_idle: bool = False  # Nova's lines will not match, so no server may be on the card.
+    asked_by: str = field(default="", compare=False)  # A user, an option or a wish.
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
+from nova_mig.model.fleet_plan import Result
 from nova_mig.model.layout import Layout
 from nova_mig.output.document import Document
 from nova_mig.output.terminal import paragraph
@@ -41,3 +42,7 @@ def card_json(card: ReportedCard, slices: Layout, busy: Layout) -> Document:
         "before": side(card.report.slices, card.report.busy),
         "after": side(slices, busy),
     }
+
+
+def ending(result: Result) -> Document:
+    return {"state": result.state.value, "error": str(result.error) if result.error else None}

@@ -11,7 +11,8 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import paths
 from nova_mig.lab.fixture import LabFixture
 from nova_mig.model.channel import HEARTBEAT
-from nova_mig.rules.fleet.plan import balance, cards, room
+from nova_mig.rules.channel import traits
+from nova_mig.rules.fleet.plan import balance, cards, room, verify
 from nova_mig.systems.openstack import cloud_api
 from tests.bench.audit import timed
 from tests.support import clouds, pools
@@ -45,11 +46,23 @@ def plant_reports():
     )
 
 
+def _plan_and_verify(cloud, pool, need):
+    found = room.Search(cloud, list(map(cards.up_to_date, pool)), need, pools.lookup).run()
+    assert verify.verify(*pools.planned(cloud, found, need.profile)) == []
+
+
 def read_and_plan():
     """Seconds for the read, and for the slowest plan. A lookup of a server is left out."""
     start = time.monotonic()
     cloud = FleetObserver(cloud_api.CloudApi(cloud_api.connect("lab", 600)), len).all_trees()
     read, plans = time.monotonic() - start, []
+    # The planted providers have no allocations, so they are given those of which the reports tell.
+    nodes = [
+        pools.with_busy_providers(n, [(p.card, traits.decode(p.traits)) for p in n.card_providers])
+        for n in cloud.nodes
+    ]
+    known = pools.cloud_of(*nodes, zones={n.name: f"z{i % 4}" for i, n in enumerate(nodes)})
+    cloud = replace(known, observed_at=cloud.observed_at)
     for name, number in (
         ("7g.40gb", 1),
         ("7g.40gb", 120),
@@ -60,7 +73,7 @@ def read_and_plan():
         start = time.monotonic()
         pool = cards.gather(cloud).cards
         if name:
-            assert room.Search(pool, room.Need(number, name), pools.lookup(pool)).run()
+            _plan_and_verify(cloud, pool, room.Need(number, name))
         else:
             balance.plan(pool, {}, balance.Bounds())
         plans.append(time.monotonic() - start)

@@ -65,7 +65,7 @@ def compare(flavors):
             )
         except BadInput:
             real = False
-        candidates = observer.placement.candidates(specs.query(each, None))
+        candidates = observer.placement.candidates(specs.query(each, None, specs.on_the_root(each)))
         answers.append((real, list(explain.stages(trees, each, {}, None, candidates))[-1]))
     return answers
 

@@ -45,7 +45,7 @@ def options(rng):
 
 def draw(rng, *, only_usual=False):
     """only_usual leaves out what a lab's scenario cannot hold."""
-    kinds = [_mapped_once] * 4 + [_mapped_exactly, _time_sliced, _t4, _vfio_mig, _vfio_time_sliced]
+    kinds = [mapped_once] * 4 + [_mapped_exactly, _time_sliced, _t4, _vfio_mig, _vfio_time_sliced]
     kinds += [_vfio_mig, _vfio_time_sliced]
     chosen = [rng.choice(kinds) for _ in range(rng.choice([1, 1, 1, 2]))]
     has_vfio = bool({_vfio_mig, _vfio_time_sliced}.intersection(chosen))
@@ -66,7 +66,7 @@ def _map(nova, kind, vfs):
     nova.classes.update({kind: CLASSES[kind]} if kind in CLASSES else {})
 
 
-def _mapped_once(rng, address, nova, ours):
+def mapped_once(rng, address, nova, ours):
     spare = iter(vfs_of(address, 16))
     for kind, vfs in s.MAP_ONCE.items():
         _map(nova, kind, [next(spare) for _ in vfs])
@@ -109,3 +109,6 @@ def _vfio_mig(rng, address, nova, ours):
 def _vfio_time_sliced(rng, address, nova, ours):
     _offer(rng, address, nova, ours, *rng.choice(list(A40_TYPES.items())))
     return s.gpu([], str(address), "a40", mdevs=False)
+
+
+SHARED = {"t4": _t4, "time-sliced": _time_sliced}

@@ -22,6 +22,7 @@ class NovaConf:
     passed: dict = field(default_factory=dict)  # The class of each VF in device_spec.
     reported: bool = True  # report_in_placement
     refresh: int = 300
+    tags: dict = field(default_factory=dict)  # Of each line of device_spec.
 
     @property
     def groups(self):
@@ -37,7 +38,9 @@ class NovaConf:
             text += s.conf(self.types, self.caps, self.classes)
         if self.passed:
             text += f"[pci]\nreport_in_placement = {self.reported}\n"
-            text += "".join(s.device_spec([vf], name) for vf, name in self.passed.items())
+            text += "".join(
+                s.device_spec([vf], name, **self.tags) for vf, name in self.passed.items()
+            )
         return text
 
 
@@ -91,11 +94,17 @@ class Server:
         return self.parent.first_on_bus != self.card.address
 
 
+@dataclass
+class Clock:
+    now: float = BORN
+
+
 class Host:
-    def __init__(self, birth):
-        self.release, self.now = birth.release, BORN
+    def __init__(self, birth, name=s.HOST, placement=None, clock=None):
+        """The hosts of a cloud share the last two."""
+        self.name, self.release, self._clock = name, birth.release, clock or Clock()
         self.nova_conf, self.our_conf = copy.deepcopy((birth.nova, birth.ours))
-        document = {"host": s.HOST, "gpus": birth.gpus}
+        document = {"host": name, "gpus": birth.gpus}
         self.machine = scenario.build_machine(scenario.from_document(document))
         self.definitions = {}  # By UUID and parent: the type, and whether it has autostart.
         self.servers = {}
@@ -103,14 +112,23 @@ class Host:
             birth.nova.passed[vf]: kind for kind, vfs in birth.ours.vf_types.items() for vf in vfs
         }
         self.down = set()  # placement, libvirt, disk.
-        self.manager_runs = True
-        self.placement = Placement()
-        self.root = self.placement.add(s.HOST)
+        self.manager_runs, self.driver = True, None
+        self.versions = 9_000_000, 8_001_000  # Of libvirt and QEMU.
+        self.placement = placement or Placement()
+        self.root = self.placement.add(name)
         self.root.set_inventories({"VCPU": {"total": 256}, "MEMORY_MB": {"total": 1 << 20}})
         if birth.cyborg:
-            theirs = self.placement.add(f"{s.HOST}_{birth.cyborg}", self.root.uuid)
+            theirs = self.placement.add(f"{self.name}_{birth.cyborg}", self.root.uuid)
             theirs.set_inventories({"PGPU": {"total": 1}})
             theirs.traits = {"OWNER_CYBORG"}
+
+    @property
+    def now(self):
+        return self._clock.now
+
+    @now.setter
+    def now(self, value):
+        self._clock.now = value
 
     def card(self, address):
         """That of any address on its bus."""
@@ -119,15 +137,15 @@ class Host:
 
     def card_behind(self, provider):
         """That for which, or for one of whose VFs, Nova has made the provider."""
-        bus = provider.name.lower().removeprefix(f"{s.HOST}_").removeprefix("pci_")[:7]
+        bus = provider.name.lower().removeprefix(f"{self.name}_").removeprefix("pci_")[:7]
         found = (card for card in self.machine.cards if card.address[:7] == bus.replace("_", ":"))
         return next(found, None)
 
     def provider_name(self, parent):
         card = self.card(parent)
         if card is None or card.mdevs:
-            return f"{s.HOST}_{PciAddress(parent).libvirt_name}"
-        return f"{s.HOST}_{card.address.upper()}"
+            return f"{self.name}_{PciAddress(parent).libvirt_name}"
+        return f"{self.name}_{card.address.upper()}"
 
     def provider(self, parent):
         """Nova's, through which a server gets the parent."""

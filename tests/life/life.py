@@ -13,7 +13,7 @@ from tests.life.nova import Nova
 from tests.life.operators import Operator
 from tests.life.oracle import Fault, Oracle, hand_set, require
 from tests.life.runs import Killed, Runs
-from tests.life.tenants import MovableServers
+from tests.life.tenants import Tenants
 
 _REPAIRS = ("apply", "boot", "agent")
 _MOST_PASSES = 6  # Nova lifts some fences at each update, so those are set again and again.
@@ -29,7 +29,7 @@ class Life:
         self._folder = Path(tempfile.mkdtemp(dir="/dev/shm"))  # Each save waits for the disk.
         self.runs = Runs(host, self.nova, self.oracle, self._folder)
         self.tenants, self.operator = (
-            MovableServers(host, self.nova),
+            Tenants(host, self.nova),
             Operator(host, self.nova, self.oracle),
         )
         self.layouts = {card.address: layout_of(card) for card in host.machine.cards}  # Last had.

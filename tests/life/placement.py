@@ -126,6 +126,7 @@ class Placement:
             provider
             for provider in self.providers.values()
             if query.get("name", provider.name) == provider.name
+            and query.get("uuid", provider.uuid) == provider.uuid
             and ("in_tree" not in query or (tree and tree.root == provider.root))
             and ("member_of" not in query or members & provider.aggregates)
         ]

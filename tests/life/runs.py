@@ -107,7 +107,7 @@ class Runs:
         connection = SimpleNamespace(session=PlacementAdapter(self._host, self), config=config)
 
         def run():
-            args = _parser().parse_args([*words, "--format=json"])
+            args = _parser().parse_args([*words, "--format=json", f"--record={self.folder}"])
             fleet = importlib.import_module("nova_mig.cmd.fleet")
             return fleet.run(args, connection, self._systems.timer)
 

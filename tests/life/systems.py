@@ -24,7 +24,6 @@ from nova_mig.systems.openstack.placement_api import PlacementApi
 from tests.life.host import make_slice, type_of
 from tests.life.placement import Refused
 from tests.support import cards
-from tests.support.scenarios import HOST
 
 _LEAST_WAIT = 12  # Seconds. A wait can overrun, and each poll costs a whole look.
 _CAS = Authorities((), "nowhere")
@@ -112,7 +111,11 @@ class MemorySystems(HostSystems):
 
     def read_cards(self, gpus, types, seconds):
         found = (self._host.card(gpu.address) for gpu in gpus)
-        return [cards.read(card, set(types), card.fault) for card in found]
+        read = (cards.read(card, set(types), card.fault) for card in found)
+        version = {"driver_version": self._host.driver}
+        return [
+            replace(gpu, hardware=gpu.hardware and replace(gpu.hardware, **version)) for gpu in read
+        ]
 
     @contextlib.contextmanager
     def _changing(self, gpu, what):
@@ -217,13 +220,13 @@ class _Libvirt:
         pass
 
     def hostname(self):
-        return self._host and HOST
+        return self._host.name
 
     def daemon_version(self):
-        return 9_000_000
+        return self._own.versions[0]
 
     def qemu_version(self):
-        return 8_001_000
+        return self._own.versions[1]
 
     def can_define(self):
         return True
@@ -289,8 +292,13 @@ class _PlacementApi(PlacementApi):
 class PlacementAdapter:
     """In the place of keystoneauth's adapter, or of its session."""
 
+    auth = None
+
     def __init__(self, host, witness):
         self._host, self._witness = host, witness
+
+    def get_endpoint(self, *auth, **filters):
+        return "memory:///placement"
 
     def request(self, url, method, **more):
         if "placement" in self._host.down:

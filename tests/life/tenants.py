@@ -4,7 +4,7 @@ from tests.life import room
 from tests.life.host import Server
 
 
-class MovableServers:
+class Tenants:
     def __init__(self, host, nova):
         self._host, self._nova = host, nova
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import CardProvider, CardReport, Holder, Mark, Offered
+from nova_mig.model.cloud import Hypervisor, MovableServer, Server
+from nova_mig.model.fleet_plan import Request
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.channel import numbers, traits
-from nova_mig.rules.fleet.plan import cards
-from nova_mig.rules.fleet.plan.room import MovableServer
+from nova_mig.rules.fleet.plan import cards, room, room_steps
 from nova_mig.rules.slices import solver
 from tests.support import clouds, hosts, layouts
 from tests.support import scenarios as s
@@ -46,26 +47,55 @@ def card_provider(host, address, told, wish=None, heard_at=clouds.NOW):
 
 def node(name, *reports, room=64, **more):
     """room is the number of further servers that its CPU and RAM allow."""
-    card_providers = tuple(
-        card_provider(name, *pair, **more) for pair in zip(clouds.CARDS, reports, strict=False)
-    )
+    pairs = list(zip(clouds.CARDS, reports, strict=False))
+    card_providers = tuple(card_provider(name, *pair, **more) for pair in pairs)
     own = tuple(Inventory(key, amount * room, 0, None) for key, amount in SERVER.items())
-    return replace(clouds.node(name), inventories=own, card_providers=card_providers)
+    made = replace(clouds.node(name), inventories=own, card_providers=card_providers)
+    return with_busy_providers(made, pairs)
+
+
+def with_busy_providers(host, reports):
+    """Takes pairs of a card and its report. A provider's UUID is also that of its server."""
+    vfs = tuple(
+        replace(
+            clouds.provider(holder.vf(address), s.CLASSES[holder.type], used=1),
+            uuid=f"{host.name} {holder.vf(address)}",
+        )
+        for address, told in reports
+        for holder in sorted(told.holders, key=lambda holder: holder.start)
+    )
+    return replace(host, vfs=vfs, children=tuple(provider.uuid for provider in vfs))
+
+
+def cloud_of(*nodes, zones=None):
+    hypervisors = {
+        n.uuid: Hypervisor(n.uuid, n.name, n.name, True, True, (zones or {}).get(n.name, "nova"))
+        for n in nodes
+    }
+    return clouds.cloud_of(*nodes, hypervisors=hypervisors, aggregates=())
 
 
 def pool_of(*nodes):
     return cards.gather(clouds.cloud_of(*nodes)).cards
 
 
-def lookup(pool):
-    types = {
-        (card.node.name, holder.vf(card.address)): holder.type
-        for card in pool
-        for holder in card.report.holders
-    }
-    return lambda node, vf: MovableServer(
-        f"{node.name} {vf}", s.CLASSES[types[node.name, vf]], SERVER
-    )
+def mover(host, provider, flavor=None, **more):
+    (name,) = provider.classes
+    flavor = flavor or clouds.flavor(**{f"resources__{name}": 1})
+    server = replace(Server(provider.uuid, "p", host.name, flavor, True, False, "ACTIVE"), **more)
+    return MovableServer(server, {provider.uuid: {name: 1}, host.uuid: SERVER})
+
+
+def lookup(host, provider):
+    return [mover(host, provider)]
+
+
+def planned(cloud, found, profile):
+    """The cloud and the plan that verify would be given."""
+    cloud = replace(cloud, movable={move.mover.server.uuid: move.mover for move in found.moves})
+    request = Request("make-room", purpose=1, most_moves=room.MOST_MOVES)
+    need = room.Need(sum(map(len, found.targets.values())), profile)
+    return cloud, room_steps.plan(cloud, request, need, found, room_steps.Times(600, 3600))
 
 
 def random_report(rng, share_busy, **more):

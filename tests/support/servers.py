@@ -41,9 +41,10 @@ def _image():
     return _session().get(f"{paths.GLANCE_URL}/v2/images").json()["images"][0]["id"]
 
 
-def launch(flavor, **more):
+def launch(flavor, hints=None, **more):
     fields = {"name": flavor, "flavorRef": flavor, "imageRef": _image(), "networks": "none"}
-    return api("POST", "/servers", {"server": {**fields, **more}})["server"]["id"]
+    body = {"server": {**fields, **more}, "os:scheduler_hints": hints or {}}
+    return api("POST", "/servers", body)["server"]["id"]
 
 
 def show(server):

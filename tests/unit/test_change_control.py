@@ -11,6 +11,7 @@ from nova_mig.model.goals import Goals
 from nova_mig.model.intents import Drain, Intents
 from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.host.plan import approval
+from nova_mig.systems.storage import journal
 from tests.support import depth, hosts
 from tests.support import scenarios as s
 from tests.support.cli import nova_mig
@@ -169,7 +170,7 @@ class History(SnapshotTest):
         self.assertIn(f"{self.file}:3", result.err)
 
     def test_its_size_is_bounded_and_the_newest_stay(self):
-        with mock.patch.object(history, "MAX_BYTES", 5000):
+        with mock.patch.object(journal, "MAX_BYTES", 5000):
             for number in range(40):
                 self.note(replace(self.steps[0], reason=str(number)))
         self.assertLess(sum(path.stat().st_size for path in self.folder.iterdir()), 12_000)

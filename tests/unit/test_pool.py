@@ -1,8 +1,6 @@
-"""Reports and wishes, and what make-room, balance and usage make of them."""
+"""Reports and wishes, and what balance and usage make of them."""
 
-import itertools
 import json
-import random
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +12,11 @@ from nova_mig.model.intents import Drain
 from nova_mig.model.layout import Declared
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.audit import survey
-from nova_mig.rules.fleet.plan import balance, destinations, room, usage
+from nova_mig.rules.fleet.plan import balance, usage
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.host.layouts import declarations, wishes
-from nova_mig.rules.slices import notation, solver
+from nova_mig.rules.slices import notation
 from tests.bench import balance as replay
 from tests.support import clouds, depth, hosts, pools
 from tests.support import scenarios as s
@@ -52,7 +50,7 @@ class Reports(RuleTest):
             (HALVES, at("3g.20gb@4"), (580, 65)), (heard.slices, heard.busy, heard.driver)
         )
         self.assertEqual(
-            (((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(provider, wish))
+            (((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(provider, wish.id))
         )
 
     def audit(self, *nodes):
@@ -166,147 +164,6 @@ class Wishes(RuleTest):
         ):
             goals = Goals(layouts=LayoutGoals(keep_free=notation.slices([wanted])))
             self.assert_findings(assess(World(s.mapped_once()).observe(), goals), *codes)
-
-
-def can_settle(leaving, claimed, pool):
-    """Brute force: every way to put each server in idle space on another host."""
-    if not leaving:
-        return True
-    (source, slice_left), *rest = leaving
-    for card in pool:
-        arrivals = sum(other.node is card.node and is_server for other, _, is_server in claimed)
-        if card.node is source.node or card.report.driver[0] != source.report.driver[0]:
-            continue
-        if arrivals >= card.node.inventories[0].free:
-            continue
-        taken = solver.mask(card.report.busy) | solver.mask(p for c, p, _ in claimed if c is card)
-        for place in pools.PLAIN[slice_left.profile].places:
-            fits = not place.mask & taken and (card.can_change or place in card.report.slices)
-            if fits and can_settle(rest, [*claimed, (card, place, True)], pool):
-                return True
-    return False
-
-
-def fewest_moves(pool, name, number):
-    spots = [
-        (card, place)
-        for card in pool
-        for place in pools.PLAIN[name].places
-        if card.can_change or place in card.report.slices - card.report.busy
-    ]
-    found = []
-    for chosen in itertools.combinations(spots, number):
-        leaving = {(c, b) for c, p in chosen for b in c.report.busy if b.mask & p.mask}
-        if can_settle(list(leaving), [(*spot, False) for spot in chosen], pool):
-            found.append(len(leaving))
-    return min(found, default=None)
-
-
-class MakingRoom(RuleTest):
-    def search(self, pool, name, number=1, **more):
-        return room.Search(pool, room.Need(number, name, **more), pools.lookup(pool)).run()
-
-    def test_it_moves_as_few_servers_as_brute_force(self):
-        outcomes = Counter()
-        for seed in range(depth.size(quick=60, usual=400, slow=5000)):
-            rng = random.Random(seed)
-
-            def card(rng=rng):
-                marks = frozenset([Mark.ACCEPTS] * (rng.random() < 0.85))
-                return pools.random_report(
-                    rng, 0.65, marks=marks, driver=(rng.choice([580] * 7 + [550]),)
-                )
-
-            nodes = [
-                node(
-                    f"h{n}",
-                    *(card() for _ in range(rng.randint(1, 2))),
-                    room=rng.choice([0, 1, 9, 9]),
-                )
-                for n in range(rng.randint(2, 3))
-            ]
-            pool, name, number = (
-                pool_of(*nodes),
-                rng.choice([G2, G3, G3, G7, G7]),
-                rng.randint(1, 2),
-            )
-            found, least = self.search(pool, name, number), fewest_moves(pool, name, number)
-            self.assertEqual(least, found and len(found.moves), seed)
-            outcomes[least] += 1
-            if found:
-                afters = [found.after(each) for each in found.wanted]
-                free = sum(p.profile == name for slices, busy in afters for p in slices - busy)
-                self.assertGreaterEqual(free, number, seed)
-        self.assertLessEqual({None, 0, 1, 2}, set(outcomes))
-
-    def test_a_way_that_moves_hundreds_of_servers_is_refused(self):
-        seven = at(*(f"1g.5gb@{start}" for start in range(7)))
-        full = [node(f"a{n}", report(seven, seven)) for n in range(200)]
-        pool = pool_of(
-            *full, *(node(f"b{n}", report(seven, NONE, frozenset())) for n in range(200))
-        )
-        self.assertEqual(98, len(self.search(pool, G7, 14).moves))
-        search = room.Search(pool, room.Need(200, G7), pools.lookup(pool))
-        self.assertEqual((None, True), (search.run(), search.was_cut_short))
-
-    def test_cards_whose_servers_have_nowhere_to_go_do_not_use_up_the_search(self):
-        rng = random.Random(0)
-        cards = [[pools.random_report(rng, 0.9) for _ in range(4)] for _ in range(250)]
-        pool = pool_of(*(node(f"h{n}", *each) for n, each in enumerate(cards)))
-        idle = sum(not card.report.busy for card in pool)
-        search = room.Search(pool, room.Need(idle + 8, G7), pools.lookup(pool))
-        self.assertEqual((8, False), (len(search.run().moves), search.was_cut_short))
-
-    def test_a_free_slice_beats_idle_space_and_anothers_hold_is_left(self):
-        held = Wish(1, 1, NOW + 60, ((0, 0),), purpose=7)
-        empty, whole = node("a", report(HALVES, NONE)), node("b", report(WHOLE, NONE), wish=held)
-        for purpose, host in ((7, "b"), (8, "a")):
-            (card,) = self.search(pool_of(empty, whole), G7, purpose=purpose).targets
-            self.assertEqual(host, card.node.name)
-
-    def test_no_server_goes_to_a_host_with_errors_or_another_type_of_its_class(self):
-        half, broken = at("3g.20gb@4"), frozenset([Mark.ERRORS])
-        source, usual = node("a", report(HALVES, half)), report(HALVES, half, frozenset())
-        other_type = frozenset(replace(offer, type="nvidia-1") for offer in pools.MAPPED_ONCE)
-        for cards, works in (
-            ([usual], True),
-            ([report(HALVES, half, broken)], False),
-            ([usual, report(HALVES, NONE, frozenset(), offers=other_type)], False),
-        ):
-            self.assertEqual(works, bool(self.search(pool_of(source, node("b", *cards)), G7)))
-        self.assertIsNone(self.search(pool_of(node("a", report(WHOLE, NONE, broken))), G7))
-
-    def test_live_needs_both_hosts_to_allow_it_and_no_older_driver(self):
-        live, half = frozenset([Mark.ACCEPTS, Mark.MIGRATES_LIVE]), at("3g.20gb@4")
-        for marks, driver, works in (
-            (live, (580, 70), True),
-            (live, (580, 1), False),
-            (frozenset([Mark.ACCEPTS]), (580, 70), False),
-        ):
-            there = report(HALVES, half, marks - {Mark.ACCEPTS}, driver)
-            pool = pool_of(node("a", report(HALVES, half, live)), node("b", there))
-            self.assertEqual(works, bool(self.search(pool, G7, live=True)))
-            self.assertTrue(self.search(pool, G7))
-
-    def test_where_a_server_can_go(self):
-        def host(name, told, **more):
-            offer = clouds.provider(s.vf(0, clouds.CARDS[0]), CLASS_3G, **more)
-            return replace(node(name, told) if told else clouds.node(name), vfs=(offer,))
-
-        usual = report(HALVES, at("3g.20gb@0"))
-        source = host("a", usual, used=1)
-        others = [host("free", usual), host("full", usual, used=1), host("mute", None)]
-        others += [
-            host("old", replace(usual, driver=(550,))),
-            replace(host("small", usual), inventories=()),
-        ]
-        held = {source.vfs[0].uuid: {CLASS_3G: 1}, "a": pools.SERVER}
-        found = destinations.of(clouds.cloud_of(source, *others), source, held)
-        self.assertEqual(["free"], [each.host for each in found if each.cold])
-        for each, words in zip(
-            found, ("live", "too few", "not report", "branch", "VCPU"), strict=True
-        ):
-            self.assertIn(words, each.why)
 
 
 class Balancing(RuleTest):

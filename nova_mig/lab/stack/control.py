@@ -14,6 +14,11 @@ _FOLDER = paths.ROOT / "control"
 NOVA_CONF, _GLANCE_CONF = _FOLDER / "nova.conf", _FOLDER / "glance-api.conf"
 _EPMD_PORT = 4369
 _IMAGE_BYTES = 1 << 20
+# Nova's default ones, and the one that cards without mdevs need.
+_FILTERS = (
+    *("ComputeFilter", "ComputeCapabilitiesFilter", "ImagePropertiesFilter"),
+    *("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter", "PciPassthroughFilter"),
+)
 _AS_ADMIN = keystone.lines({"auth_type": "password", **keystone.ADMIN})
 
 # What the control plane and each nova-compute have in common.
@@ -53,7 +58,7 @@ workers = 1
 workers = 1
 [filter_scheduler]
 pci_in_placement = true
-enabled_filters = ComputeFilter,ImagePropertiesFilter,PciPassthroughFilter
+enabled_filters = {",".join(_FILTERS)}
 [quota]
 driver = nova.quota.NoopQuotaDriver
 [placement]

@@ -1,5 +1,6 @@
 """A wish and its answer as inventories, which one write replaces whole. A stored format."""
 
+import math
 import zlib
 from collections.abc import Mapping
 
@@ -10,7 +11,7 @@ VERSION = 1
 MOST_IDS = 1 << 24
 LONGEST_SECONDS = 7 * 86400
 _CARD, _ANSWER, _WISH = (f"{OUR_PREFIX}{name}" for name in ("CARD", "ANSWER", "WISH"))
-_AT, _ANSWERS = f"{_WISH}_AT_", 64
+_AT, _WAS, _ANSWERS = f"{_WISH}_AT_", f"{_WISH}_WAS_", 64
 
 
 def fingerprint(text: str) -> int:
@@ -36,24 +37,32 @@ def wish_of(provider: CardProvider, now: float) -> Wish | Answer | None:
         return Answer.MALFORMED
     if until * 60 <= now:
         return Answer.EXPIRED
-    slices = tuple(sorted((int(start), number - 1) for start, number in starts.items()))
-    return Wish(key, card, until * 60, slices, own.get(f"{_WISH}_PURPOSE", 0))
+    purpose, held, moving = (own.get(f"{_WISH}_{n}", 0) for n in ("PURPOSE", "HELD", "MOVING"))
+    return Wish(
+        key, card, until * 60, _slices(own, _AT), purpose, held * 60, moving, _slices(own, _WAS)
+    )
+
+
+def _slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], ...]:
+    found = ((name.removeprefix(prefix), number) for name, number in numbers.items())
+    return tuple(sorted((int(start), number - 1) for start, number in found if start.isdecimal()))
 
 
 def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
     found = {name: number for name, number in numbers.items() if not name.startswith(_WISH)}
     if wish:
-        fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose}
-        fields["UNTIL"] = int(wish.until // 60) + 1
+        fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose, "MOVING": wish.moving}
+        fields.update(UNTIL=math.ceil(wish.until / 60), HELD=math.ceil(wish.held_until / 60))
         found[_WISH] = VERSION
         found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)
-        found.update((f"{_AT}{start}", key + 1) for start, key in wish.slices)
+        for prefix, slices in ((_AT, wish.slices), (_WAS, wish.former)):
+            found.update((f"{prefix}{start}", key + 1) for start, key in slices)
     return found
 
 
-def answer_to(provider: CardProvider, wish: Wish) -> Answer | None:
+def answer_to(provider: CardProvider, wish_id: int) -> Answer | None:
     key, index = divmod(provider.numbers.get(_ANSWER, 0), _ANSWERS)
-    return list(Answer)[index] if key == wish.id and index < len(Answer) else None
+    return list(Answer)[index] if key == wish_id and index < len(Answer) else None
 
 
 def with_answer(numbers: Mapping[str, int], wish: Wish, answer: Answer) -> dict[str, int]:

@@ -10,9 +10,9 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.cloud import Flavor, Hypervisor, Life, Migration, Server
+from nova_mig.model.cloud import Aggregate, Flavor, Hypervisor, Life, Migration, Server, ServerGroup
 from nova_mig.systems.openstack.cloud_api import CloudApi
-from nova_mig.systems.openstack.http import NotFound
+from nova_mig.systems.openstack.http import NotFound, one_line
 
 _SETTLED = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE")
 _MOVING = ("BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBUILD")
@@ -50,6 +50,7 @@ class _Server(msgspec.Struct):
     tenant_id: str = ""
     flavor: _Flavor | None = None
     locked: bool = False
+    server_groups: list[str] | None = None
     task: str | None = msgspec.field(default=None, name="OS-EXT-STS:task_state")
     node: str | msgspec.UnsetType | None = msgspec.field(
         default=msgspec.UNSET, name="OS-EXT-SRV-ATTR:hypervisor_hostname"
@@ -63,7 +64,13 @@ class _Server(msgspec.Struct):
             )
         moving = bool(self.task) or self.status in _MOVING
         settled = self.status in _SETTLED and not moving
-        state = settled, moving, self.status, self.locked
+        state = (
+            settled,
+            moving,
+            self.status,
+            self.locked,
+            min(self.server_groups or (), default=None),
+        )
         return Server(self.id, self.tenant_id, self.node, self.flavor.parsed(), *state)
 
 
@@ -102,24 +109,70 @@ class _Hypervisor(msgspec.Struct):
     service: dict[str, Any]
 
 
+class _Service(msgspec.Struct):
+    host: str
+    status: str
+    zone: str = ""
+
+
+class _Aggregate(msgspec.Struct):
+    uuid: str
+    name: str
+    hosts: tuple[str, ...]
+    metadata: dict[str, str]
+
+
+class _Group(msgspec.Struct):
+    id: str
+    policy: str
+    members: tuple[str, ...]
+    rules: dict[str, int] = {}
+
+
+class _Event(msgspec.Struct):
+    event: str
+    result: str | None = None
+    details: str | None = None
+
+
+class _Action(msgspec.Struct):
+    action: str
+    request_id: str
+    events: list[_Event] = []
+
+
 class _Migration(msgspec.Struct):
     uuid: str
     status: str
     id: int = 0
     instance_uuid: str = ""
     migration_type: str = ""
+    source_node: str | None = None
+    dest_node: str | None = None
+    created_at: datetime | None = None
 
     def parsed(self) -> Migration:
-        return Migration(self.uuid, self.instance_uuid, self.migration_type, self.status)
+        way = self.source_node or "", self.dest_node or ""
+        began = _seconds(self.created_at) if self.created_at else 0
+        return Migration(
+            self.uuid, self.instance_uuid, self.migration_type, self.status, *way, began
+        )
 
 
 class Compute:
     def __init__(self, api: CloudApi, progress: Callable[[str], None]) -> None:
         self._cloud, self._api, self._progress = api, api.compute, progress
 
+    def _services(self) -> list[_Service]:
+        """Raises while a cell is down, which most lists pass over without a word."""
+        found = self._api.part("/os-services?binary=nova-compute", "services", list[_Service])
+        for service in (service for service in found if service.status == "UNKNOWN"):
+            raise Unavailable(f"the cell of {service.host} is down. Check its database.")
+        return found
+
     def hypervisors(self) -> dict[str, Hypervisor]:
-        # Nova drops a node without a service from its page, and then gives that page no link.
-        pages = self._pages("/os-hypervisors/detail", "hypervisors", _Hypervisor, linked=False)
+        pages = self._pages("/os-hypervisors/detail", "hypervisors", _Hypervisor)
+        zones = {service.host: service.zone for service in self._services()}
         return {
             h.id: Hypervisor(
                 h.id,
@@ -127,6 +180,7 @@ class Compute:
                 h.service["host"],
                 h.state == "up",
                 h.status == "enabled",
+                zones.get(h.service["host"], ""),
             )
             for page in pages
             for h in page
@@ -139,11 +193,24 @@ class Compute:
         return tuple(flavor.parsed() for page in pages for flavor in page)
 
     def servers(self, node: str | None = None) -> tuple[Server, ...]:
-        query, found = {"all_tenants": "1", **({"node": node} if node else {})}, []
-        for page in self._pages(f"/servers/detail?{urlencode(query)}", "servers", _Server):
-            found += [server.parsed() for server in page]
-            self._progress(f"Read {len(found)} servers.")
-        return tuple(found)
+        return tuple(s.parsed() for s in self._servers(_Server, {"node": node} if node else {}))
+
+    def _servers(self, kind: type[T], filters: dict[str, str]) -> Iterator[T]:
+        """With a filter or a marker, Nova leaves out a cell that is down."""
+        path, number = f"/servers/detail?{urlencode({'all_tenants': '1', **filters})}", 0
+        for page in self._pages(path, "servers", kind):
+            yield from page
+            number += len(page)
+            self._progress(f"Read {number} servers.")
+        self._services()
+
+    def group(self, uuid: str) -> ServerGroup | None:
+        try:
+            found = self._api.part(f"/os-server-groups/{quote(uuid)}", "server_group", _Group)
+        except NotFound:
+            return None
+        most = found.rules.get("max_server_per_host", 1)
+        return ServerGroup(found.id, found.policy, most, found.members)
 
     def server(self, uuid: str) -> Server | None:
         try:
@@ -164,27 +231,25 @@ class Compute:
         found = sorted((item for page in pages for item in page), key=lambda item: -item.id)
         return [item.parsed() for item in found]
 
-    def act(self, server: str, action: str, arguments: object) -> None:
-        self._api.request("POST", f"/servers/{quote(server)}/action", {action: arguments})
+    def act(self, server: str, action: str, arguments: object) -> str:
+        """Returns the request's ID."""
+        return self._api.begin(f"/servers/{quote(server)}/action", {action: arguments})
 
-    def last_failure(self, server: str) -> str:
-        """The event that failed in the server's last action."""
+    def why_a_move_failed(self, server: str, request: str) -> str:
+        """Without the request's ID, the server's newest move counts."""
         path = f"/servers/{quote(server)}/os-instance-actions"
-        for action in self._api.part(path, "instanceActions", list[dict[str, Any]])[:1]:
-            whole = self._api.part(
-                f"{path}/{action['request_id']}", "instanceAction", dict[str, Any]
-            )
-            for event in (e for e in whole.get("events", ()) if e.get("result") == "Error"):
-                return f"{event['event']} failed in request {action['request_id']}"
+        if not request:
+            listed = self._api.part(path, "instanceActions", list[_Action])
+            moves = (a.request_id for a in listed if a.action in ("migrate", "live-migration"))
+            request = next(moves, "")
+        action = request and self._api.part(f"{path}/{quote(request)}", "instanceAction", _Action)
+        failed = [event for event in action.events if event.result == "Error"] if action else []
+        for event in sorted(failed, key=lambda event: not event.details):
+            return f"{one_line(event.details or event.event + ' failed').rstrip('.')} ({request})"
         return "Nova gives no cause"
 
     def named(self, name: str) -> list[Server]:
-        query = urlencode({"all_tenants": "1", "name": f"^{re.escape(name)}$"})
-        return [
-            s.parsed()
-            for page in self._pages(f"/servers/detail?{query}", "servers", _Server)
-            for s in page
-        ]
+        return [s.parsed() for s in self._servers(_Server, {"name": f"^{re.escape(name)}$"})]
 
     def lives(self, since: float, *, only_changed: bool = False) -> list[Life]:
         """The servers that exist, and those that were deleted after that time."""
@@ -193,23 +258,19 @@ class Compute:
         moment = f"{datetime.fromtimestamp(since, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
         found: dict[str, Life] = {}
         for more in [{"changes-since": moment}] + ([] if only_changed else [{}]):
-            path = f"/servers/detail?{urlencode({'all_tenants': '1', **more})}"
-            for page in self._pages(path, "servers", _Life):
-                found.update((item.id, item.parsed()) for item in page)
-                self._progress(f"Read {len(found)} servers.")
+            found.update((item.id, item.parsed()) for item in self._servers(_Life, more))
         return list(found.values())
 
-    def aggregates(self) -> list[dict[str, Any]]:
-        return self._api.part("/os-aggregates", "aggregates", list[dict[str, Any]])
+    def aggregates(self) -> tuple[Aggregate, ...]:
+        found = self._api.part("/os-aggregates", "aggregates", list[_Aggregate])
+        return tuple(Aggregate(a.uuid, a.name, a.hosts, tuple(a.metadata.items())) for a in found)
 
     def limits(self, project: str) -> dict[str, int]:
         path = f"/limits?{urlencode({'tenant_id': project})}"
         return dict(self._api.part(path, "limits", dict[str, Any])["absolute"])
 
-    def _pages(
-        self, path: str, key: str, kind: type[T], marker: str = "id", *, linked: bool = True
-    ) -> Iterator[list[T]]:
-        """Nova's links are not followed: behind a proxy they can name another host.
+    def _pages(self, path: str, key: str, kind: type[T], marker: str = "id") -> Iterator[list[T]]:
+        """Until one is empty. Nova drops items from a full page, and then gives it no link.
 
         No limit is sent, since Nova would then leave out a cell that is down without a word.
         """
@@ -218,7 +279,7 @@ class Compute:
             body = self._api.ask("GET", path + after, dict[str, Any])
             items = self._api.convert(body.get(key), list[dict[str, Any]])
             yield [self._api.convert(item, kind) for item in items]
-            if not items or (linked and not body.get(f"{key}_links")):
+            if not items:
                 return
             last = quote(str(items[-1].get(marker)), safe="")
             if (after := f"{'&' if '?' in path else '?'}marker={last}") in seen:

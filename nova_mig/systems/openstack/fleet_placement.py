@@ -44,10 +44,10 @@ class FleetPlacement(PlacementReader):
         super().__init__(api)
         self._progress, self.card_providers = progress, CardProviders(api)
 
-    def able_to_give(self, resources: Mapping[str, int]) -> set[str] | None:
+    def able_to_give(self, resources: Mapping[str, int]) -> frozenset[str] | None:
         """Only Placement's own answer takes max_unit into account."""
         asked = ",".join(f"{name}:{amount}" for name, amount in resources.items())
-        return set(self.summaries(asked)) if asked else None
+        return frozenset(p.uuid for p in self.providers(resources=asked)) if asked else None
 
     def candidates(self, query: Mapping[str, str]) -> Candidates:
         path = f"/allocation_candidates?{urlencode({**query, 'limit': _MOST_CANDIDATES})}"
@@ -63,8 +63,14 @@ class FleetPlacement(PlacementReader):
     def with_totals(self, provider: Provider) -> Provider:
         return placement_reader.with_totals(provider, self.stock(provider.uuid))
 
-    def everything(self) -> tuple[list[Node], list[Listed], list[CardProvider]]:
-        """The trees, the providers whose names say that they are retired, and ours."""
+    def everything(
+        self, *, lone_roots: bool
+    ) -> tuple[list[Node], list[Listed], list[CardProvider]]:
+        """The trees, the providers whose names say that they are retired, and ours.
+
+        A root with no child and no report, such as each of Ironic's nodes, has no GPU of ours.
+        Unless lone_roots is set, it has only its name if the bulk answer leaves it out.
+        """
         with ThreadPoolExecutor(1) as pool:
             summaries = pool.submit(self.summaries, f"{PROBES[0]}:1")
             listed = self.providers()
@@ -78,7 +84,11 @@ class FleetPlacement(PlacementReader):
         trees = _by_root(listed)
         for provider in (*retired, *own):
             del trees[provider.uuid]
-        return self._nodes(list(trees.values()), summaries.result()), retired, card_providers
+        known, reporting = summaries.result(), {provider.host for provider in card_providers}
+        for root, *children in () if lone_roots else trees.values():
+            if not children and root.name not in reporting:
+                known.setdefault(root.uuid, Summary({}, ()))
+        return self._nodes(list(trees.values()), known), retired, card_providers
 
     def some(self, roots: Iterable[str]) -> list[Node]:
         with ThreadPoolExecutor(_PARALLEL) as pool:

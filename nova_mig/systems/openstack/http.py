@@ -1,6 +1,8 @@
 """Requests to one OpenStack service, whoever's credentials they bear, and how they fail."""
 
 import contextlib
+import email.utils
+import json
 import logging
 import re
 import ssl
@@ -17,22 +19,26 @@ from nova_mig.model.placement import MICROVERSION
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 _NAMES = {"placement": "Placement", "compute": "Nova", "identity": "Keystone"}
-# 2.69 is the first at which Nova says that a cell is down, and does not just leave it out.
-_VERSIONS = {"placement": MICROVERSION, "compute": "2.69"}
+# From 2.69 Nova says that a cell is down, from 2.71 a server's group, and from 2.84 why it failed.
+_VERSIONS = {"placement": MICROVERSION, "compute": "2.84"}
 _LONGEST_PAUSE = 10
 
 
-class NotFound(Unavailable):
+class Declined(Unavailable):
+    """The service has answered, and has not done it. After any other failure it may have."""
+
+    detail = ""  # Its own words.
+
+
+class NotFound(Declined):
     """The service answers 404."""
 
 
-class Rejected(Unavailable):
+class Rejected(Declined):
     """The service answers 400."""
 
-    detail = ""  # Placement's own words.
 
-
-class Conflict(Unavailable):
+class Conflict(Declined):
     """The service answers 409."""
 
 
@@ -60,6 +66,17 @@ class Service:
         self._kind, self._name, self._version = kind, _NAMES[kind], _VERSIONS.get(kind)
         self._connect, self._advice, self._attempts = connect, advice, attempts
         self._adapter: Any = None
+        self._date = ""
+
+    @property
+    def clock(self) -> float | None:
+        """The service's own time, as of its last answer."""
+        parts = email.utils.parsedate_tz(self._date)
+        return email.utils.mktime_tz(parts) if parts else None
+
+    def endpoint(self) -> str:
+        """For use once it has answered."""
+        return _without_password(str(self._adapter.get_endpoint())).rstrip("/")
 
     def _send(self, method: str, path: str, body: object) -> Any:
         from keystoneauth1 import exceptions
@@ -82,6 +99,13 @@ class Service:
             raise Unavailable(self._advice.on(f"cannot reach {self._name}", error)) from None
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
+        return bytes(self._exchange(method, path, body).content)
+
+    def begin(self, path: str, body: object) -> str:
+        """Posts a request that the service carries out later, and returns its ID."""
+        return str(self._exchange("POST", path, body).headers.get("x-openstack-request-id", ""))
+
+    def _exchange(self, method: str, path: str, body: object) -> Any:
         def may_pass(reply: Any) -> bool:
             return bool(reply.status_code == 429 or (reply.status_code >= 500 and method == "GET"))
 
@@ -91,22 +115,28 @@ class Service:
             stop=tenacity.stop_after_attempt(self._attempts),
             retry_error_callback=_last_reply,
         )(self._send, method, path, body)
-        status = reply.status_code
-        LOG.debug("%s: %s %.200s: %d", self._name, method, path, status)
-        said = f"{self._name} answers {status} to {method} {path.partition('?')[0]}"
-        if status in (401, 403):
-            raise Unavailable(f"{said}. {self._advice.role}")
-        if status == 406:
-            raise Unavailable(f"{self._name} lacks microversion {self._version}. Upgrade it.")
-        if status == 400:
-            rejected = Rejected(f"{said}. See its log.")
-            with contextlib.suppress(LookupError, TypeError, ValueError):
-                words = reply.json()["errors"][0]["detail"].strip().rpartition("\n")[2]
-                rejected.detail = " ".join(words.split())[:300]
-            raise rejected
+        LOG.debug("%s: %s %.200s: %d", self._name, method, path, reply.status_code)
+        self._date = reply.headers.get("Date", "")
         if not reply.ok:
-            raise {404: NotFound, 409: Conflict}.get(status, Unavailable)(f"{said}. See its log.")
-        return bytes(reply.content)
+            raise self._failure(f"{method} {path.partition('?')[0]}", reply)
+        return reply
+
+    def _failure(self, request: str, reply: Any) -> Unavailable:
+        status = reply.status_code
+        said = f"{self._name} answers {status} to {request}"
+        if status == 406:
+            return Unavailable(f"{self._name} lacks microversion {self._version}. Upgrade it.")
+        if status >= 500:
+            return Unavailable(f"{said}. See its log.")
+        words = _own_words(reply)
+        # Nova also answers 403 for a quota.
+        is_of_a_role = self._kind != "compute" or not words or words.startswith("Policy")
+        if status == 401 or (status == 403 and is_of_a_role):
+            return Declined(f"{said}. {self._advice.role}")
+        kind = {400: Rejected, 404: NotFound, 409: Conflict}.get(status, Declined)
+        error = kind(f"{said}: {words.rstrip('.')}." if words else f"{said}. See its log.")
+        error.detail = words
+        return error
 
     def ask(self, method: str, path: str, kind: type[T], body: object = None) -> T:
         try:
@@ -130,6 +160,20 @@ class Service:
             raise Unavailable(
                 f"{self._name} leaves out fields ({error}). {self._advice.role}"
             ) from None
+
+
+def one_line(words: str) -> str:
+    return " ".join(words.split())[:300]
+
+
+def _own_words(reply: Any) -> str:
+    """Placement has a list of errors. Nova and Keystone have a message under the only key."""
+    with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+        (value,) = json.loads(reply.content).values()
+        if isinstance(value, list):
+            return one_line(value[0]["detail"].strip().rpartition("\n")[2])
+        return one_line(value["message"])
+    return ""
 
 
 def _last_reply(attempt: tenacity.RetryCallState) -> Any:
@@ -157,9 +201,13 @@ def _is_about_tls(error: BaseException | None) -> bool:
     return False
 
 
+def _without_password(text: str) -> str:
+    return re.sub(r"(?<=//)[^/\s]*@", "", text)
+
+
 def short_cause(error: Exception) -> str:
     """Shortens the nested text of requests and urllib3, and drops any password in a URL."""
-    text = re.sub(r"(?<=//)[^/\s]*@", "", " ".join(str(error).split()))
+    text = _without_password(" ".join(str(error).split()))
     url = re.search(r"https?://[^\s'\",]*[^\s'\",:.]", text)
     reason = re.search(r"\[(?:Errno -?\d+|SSL[^\]]*)\] ([^'\")(]+)", text)
     return f"{url[0]}: {reason[1].strip()}" if url and reason else text[:300].rstrip(".")

@@ -45,8 +45,8 @@ class Identity:
             for p in self._list("projects")
         }
 
-    def _rows(self, key: str) -> list[dict[str, Any]]:
-        rows = self._list(key, service_id=self._scope["service_id"])
+    def _rows(self, key: str, **query: str | None) -> list[dict[str, Any]]:
+        rows = self._list(key, service_id=self._scope["service_id"], **query)
         return [
             {**row, "class": row["resource_name"].removeprefix(_PREFIX)}
             for row in rows
@@ -54,16 +54,19 @@ class Identity:
             and row["resource_name"].startswith(_PREFIX)
         ]
 
-    def limits(self) -> Limits:
+    def limits(self, resource_class: str | None = None, project: str | None = None) -> Limits:
+        """All of them, or only those of a class or a project."""
+        name = resource_class and _PREFIX + resource_class
         overrides = {
             (row["project_id"], row["class"]): (row["id"], row["resource_limit"])
-            for row in self._rows("limits")
+            for row in self._rows("limits", resource_name=name, project_id=project)
             if row["project_id"]
         }
+        registered = self._rows("registered_limits", resource_name=name)
         return Limits(
-            {row["class"]: row["default_limit"] for row in self._rows("registered_limits")},
+            {row["class"]: row["default_limit"] for row in registered},
             overrides,
-            self._sees_all or any(project != self._own_project for project, _ in overrides),
+            self._sees_all or any(other != self._own_project for other, _ in overrides),
         )
 
     def _create(self, key: str, resource_class: str, **fields: object) -> None:

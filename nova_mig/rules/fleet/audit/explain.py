@@ -90,6 +90,13 @@ def _room(node: Node, name: str, amount: int, most: int) -> int:
     return min(most, held.free // amount)
 
 
+def _noting_fallback(stage: Stage, hosts: Sequence[str]) -> Stage:
+    if not hosts:
+        return stage
+    note = f"VCPU counts on {some(hosts, 3)}, unless Nova has disable_fallback_pcpu_query."
+    return Stage(stage.name, stage.fits, f"{stage.detail} {note}".strip())
+
+
 def in_service(cloud: Cloud, node: Node) -> bool:
     hypervisor = cloud.hypervisors.get(node.uuid) if cloud.hypervisors is not None else None
     known = cloud.hypervisors is None or bool(hypervisor and hypervisor.up and hypervisor.enabled)
@@ -170,7 +177,10 @@ def _all_stages(
     root = specs.on_the_root(flavor)
     for name, amount in root.items():
         rooms = {node.name: _room(node, name, amount, fits[node.name]) for node in cloud.nodes}
-        yield narrow(name, rooms, f"Less than {amount} free")
+        older = [n for n in cloud.nodes if name == "PCPU" and specs.falls_back(flavor, n)]
+        rooms.update((n.name, _room(n, "VCPU", flavor.vcpus, fits[n.name])) for n in older)
+        by_vcpu = [node.name for node in older if rooms[node.name]]
+        yield _noting_fallback(narrow(name, rooms, f"Less than {amount} free"), by_vcpu)
     sized = {n.name: (fits[n.name] if able is None or n.uuid in able else 0) for n in cloud.nodes}
     if sized != fits:
         yield narrow("size", sized, "More CPU or RAM than one server may have there")

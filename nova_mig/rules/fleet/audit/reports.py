@@ -4,7 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import BEAT_SECONDS, SILENT_SECONDS, Answer, CardReport, Mark
+from nova_mig.model.channel import (
+    BEAT_SECONDS,
+    SILENT_SECONDS,
+    Answer,
+    CardProvider,
+    CardReport,
+    Mark,
+)
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Unchecked
@@ -92,3 +99,11 @@ def check_hostless(cloud: Cloud, clean: str) -> Iterator[tuple[str, Finding]]:
     for host in sorted({provider.host for provider in cloud.hostless_card_providers}):
         message = "Placement has reports of this host's cards, but no longer the host."
         yield host, Finding("report-left", Severity.WARNING, host, message, f"Run: {clean} --yes")
+
+
+def dead(cloud: Cloud, hours: float) -> list[CardProvider]:
+    """The reports of hosts that are gone, or whose agents have been silent for so long."""
+    now = cloud.observed_at
+    ours = (provider for node in cloud.nodes for provider in node.card_providers)
+    old = (p for p in ours if p.is_silent(now) and now - p.heard_at > hours * 3600)
+    return [*cloud.hostless_card_providers, *old]

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nova_mig.model.cloud import Cloud, Flavor
+from nova_mig.model.cloud import Cloud, Flavor, Node
 from nova_mig.model.nova import DEFAULT_CLASS
 from nova_mig.model.pci import Alias
 
@@ -109,15 +109,56 @@ def slices(flavor: Flavor, known: set[str]) -> Counter[str]:
     return Counter({n: k for n, k in asked(flavor).items() if n in known or looks_like_gpu(n)})
 
 
-def on_the_root(flavor: Flavor) -> dict[str, int]:
-    dedicated = dict(flavor.specs).get("hw:cpu_policy") == "dedicated"
-    usual = {"PCPU" if dedicated else "VCPU": flavor.vcpus, "MEMORY_MB": flavor.ram}
-    usual["DISK_GB"] = flavor.disk_gb
+def _pinned_by_mask(mask: str, vcpus: int) -> int:
+    """A mask is like 0-3,^2. One that begins with ^ takes from all."""
+    named: dict[str, set[int]] = {
+        "": set(range(vcpus) if mask.strip()[:1] == "^" else ()),
+        "^": set(),
+    }
+    for sign, first, last in re.findall(r"(\^?)(\d{1,4})(?:-(\d{1,4}))?", mask):
+        named[sign].update(range(int(first), int(last or first) + 1))
+    return len(named[""] - named["^"])
+
+
+def _cpus(flavor: Flavor) -> dict[str, int]:
+    given = dict(flavor.specs)
+    policy, emulator = given.get("hw:cpu_policy"), given.get("hw:emulator_threads_policy")
+    if policy not in ("dedicated", "mixed"):
+        return {"VCPU": flavor.vcpus}
+    pinned = flavor.vcpus
+    if policy == "mixed":
+        mask = given.get("hw:cpu_dedicated_mask") or given.get("hw:cpu_realtime_mask", "^")
+        pinned = _pinned_by_mask(mask, flavor.vcpus)
+    return {"VCPU": flavor.vcpus - pinned, "PCPU": pinned + (emulator == "isolate")}
+
+
+def has_fallback(flavor: Flavor) -> bool:
+    """The scheduler then asks once more, for VCPU, which a host with vcpu_pin_set offers."""
+    return dict(flavor.specs).get("hw:cpu_policy") == "dedicated"
+
+
+def falls_back(flavor: Flavor, node: Node) -> bool:
+    return has_fallback(flavor) and all(i.resource_class != "PCPU" for i in node.inventories)
+
+
+def on_the_root(flavor: Flavor, *, fallback: bool = False) -> dict[str, int]:
+    cpus = {"VCPU": flavor.vcpus} if fallback else _cpus(flavor)
+    usual = {**cpus, "MEMORY_MB": flavor.ram, "DISK_GB": flavor.disk_gb}
     named = {n: k for n, k in asked(flavor).items() if n in (*usual, "PCPU", "VCPU")}
     zeroed = {name for group in groups(flavor) for name, k in group.resources.items() if not k}
     if {"PCPU", "VCPU"} & set(named):
         zeroed |= {"PCPU", "VCPU"}
     return {**{n: k for n, k in usual.items() if k and n not in zeroed}, **named}
+
+
+def on_host(flavor: Flavor, node: Node) -> dict[str, int]:
+    return on_the_root(flavor, fallback=falls_back(flavor, node))
+
+
+def ways_on_the_root(flavor: Flavor) -> list[dict[str, int]]:
+    """One for each request that the scheduler makes."""
+    fallback = [on_the_root(flavor, fallback=True)] if has_fallback(flavor) else []
+    return [on_the_root(flavor), *fallback]
 
 
 def group_policy(flavor: Flavor) -> str | None:
@@ -127,10 +168,12 @@ def group_policy(flavor: Flavor) -> str | None:
     return given if given in ("none", "isolate") else "none" if len(own) < 2 else None
 
 
-def query(flavor: Flavor, known: Mapping[str, Alias] | None) -> dict[str, str]:
+def query(
+    flavor: Flavor, known: Mapping[str, Alias] | None, root: Mapping[str, int]
+) -> dict[str, str]:
     """What the scheduler asks Placement, less what an image or a network adds."""
     numbered = {name for group in groups(flavor)[1:] for name in group.resources}
-    plain = {name: n for name, n in on_the_root(flavor).items() if name not in numbered}
+    plain = {name: n for name, n in root.items() if name not in numbered}
     found = {}
     for group in (*groups(flavor), *alias_groups(flavor, known)):
         amounts = group.resources if group.suffix else {**plain, **group.resources}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nova_mig.model.channel import Mark
+from nova_mig.model.fleet_plan import SetWish
 from nova_mig.model.layout import Layout, Profile
 from nova_mig.rules.fleet.plan import cards
 from nova_mig.rules.fleet.plan.cards import ReportedCard
@@ -13,6 +14,7 @@ from nova_mig.rules.slices import elastic, solver
 
 UNMET_SECONDS = 3600  # For so long, a build that found no host counts as demand.
 _BUSY_FOR_EACH_FREE = 20
+_WISH_SECONDS = 600  # After that the plan is too old to be carried out.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def unmet_by_profile(pool: Sequence[ReportedCard], classes: Iterable[str]) -> Co
 
 def is_ours(card: ReportedCard) -> bool:
     """A host's own keep_free would undo our changes, and we its."""
-    return card.can_change and not card.is_spoken_for() and Mark.KEEP_FREE not in card.report.marks
+    return card.can_change and not card.is_spoken_for and Mark.KEEP_FREE not in card.report.marks
 
 
 def _as_elastic(card: ReportedCard) -> elastic.ElasticCard:
@@ -96,3 +98,10 @@ def plan(pool: Sequence[ReportedCard], unmet: Mapping[str, int], bounds: Bounds)
     demand = _demand(elastic_cards, unmet, bounds)
     layouts = elastic.decide(elastic_cards, [(each.profile, each.wanted) for each in demand])
     return Balance(tuple(demand), dict(list(layouts.items())[: bounds.most_cards]))
+
+
+def steps(planned: Balance) -> tuple[SetWish, ...]:
+    return tuple(
+        SetWish(*card.key, solver.ordered(layout - card.report.busy), _WISH_SECONDS, "once")
+        for card, layout in planned.layouts.items()
+    )

@@ -2,15 +2,16 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, CardProvider, CardReport, Mark, Wish
+from nova_mig.model.channel import Answer, CardProvider, CardReport, Holder, Mark, Wish
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.host import Unchecked
 from nova_mig.model.layout import Layout
+from nova_mig.model.placement import Provider
 from nova_mig.rules.channel import numbers
 from nova_mig.rules.fleet.audit import explain, reports
 from nova_mig.rules.slices import solver
@@ -22,10 +23,15 @@ class ReportedCard:
     provider: CardProvider
     report: CardReport
     wish: Wish | Answer | None  # An answer says why the one that is there counts for nothing.
+    purpose: int = 0  # That of whoever looks.
 
     @property
     def address(self) -> PciAddress:
         return self.provider.card
+
+    @property
+    def key(self) -> tuple[str, PciAddress]:
+        return self.node.name, self.address
 
     def __str__(self) -> str:
         return f"{self.node.name} {self.address}"
@@ -35,14 +41,48 @@ class ReportedCard:
         slices = self.wish.slices if isinstance(self.wish, Wish) else ()
         return solver.at(self.report.profiles, slices) or solver.NOTHING
 
-    def is_spoken_for(self, purpose: int = -1) -> bool:
-        """Whether a wish for another purpose is in force."""
-        is_others = isinstance(self.wish, Wish) and self.wish.purpose != purpose
-        return is_others or self.wish is Answer.NEWER
+    @property
+    def own_wish(self) -> Wish | None:
+        """One of an earlier run by the same admin, for the same thing."""
+        wish = self.wish
+        return wish if isinstance(wish, Wish) and 0 < self.purpose == wish.purpose else None
+
+    @property
+    def is_spoken_for(self) -> bool:
+        """Whether someone else's wish is in force."""
+        return (isinstance(self.wish, Wish) and not self.own_wish) or self.wish is Answer.NEWER
 
     @property
     def can_change(self) -> bool:
-        return Mark.ACCEPTS in self.report.marks and Mark.RESLICING not in self.report.marks
+        marks = self.report.marks
+        return Mark.ACCEPTS in marks and (Mark.RESLICING not in marks or bool(self.own_wish))
+
+    @property
+    def providers(self) -> list[Provider]:
+        return providers_on(self.node, self.address)
+
+    def classes_of(self, profile_id: int) -> set[str]:
+        return {
+            o.resource_class for o in self.report.offers if o.vfs and o.profile_id == profile_id
+        }
+
+    def in_the_way(self, wanted: Layout) -> set[PciAddress | None]:
+        """The VFs that hold wanted space. None stands for a server that is still being built."""
+        starts = {place.start for place in self.report.busy if place.mask & solver.mask(wanted)}
+        return {h.vf(self.address) for h in self.report.holders if h.start in starts}
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether Placement has a server on the card of which the agent has not told yet."""
+        told = {holder.vf(self.address) for holder in self.report.holders}
+        if None in told or Mark.SHARED in self.report.marks:
+            return False
+        return sum(provider.used for provider in self.providers) > len(told)
+
+
+def providers_on(node: Node, card: PciAddress) -> list[Provider]:
+    bus = card.rpartition(":")[0] + ":"
+    return [provider for provider in (*node.vfs, *node.pci) if provider.vf.startswith(bus)]
 
 
 @functools.lru_cache(4096)
@@ -61,7 +101,7 @@ class Gathered(NamedTuple):
     hosts_with_errors: list[str]
 
 
-def gather(cloud: Cloud) -> Gathered:
+def gather(cloud: Cloud, purpose: int = 0) -> Gathered:
     found, now = Gathered([], [], []), cloud.observed_at
     for node in (node for node in cloud.nodes if node.card_providers):
         heard = reports.hear(node, now)
@@ -71,18 +111,46 @@ def gather(cloud: Cloud) -> Gathered:
         for provider in node.card_providers if explain.in_service(cloud, node) else ():
             report = heard.cards.get(provider.card)
             if report and report.is_sound:
-                found.cards.append(
-                    ReportedCard(node, provider, report, numbers.wish_of(provider, now))
-                )
+                wish = numbers.wish_of(provider, now)
+                found.cards.append(ReportedCard(node, provider, report, wish, purpose))
     return found
+
+
+def up_to_date(card: ReportedCard, leaving: Container[str] = ()) -> ReportedCard:
+    """A report can be a pass older than Placement. leaving has providers that will be free."""
+    report = card.report
+    if Mark.VFIO in report.marks:
+        holders = frozenset(_holders_without_mdevs(card, leaving))
+    else:
+        busy = {None, *(p.vf for p in card.providers if p.allocated and p.uuid not in leaving)}
+        holders = frozenset(h for h in report.holders if h.vf(card.address) in busy)
+    if holders == report.holders:
+        return card
+    return replace(card, report=replace(report, holders=holders))
+
+
+def _holders_without_mdevs(card: ReportedCard, leaving: Container[str]) -> Iterator[Holder]:
+    """Nobody tells which server has which VF. The slices are alike, so the VFs are made up."""
+    report, providers = card.report, card.providers
+    used = sum(provider.used - (provider.uuid in leaving) for provider in providers)
+    withheld = len(report.slices) - sum(provider.capacity for provider in providers)
+    kind = min((offer.type for offer in report.offers), default="")
+    places = sorted(report.slices, key=lambda place: (place not in report.busy, place.start))
+    for number, place in enumerate(places[: used + max(0, withheld)]):
+        yield Holder(place.start, number + 1, kind) if number < used else Holder(place.start, None)
 
 
 def profile_names(pool: Iterable[ReportedCard]) -> set[str]:
     return {p.name for report in {card.report for card in pool} for p in report.profiles}
 
 
-def is_compatible(source: CardReport, destination: CardReport, *, live: bool) -> bool:
-    """A guest's driver works with a host's of its own branch. A live one cannot go to an older."""
-    same_branch = bool(source.driver) and source.driver[:1] == destination.driver[:1]
-    both = Mark.MIGRATES_LIVE in source.marks & destination.marks
-    return same_branch and (not live or (both and source.driver <= destination.driver))
+def held_classes(card: ReportedCard) -> set[str]:
+    """Those of the slices that someone else holds on the card."""
+    if not (card.is_spoken_for and isinstance(card.wish, Wish) and card.wish.purpose):
+        return set()
+    return {name for place in card.wished for name in card.classes_of(place.profile_id)}
+
+
+def every_report(cloud: Cloud) -> set[CardReport]:
+    heard = (reports.hear(node, cloud.observed_at) for node in cloud.nodes)
+    return {report for each in heard for report in each.cards.values()}

@@ -9,20 +9,22 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 
 from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import CardReport, Holder, Mark
-from nova_mig.model.cloud import Node
+from nova_mig.model.cloud import Cloud, Flavor, MovableServer, Node
 from nova_mig.model.layout import Layout, Profile, SlicePosition
-from nova_mig.rules.fleet.plan import cards
+from nova_mig.model.placement import Provider
+from nova_mig.rules.fleet.audit import specs
+from nova_mig.rules.fleet.plan import cards, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import solver
 
 MOST_SLICES = 200
 _MOST_TRIES = 100_000
-_MOST_MOVES = 100
+MOST_MOVES = 100
 
 
 @dataclass(frozen=True)
@@ -30,26 +32,27 @@ class Need:
     count: int
     profile: str | None = None
     resource_class: str | None = None  # For a flavor, in place of a profile.
-    root: Mapping[str, int] = field(default_factory=dict)  # What a host needs for each server.
+    flavor: Flavor | None = None
+    hosts_with_room: frozenset[str] | None = None  # For the flavor, by Placement's own answer.
     live: bool = False
-    purpose: int = 1
+    staying: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
-class MovableServer:
-    uuid: str
-    resource_class: str
-    root: Mapping[str, int]  # Its CPU, RAM and disk.
+class Bounds:
+    """What an earlier plan still allows."""
+
+    may_free: Callable[[ReportedCard, Layout], bool] = lambda card, places: True
+    may_move: Callable[[str, ReportedCard, SlicePosition], bool] = lambda server, card, place: True
 
 
-Lookup = Callable[
-    [Node, PciAddress], MovableServer | None
-]  # None if that VF's server cannot be moved.
+UNBOUNDED = Bounds()
+Lookup = Callable[[Node, Provider], Sequence[MovableServer]]  # The servers that hold it.
 
 
 @dataclass(frozen=True)
-class Migrate:
-    server: MovableServer
+class Move:
+    mover: MovableServer
     source: ReportedCard
     vf: PciAddress
     destination: ReportedCard
@@ -59,7 +62,7 @@ class Migrate:
 @dataclass(frozen=True)
 class RoomPlan:
     targets: dict[ReportedCard, Layout]  # The slices that end free.
-    moves: tuple[Migrate, ...]
+    moves: tuple[Move, ...]
 
     @property
     def wanted(self) -> dict[ReportedCard, Layout]:
@@ -105,7 +108,7 @@ def _options(
 ) -> list[_Option]:
     """The ways to have up to so many free slices on the card."""
     busy, found = report.busy, []
-    places = [p for p in profile.places if can_change or p in report.slices - busy]
+    places = [p for p in profile.places if can_change or p in report.slices]
     places = [p for p in places if not (idle and p.mask & solver.mask(busy))]
     before = solver.headroom(report.profiles, solver.mask(busy))
     alike = {place.start for place in busy if place.profile_id == profile.id}
@@ -140,19 +143,33 @@ def _idle_places(report: CardReport, kind: str, can_change: bool) -> list[SliceP
 
 
 class Search:
-    def __init__(self, pool: Sequence[ReportedCard], need: Need, lookup: Lookup) -> None:
-        self._need, self._lookup = need, lookup
-        ours = (card for card in pool if not card.is_spoken_for(need.purpose))
+    """Takes the cards that are in scope."""
+
+    def __init__(
+        self,
+        cloud: Cloud,
+        pool: Sequence[ReportedCard],
+        need: Need,
+        lookup: Lookup,
+        bounds: Bounds = UNBOUNDED,
+    ) -> None:
+        self._hosts, self._need, self._bounds = scheduling.Hosts(cloud), need, bounds
+        self._lookup = lookup
+        ours = (card for card in pool if not card.is_spoken_for)
         self._pool = [card for card in ours if Mark.SHARED not in card.report.marks]
-        self._types: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # By host and class.
+        self._on_host: defaultdict[str, list[ReportedCard]] = defaultdict(list)
         for card in pool:
-            for offer in card.report.offers:
-                self._types[card.node.uuid, offer.resource_class].add(offer.type)
-        self._homes: dict[str, list[ReportedCard]] = {}
+            self._on_host[card.node.uuid].append(card)
+        self._homes: dict[tuple[str, str], list[ReportedCard]] = {}  # By type and zone.
+        self._movers: dict[tuple[ReportedCard, Holder], MovableServer | None] = {}
+        self._judged: dict[tuple[str, str], str | None] = {}  # By server and host.
         self._claimed: defaultdict[ReportedCard, set[SlicePosition]] = defaultdict(set)
         self._spent: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By host.
+        self._arriving: defaultdict[str, list[MovableServer]] = defaultdict(list)
+        self._freed: Counter[tuple[str, str]] = Counter()  # The targets, by host and class.
         self._tries, self._needs_too_many_moves = 0, False
         self._best: RoomPlan | None = None
+        self.obstacles: dict[str, str] = {}  # What has ruled out a card or a server, by its name.
 
     @property
     def was_cut_short(self) -> bool:
@@ -167,37 +184,60 @@ class Search:
         """Idle space alone is tried first, since a busy card has far fewer such ways to list."""
         return self._run(idle=True) or self._run(idle=False)
 
+    def _suits_the_flavor(self, card: ReportedCard) -> bool:
+        flavor, name, able = (
+            self._need.flavor,
+            self._need.resource_class,
+            self._need.hosts_with_room,
+        )
+        if not (flavor and name):
+            return True
+        why = scheduling.against_flavor(self._hosts, flavor, card.node, card.report, name)
+        why = why or scheduling.against_size(card.node, specs.on_host(flavor, card.node))
+        if not why and able is not None and card.node.uuid not in able:
+            why = "Placement would not give the flavor that much CPU or RAM there."
+        if why:
+            self.obstacles[str(card)] = why
+        return not why
+
     def _run(self, *, idle: bool) -> RoomPlan | None:
         self._tries = 0
         need, ranked = self._need, []
         for card in self._pool:
             for profile in profiles_for(card.report, need.profile, need.resource_class)[:1]:
                 most = min(need.count, _most(card.report, profile))
-                options = _options(card.report, profile, card.can_change, most, idle=idle)
-                if options := [
-                    o for o in options if all(self._homes_for(h.type) for h in o.leaving)
-                ]:
+                options = [
+                    option
+                    for option in _options(card.report, profile, card.can_change, most, idle=idle)
+                    if all(self._homes_for(holder.type, card) for holder in option.leaving)
+                    and self._bounds.may_free(card, option.places)
+                ]
+                if options and self._suits_the_flavor(card):
                     ranked.append((card, options))
         # A card that an earlier run has begun to clear goes first among equals.
-        ranked.sort(key=lambda item: (item[1][0].rank[0], not item[0].wished, item[1][0].rank))
+        ranked.sort(key=lambda item: (item[1][0].rank[0], not item[0].own_wish, item[1][0].rank))
         gains = [max(len(option.places) for option in options) for _, options in ranked]
         self._ranked, self._gains = ranked, gains
         self._left = [*itertools.accumulate(reversed(gains))][::-1]
         self._choose(0, need.count, [])
         return self._best
 
-    def _homes_for(self, kind: str) -> list[ReportedCard]:
-        if kind not in self._homes:
-            places = {card: _idle_places(card.report, kind, card.can_change) for card in self._pool}
-            homes = [card for card in self._pool if places[card]]
-            self._homes[kind] = sorted(homes, key=lambda c: places[c][0] not in c.report.slices)
-        return self._homes[kind]
+    def _homes_for(self, kind: str, source: ReportedCard) -> list[ReportedCard]:
+        zone = self._hosts.zone(source.node)
+        if (kind, zone) not in self._homes:
+            near = (card for card in self._pool if self._hosts.zone(card.node) == zone)
+            places = {card: _idle_places(card.report, kind, card.can_change) for card in near}
+            self._homes[kind, zone] = sorted(
+                (card for card in places if places[card]),
+                key=lambda card: (not card.own_wish, places[card][0] not in card.report.slices),
+            )
+        return self._homes[kind, zone]
 
     def _choose(self, first: int, lacking: int, chosen: list[tuple[ReportedCard, _Option]]) -> None:
         moves = sum(len(option.leaving) for _, option in chosen)
         if not lacking:
-            self._needs_too_many_moves |= moves > _MOST_MOVES
-            if moves <= _MOST_MOVES and (self._best is None or moves < len(self._best.moves)):
+            self._needs_too_many_moves |= moves > MOST_MOVES
+            if moves <= MOST_MOVES and (self._best is None or moves < len(self._best.moves)):
                 leaving = [(card, holder) for card, option in chosen for holder in option.leaving]
                 if (found := self._settle(leaving)) is not None:
                     self._best = RoomPlan({card: option.places for card, option in chosen}, found)
@@ -207,7 +247,7 @@ class Search:
             if self._left[index] < lacking:
                 return
             least = moves + self._least_moves(index, lacking)
-            if least > _MOST_MOVES:
+            if least > MOST_MOVES:
                 self._needs_too_many_moves = True
                 return
             for option in (option for option in options if len(option.places) <= lacking):
@@ -215,8 +255,7 @@ class Search:
                 if beaten or self._is_out_of_tries:
                     return
                 self._tries += 1
-                size = {name: n * len(option.places) for name, n in self._need.root.items()}
-                for _ in self._taking(card, option.places, size):
+                for _ in self._freeing(card, option.places):
                     # Further targets only take room away, so this spares a search that must fail.
                     if self._settle([(card, holder) for holder in option.leaving]) is not None:
                         rest = lacking - len(option.places)
@@ -235,10 +274,8 @@ class Search:
         self, card: ReportedCard, places: Layout, root: Mapping[str, int]
     ) -> Iterator[None]:
         """Yields once, with those slices and resources set aside, if the host has the resources."""
-        free = {held.resource_class: held.free for held in card.node.inventories}
         spent = self._spent[card.node.uuid]
-        own = (name for name in root if name in free or name != "DISK_GB")  # That may be shared.
-        if all(spent[name] + root[name] <= free.get(name, 0) for name in own):
+        if not scheduling.against_size(card.node, {k: spent[k] + n for k, n in root.items()}):
             self._claimed[card] |= places
             spent.update(root)
             try:
@@ -247,37 +284,84 @@ class Search:
                 self._claimed[card] -= places
                 spent.subtract(root)
 
-    def _settle(self, leaving: list[tuple[ReportedCard, Holder]]) -> tuple[Migrate, ...] | None:
+    def _freeing(self, card: ReportedCard, places: Layout) -> Iterator[None]:
+        flavor = self._need.flavor
+        each = specs.on_host(flavor, card.node) if flavor else {}
+        keys = [(card.node.uuid, name) for name in card.classes_of(min(places).profile_id)]
+        for _ in self._taking(card, places, {name: n * len(places) for name, n in each.items()}):
+            self._freed.update(keys)
+            try:
+                yield
+            finally:
+                self._freed.subtract(keys)
+
+    def _mover(self, card: ReportedCard, holder: Holder) -> MovableServer | None:
+        """None if it must stay."""
+        if (card, holder) not in self._movers:
+            vf, rank = holder.vf(card.address), 0
+            providers = [provider for provider in card.providers if provider.vf == vf]
+            if Mark.VFIO in card.report.marks:  # Its slices are alike, so any server will do.
+                providers = card.providers
+                rank = sum(h.start < holder.start for h in card.report.holders if h.type)
+            found = [
+                m for p in providers for m in self._lookup(card.node, p) if self._may_go(card, m)
+            ]
+            self._movers[card, holder] = found[rank] if rank < len(found) else None
+        return self._movers[card, holder]
+
+    def _may_go(self, card: ReportedCard, mover: MovableServer) -> bool:
+        need, cloud = self._need, self._hosts.cloud
+        why = moving.why_no_plan_moves_it(cloud, mover, card.node, need.staying, live=need.live)
+        if why:
+            self.obstacles[f"server {mover.server.uuid}"] = why
+        return not why
+
+    def _settle(self, leaving: list[tuple[ReportedCard, Holder]]) -> tuple[Move, ...] | None:
         """Finds each of these servers a destination."""
         if not leaving:
             return ()
         (source, holder), *rest = leaving
         vf = holder.vf(source.address)
-        if vf is None or (server := self._lookup(source.node, vf)) is None:
+        if vf is None or (mover := self._mover(source, holder)) is None:
             return None
-        for card, place in self._destinations(source, holder.type, server):
-            found = None
-            for _ in self._taking(card, frozenset([place]), server.root):
+        for card, place in self._destinations(source, holder.type, mover):
+            found, root = None, moving.root_on(mover, source.node, card.node)
+            for _ in self._taking(card, frozenset([place]), root):
+                self._arriving[card.node.uuid].append(mover)
                 found = self._settle(rest)
+                self._arriving[card.node.uuid].pop()
             if found is not None:
-                return (Migrate(server, source, vf, card, place), *found)
+                return (Move(mover, source, vf, card, place), *found)
         return None
 
+    def _may_arrive(
+        self, source: ReportedCard, kind: str, mover: MovableServer, node: Node
+    ) -> bool:
+        key = mover.server.uuid, node.uuid
+        if key not in self._judged:
+            there, live = self._on_host[node.uuid], self._need.live
+            why = moving.against_a_plan(self._hosts, mover, source, kind, there, live=live)
+            self._judged[key] = why
+            if why and node is not source.node:
+                self.obstacles.setdefault(f"{node.name}, for server {key[0]}", why)
+        return not (
+            self._judged[key] or moving.against_group(mover, node, self._arriving[node.uuid])
+        )
+
     def _destinations(
-        self, source: ReportedCard, kind: str, server: MovableServer
+        self, source: ReportedCard, kind: str, mover: MovableServer
     ) -> Iterator[tuple[ReportedCard, SlicePosition]]:
-        for card in self._homes_for(kind):
+        name = moving.class_of(mover, source)
+        for card in self._homes_for(kind, source):
             if self._is_out_of_tries:
                 return
             self._tries += 1
             report = card.report
-            offered = any(
-                (o.type, o.resource_class) == (kind, server.resource_class) for o in report.offers
-            )
-            # Nova chooses among all of the host's slices of that class.
-            offered = offered and self._types[card.node.uuid, server.resource_class] == {kind}
-            suits = offered and cards.is_compatible(source.report, report, live=self._need.live)
-            if not suits or card.node is source.node or Mark.VFIO in report.marks:
+            offered = any((o.type, o.resource_class) == (kind, name) for o in report.offers)
+            # Nova could give it a slice that is to end free.
+            if not offered or self._freed[card.node.uuid, name]:
+                continue
+            if not self._may_arrive(source, kind, mover, card.node):
                 continue
             for place in _idle_places(report, kind, card.can_change):
                 claimed = self._claimed[card]
@@ -285,5 +369,6 @@ class Search:
                 if (
                     not place.mask & solver.mask(claimed)
                     and there < cards.limits(report)[place.profile]
+                    and self._bounds.may_move(mover.server.uuid, card, place)
                 ):
                     yield card, place

@@ -170,13 +170,19 @@ def wish_verdicts(result: HostState, goals: LayoutGoals) -> list[wishes.Verdict]
 def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     """The intents, with a re-slice for each card that is to change next."""
     intents = result.host.intents
-    wished = {v.provider.card: v.stage for v in wish_verdicts(result, goals) if v.stage is not None}
+    verdicts = wish_verdicts(result, goals)
+    wished = {v.provider.card: v.stage for v in verdicts if v.stage is not None}
+    askers = {
+        v.provider.card: f"wish {v.wish.id}" for v in verdicts if v.wish and v.stage is not None
+    }
     layouts = {**declared_layouts(result, goals)[0], **wished} or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
         card = result.view.cards[address]
         now = busy_slices.of(result.view, result.allotted, card).now
-        asked = Reslice(address, solver.ordered(layout), solver.ordered(now))
+        declared = declared_for(result.host, card, goals.declared)
+        asker = askers.get(address) or (declared.source if declared else "keep_free")
+        asked = Reslice(address, solver.ordered(layout), solver.ordered(now), asked_by=asker)
         intents = intents.with_(address, requests.with_vgpus(result, card, asked))
     return intents
 

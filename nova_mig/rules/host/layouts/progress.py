@@ -66,10 +66,10 @@ def _back(asked: Reslice, layout: Layout | None, refused: bool) -> Reslice | Dra
     if asked.drain:  # A layout that the card has refused gets no second attempt.
         return replace(asked.drain, toward=None) if refused else asked.drain
     if asked.undrains:
-        return Drain(asked.card, asked.goal)
+        return Drain(asked.card, asked.goal, asked_by=asked.asked_by)
     if asked.former is None or layout is None:
         return None
-    return Reslice(asked.card, solver.ordered(layout), None)
+    return Reslice(asked.card, solver.ordered(layout), None, asked_by=asked.asked_by)
 
 
 def _next(result: HostState, card: Card, asked: Reslice, refused: bool) -> Reslice | Drain | None:

@@ -1,0 +1,161 @@
+"""Moving one server through Nova's API, and following that to its end."""
+
+import logging
+from dataclasses import replace
+
+from nova_mig.errors import Error, Refused, StalePlan
+from nova_mig.fleet import own_moves, servers
+from nova_mig.fleet.actions import offers
+from nova_mig.fleet.actions.action import OUTAGE_SECONDS, Action, NoDestination
+from nova_mig.fleet.actions.offers import Watch
+from nova_mig.fleet.observe import FleetObserver
+from nova_mig.model.cloud import Migration
+from nova_mig.model.fleet_plan import AwaitOffer, Confirm, FleetStep, Migrate, Progress
+from nova_mig.rules.channel import numbers
+from nova_mig.systems.openstack.compute_api import ENDED
+from nova_mig.systems.openstack.http import Declined, Rejected
+
+LOG = logging.getLogger(__name__)
+_LONGEST_SECONDS = 6 * 3600  # Nova's own limit for a live one grows with the server's RAM.
+_WELL_ENDED = ("completed", "confirmed")
+_HAS_ARRIVED = ("finished", "confirming", *_WELL_ENDED)
+
+
+class Migrating(Action):
+    outage = OUTAGE_SECONDS
+
+    def __init__(self, watch: Watch, step: Migrate, seconds: float) -> None:
+        self._watch, self._step, self.seconds, self._patience = watch, step, seconds, seconds
+        self._observer, self._compute = watch.observer, watch.observer.compute
+        self._earlier: set[str] | None = None  # The server's migrations before we first asked.
+        self._first_asked_at = self._asked_at = 0.0
+        self._request: str | None = None  # Once Nova is known to have taken it.
+        self.migration: Migration | None = None
+
+    def progress(self) -> Progress:
+        if self._earlier is not None and (progress := self._follow()):
+            return progress
+        self.is_in_flight, self.seconds = False, self._patience
+        self.late = self._why_not_yet()
+        return Progress.PENDING if self.late else Progress.DUE
+
+    def _why_not_yet(self) -> str:
+        """Rule F2. No server is restarted unless all that is left of the plan would still work."""
+        watch, step = self._watch, self._step
+        moves = watch.plan.moves[watch.plan.moves.index(step) :]
+        goals = [s for s in watch.plan.steps if isinstance(s, AwaitOffer) and s.card]
+        cloud = watch.look([*(goal.host for goal in goals), *(move.to for move in moves)])
+        cloud = replace(
+            cloud, hypervisors=self._compute.hypervisors(), aggregates=self._compute.aggregates()
+        )
+        nodes = {node.name: node for node in cloud.nodes}
+        if why := watch.why_not_settled(cloud):
+            return why
+        finder = servers.Finder(self._observer)
+        found = [finder.read(m.server, nodes[m.host]) for m in moves if m.host in nodes]
+        now = {mover.server.uuid: mover.server for mover in found if mover}
+        for server in (server for server in now.values() if server.moving):
+            return f"server {server.uuid} stays busy with a task."
+        due = [move for move in moves if move.server in now and now[move.server].node == move.host]
+        left: list[FleetStep] = [s for move in due for s in (move, Confirm(move.server))]
+        watch.require_safe(replace(cloud, movable=finder.found), [*left, *goals])
+        if step not in due:
+            raise StalePlan("it has left by itself.")
+        for move in due:
+            number = sum((m.to, m.resource_class) == (move.to, move.resource_class) for m in due)
+            wanted = AwaitOffer(move.to, None, (move.resource_class,), number)
+            if offers.free_on(nodes[move.to], wanted) < number:
+                return f"Nova does not offer {move.resource_class} on {move.to}. Audit that host."
+        return ""
+
+    def take(self) -> None:
+        step, wishes, is_first = self._step, self._watch.wishes, self._earlier is None
+        if (step.host, step.card) in wishes.working:  # By this, a rerun knows the move for its own.
+            wishes.renew((step.host, step.card), numbers.fingerprint(step.server))
+        if is_first:
+            # Twice, since a list that lacks a cell looks like any other.
+            self._earlier = {m.uuid for _ in range(2) for m in self._migrations()}
+            self._first_asked_at = self._observer.now()
+            LOG.info("Moving %s to %s.", step.server, step.to)
+        host = self._watch.service_of(step.to)
+        how = {"host": host, "block_migration": "auto"} if step.live else {"host": host}
+        self._asked_at, self.is_in_flight = self._observer.now(), True
+        self.seconds, self.late = _LONGEST_SECONDS, "it does not end."
+        try:
+            self._request = self._compute.act(
+                step.server, "os-migrateLive" if step.live else "migrate", how
+            )
+        except Declined as error:
+            if not is_first:  # The request whose answer was lost may have come through after all.
+                raise
+            self.is_in_flight = False
+            said = f"Nova does not move {step.server} to {step.to}: {error.detail or error}"
+            if isinstance(error, Rejected):  # As for a host of another cell.
+                raise NoDestination(said, step.to, step.server) from None
+            raise Refused(said) from None
+
+    def _migrations(self) -> list[Migration]:
+        return self._compute.migrations(instance_uuid=self._step.server)
+
+    def _follow(self) -> Progress | None:
+        """None if Nova has never had our request."""
+        step, earlier = self._step, self._earlier or set()
+        new = (m for m in self._migrations() if m.uuid not in earlier)
+        listed = next((m for m in new if own_moves.is_that_of(m, step, self._first_asked_at)), None)
+        self.migration = listed or self.migration
+        if listed and listed.status in _HAS_ARRIVED:
+            return Progress.DONE
+        if listed and listed.status not in ENDED:
+            return Progress.PENDING
+        if (server := self._compute.server(step.server)) is None:
+            self.is_in_flight = False
+            raise StalePlan("it has been deleted meanwhile.")
+        is_early = self._observer.now() - self._asked_at < OUTAGE_SECONDS
+        if server.moving or (not listed and (self.migration or is_early)):
+            return Progress.PENDING
+        if not listed and server.node != step.host:  # A list has left it out.
+            return Progress.PENDING
+        if not listed and self._request is None:
+            return None
+        self.is_in_flight = False
+        why = self._compute.why_a_move_failed(step.server, self._request or "")
+        said = f"Nova has not moved {step.server} to {step.to}: {why}."
+        if server.status == "ERROR" or server.node != step.host:
+            raise Error(f"{said} It is {server.status}. See openstack server show {step.server}")
+        raise NoDestination(said, step.to, step.server)
+
+
+class Confirming(Action):
+    outage, seconds, late = OUTAGE_SECONDS, _LONGEST_SECONDS, "it does not end."
+
+    def __init__(self, observer: FleetObserver, server: str, migration: str | None) -> None:
+        self._observer, self._server, self._migration = observer, server, migration
+        self.is_in_flight = True
+
+    def progress(self) -> Progress:
+        compute, name = self._observer.compute, self._server
+        listed = compute.migrations(instance_uuid=name) if self._migration else []
+        migration = next((each for each in listed if each.uuid == self._migration), None)
+        server = compute.server(name)
+        # Only a 404 says that it is deleted. The list can lack a cell.
+        if self._migration is None or server is None:
+            raise StalePlan("there is no move to end.")
+        if migration is None:
+            return Progress.PENDING
+        if migration.status == "finished" and server.status == "VERIFY_RESIZE":
+            return Progress.DUE
+        if migration.status not in ENDED:
+            return Progress.PENDING
+        if server.status == "ERROR":
+            why = compute.why_a_move_failed(name, "")
+            raise Error(f"server {name} is in ERROR: {why}. See openstack server show {name}")
+        if migration.status not in _WELL_ENDED:
+            raise StalePlan(f"its migration has ended as {migration.status}.")
+        if self._observer.placement.held_by(migration.uuid):  # Nova frees that a moment later.
+            self.seconds, self.late = OUTAGE_SECONDS, "its migration keeps the former slice."
+            return Progress.PENDING
+        LOG.info("Moved %s.", name)
+        return Progress.DONE
+
+    def take(self) -> None:
+        self._observer.compute.act(self._server, "confirmResize", None)

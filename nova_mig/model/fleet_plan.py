@@ -1,0 +1,211 @@
+"""What an admin's command does to a cloud. The names of fields and actions are stored formats."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.cloud import Flavor
+from nova_mig.model.history import INTERRUPTED
+from nova_mig.model.layout import SlicePosition
+
+
+class _Step(msgspec.Struct, frozen=True, tag_field="action"):
+    @property
+    def action(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class _OnCard(_Step, frozen=True):
+    host: str
+    card: PciAddress
+
+    @property
+    def subject(self) -> str:
+        return f"{self.host} {self.card}"
+
+
+class SetWish(_OnCard, frozen=True, tag="wish"):
+    """Asks an agent for slices. It expects the wish that the plan has seen there, or none."""
+
+    slices: tuple[SlicePosition, ...]
+    seconds: float
+    # once: the agent makes what fits, and removes it. working: it stays while the command runs.
+    # hold: nobody waits for it, so it is the hold too.
+    kind: Literal["once", "working", "hold"]
+
+
+class Hold(_OnCard, frozen=True, tag="hold"):
+    """Keeps only those slices in our wish. A hold that we had is never shortened."""
+
+    slices: tuple[SlicePosition, ...]
+    seconds: float
+
+
+class Release(_OnCard, frozen=True, tag="release"):
+    """Ends our wish."""
+
+    goes_back: bool = False  # A card that was changed for nothing gets its former idle slices.
+
+
+class AwaitOffer(_Step, frozen=True, tag="await"):
+    """Writes nothing. It ends when the scheduler could give out so many slices there."""
+
+    host: str
+    card: PciAddress | None  # None for a destination, where Nova picks among all cards.
+    classes: tuple[str, ...]
+    number: int
+    query: tuple[tuple[str, str], ...] = ()  # Placement must have a candidate for this there.
+
+    @property
+    def subject(self) -> str:
+        return f"{self.host} {self.card}" if self.card else self.host
+
+
+class Migrate(_OnCard, frozen=True, tag="migrate"):
+    """Begins a move away from the card, and follows it until Nova has done its part."""
+
+    server: str
+    project: str
+    zone: str
+    status: str  # It ends so too.
+    live: bool
+    vf: PciAddress | None  # Not known on a card without mdevs.
+    resource_class: str
+    to: str
+    to_card: PciAddress
+    place: SlicePosition  # The slice that is there for it. Nova may pick another of its class.
+    warning: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.server
+
+
+class Confirm(_Step, frozen=True, tag="confirm"):
+    """Ends a move. Until then a cold one holds both slices."""
+
+    server: str
+    migration: str | None = None  # That of an earlier run. Or else the one that this plan begins.
+
+    @property
+    def subject(self) -> str:
+        return self.server
+
+
+class DeleteProvider(_Step, frozen=True, tag="delete-provider"):
+    subject: str
+    uuid: str
+    is_report: bool
+
+
+class DeleteClass(_Step, frozen=True, tag="delete-class"):
+    subject: str
+
+
+class SetLimit(_Step, frozen=True, tag="set-limit"):
+    project: str | None  # None for a registered limit.
+    resource_class: str
+    before: int | None
+    after: int
+
+    @property
+    def subject(self) -> str:
+        return f"{self.resource_class} of {self.project or 'every project'}"
+
+
+FleetStep = (
+    SetWish
+    | Hold
+    | Release
+    | AwaitOffer
+    | Migrate
+    | Confirm
+    | DeleteProvider
+    | DeleteClass
+    | SetLimit
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the admin has asked for, and so what a plan is judged by."""
+
+    words: str  # The command, with the arguments that a saved plan is bound to.
+    reason: str = ""
+    hosts: tuple[str, ...] | None = None  # The scope. None is the whole cloud.
+    purpose: int = 0  # That of its wishes. It stands for the admin and for what is wanted.
+    flavor: Flavor | None = None  # The one that is to boot.
+    staying: tuple[str, ...] = ()  # Servers.
+    most_moves: int = 0
+    may_shrink: bool = False
+
+    def covers(self, host: str) -> bool:
+        return self.hosts is None or host in self.hosts
+
+
+@dataclass(frozen=True)
+class FleetPlan:
+    request: Request
+    steps: tuple[FleetStep, ...]
+
+    @property
+    def moves(self) -> tuple[Migrate, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Migrate))
+
+
+@dataclass(frozen=True)
+class SavedFleetPlan:
+    cloud: str  # Placement's endpoint.
+    made_at: str  # ISO 8601, in UTC.
+    words: str
+    steps: tuple[FleetStep, ...]
+
+
+class Progress(enum.Enum):
+    DUE = enum.auto()  # It has not begun, and can now.
+    PENDING = enum.auto()  # It is under way, or waits for something else.
+    DONE = enum.auto()
+
+
+class State(enum.Enum):
+    PLANNED = "planned"  # In a dry run, or after a step that it needs has failed.
+    DONE = "done"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Result:
+    step: FleetStep
+    state: State = State.PLANNED
+    error: Exception | None = None  # Also why it was skipped.
+
+
+@dataclass
+class FleetOutcome:
+    results: list[Result] = field(default_factory=list)
+    is_cut_short: bool = False
+
+    @property
+    def failures(self) -> list[Exception]:
+        return [r.error for r in self.results if r.error and r.state is State.FAILED]
+
+    @property
+    def done(self) -> list[FleetStep]:
+        return [result.step for result in self.results if result.state is State.DONE]
+
+
+@dataclass(frozen=True)
+class FleetEntry:
+    id: str  # A step is written as it begins, and again with its result.
+    time: str  # ISO 8601, in UTC, by the cloud's clock.
+    cloud: str
+    user: str
+    command: str
+    reason: str
+    step: FleetStep
+    wish: int | None  # The ID by which a host's history names it.
+    result: str = INTERRUPTED

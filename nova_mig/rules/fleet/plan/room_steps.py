@@ -1,0 +1,189 @@
+"""From a way to make room to the steps that bring it about, and to those that undo them."""
+
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import CardProvider, Mark, Wish
+from nova_mig.model.cloud import Cloud, Flavor, Node
+from nova_mig.model.fleet_plan import (
+    AwaitOffer,
+    Confirm,
+    FleetPlan,
+    FleetStep,
+    Hold,
+    Migrate,
+    Release,
+    Request,
+    SetWish,
+)
+from nova_mig.model.layout import Layout, SlicePosition
+from nova_mig.rules.channel import numbers
+from nova_mig.rules.fleet.audit import specs
+from nova_mig.rules.fleet.plan import moving
+from nova_mig.rules.fleet.plan.cards import ReportedCard
+from nova_mig.rules.fleet.plan.room import Bounds, Move, Need, RoomPlan
+from nova_mig.rules.fleet.plan.scheduling import Hosts
+from nova_mig.rules.slices import solver
+
+_ONCE_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Times:
+    wait: float  # For each thing that an agent or Nova is to do.
+    hold: float
+    is_waited_for: bool = True
+
+    @property
+    def working(self) -> float:
+        """How long a wish outlives a command that was killed."""
+        return 3 * self.wait
+
+
+def plan(cloud: Cloud, request: Request, need: Need, found: RoomPlan, times: Times) -> FleetPlan:
+    """Every destination is on offer before the first server moves."""
+    # A card that cannot change has those slices, and keeps them anyway.
+    wished = {card: places for card, places in found.wanted.items() if card.can_change}
+    steps: list[FleetStep] = [_wish(card, places, times) for card, places in wished.items()]
+    steps += leftovers(cloud, request, {card.key for card in wished}, with_holds=not times.hold)
+    if not times.is_waited_for:
+        return FleetPlan(request, tuple(steps))
+    steps += _destinations(cloud, found.moves)
+    hosts = Hosts(cloud)
+    for move in found.moves:
+        steps += [_migrate(hosts, move, live=need.live), Confirm(move.mover.server.uuid)]
+    steps += [_target(cloud, card, places, need) for card, places in found.targets.items()]
+    for card in wished:
+        if times.hold and card in found.targets:
+            steps.append(Hold(*card.key, solver.ordered(found.targets[card]), times.hold))
+        else:
+            steps.append(Release(*card.key))
+    return FleetPlan(request, tuple(steps))
+
+
+def _wish(card: ReportedCard, places: Layout, times: Times) -> SetWish:
+    slices = solver.ordered(places)
+    if times.is_waited_for:
+        return SetWish(*card.key, slices, times.working, "working")
+    return SetWish(*card.key, slices, times.hold or _ONCE_SECONDS, "hold" if times.hold else "once")
+
+
+def _query(
+    cloud: Cloud, flavor: Flavor, node: Node, root: dict[str, int]
+) -> tuple[tuple[str, str], ...]:
+    """It is asked of the host's tree alone, which leaves out a provider of shared disks."""
+    own = {held.resource_class for held in node.inventories}
+    asked = specs.query(flavor, cloud.aliases, {k: n for k, n in root.items() if k in own})
+    return tuple(asked.items())
+
+
+def _destinations(cloud: Cloud, moves: Sequence[Move]) -> Iterator[AwaitOffer]:
+    coming: Counter[tuple[str, str]] = Counter()
+    for move in moves:
+        node, name = move.destination.node, moving.class_of(move.mover, move.source)
+        coming[node.name, name] += 1
+        root = moving.root_on(move.mover, move.source.node, node)
+        query = _query(cloud, move.mover.server.flavor, node, root)
+        yield AwaitOffer(node.name, None, (name,), coming[node.name, name], query)
+
+
+def _migrate(hosts: Hosts, move: Move, *, live: bool) -> Migrate:
+    server, source, there = move.mover.server, move.source, move.destination
+    return Migrate(
+        *source.key,
+        server=server.uuid,
+        project=server.project,
+        zone=hosts.zone(source.node),
+        status=server.status,
+        live=live,
+        vf=None if Mark.VFIO in source.report.marks else move.vf,
+        resource_class=moving.class_of(move.mover, source),
+        to=there.node.name,
+        to_card=there.address,
+        place=move.place,
+        warning=moving.warning(source.report, there.report),
+    )
+
+
+def _target(cloud: Cloud, card: ReportedCard, places: Layout, need: Need) -> AwaitOffer:
+    if need.flavor and need.resource_class:
+        query = _query(cloud, need.flavor, card.node, specs.on_host(need.flavor, card.node))
+        return AwaitOffer(*card.key, (need.resource_class,), len(places), query)
+    return AwaitOffer(
+        *card.key, tuple(sorted(card.classes_of(min(places).profile_id))), len(places)
+    )
+
+
+def own_wishes(cloud: Cloud, request: Request) -> Iterator[tuple[CardProvider, Wish]]:
+    """Those of earlier runs by the same admin, for the same thing."""
+    for node in (node for node in cloud.nodes if request.covers(node.name)):
+        for provider in node.card_providers:
+            wish = numbers.wish_of(provider, cloud.observed_at)
+            if isinstance(wish, Wish) and 0 < request.purpose == wish.purpose:
+                yield provider, wish
+
+
+def leftovers(
+    cloud: Cloud,
+    request: Request,
+    in_use: Container[tuple[str, PciAddress]] = (),
+    *,
+    with_holds: bool = False,
+) -> list[Release]:
+    """Ends what an earlier run has asked for, and this one has no use for."""
+    return [
+        Release(provider.host, provider.card, goes_back=wish.is_working)
+        for provider, wish in own_wishes(cloud, request)
+        if (provider.host, provider.card) not in in_use and (wish.is_working or with_holds)
+    ]
+
+
+def way_back(failed: FleetPlan) -> FleetPlan:
+    """Servers that have moved stay where they are."""
+    asked = (step for step in failed.steps if isinstance(step, SetWish | Release))
+    cards = dict.fromkeys((step.host, step.card) for step in asked)
+    return FleetPlan(failed.request, tuple(Release(*card, goes_back=True) for card in cards))
+
+
+def _approved(steps: Sequence[FleetStep]) -> dict[tuple[str, PciAddress], Layout]:
+    return {(s.host, s.card): frozenset(s.slices) for s in steps if isinstance(s, SetWish)}
+
+
+def within(steps: Sequence[FleetStep]) -> Bounds:
+    """Keeps a search to a saved plan's choices."""
+    places, ways = _approved(steps), {(s.server, s.to) for s in steps if isinstance(s, Migrate)}
+
+    def may_free(card: ReportedCard, wanted: Layout) -> bool:
+        return not card.can_change or wanted <= places.get(card.key, solver.NOTHING)
+
+    def may_move(server: str, card: ReportedCard, place: SlicePosition) -> bool:
+        return (server, card.node.name) in ways and may_free(card, frozenset([place]))
+
+    return Bounds(may_free, may_move)
+
+
+def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
+    """The steps that the saved plan lacks. Ending what it has begun is always part of it."""
+    places = _approved(saved)
+    ways = {(s.server, s.host, s.to, s.live) for s in saved if isinstance(s, Migrate)}
+
+    def is_approved(step: FleetStep) -> bool:
+        if isinstance(step, Migrate):
+            return (step.server, step.host, step.to, step.live) in ways
+        if isinstance(step, SetWish | Hold):
+            return frozenset(step.slices) <= places.get((step.host, step.card), solver.NOTHING)
+        return isinstance(step, AwaitOffer | Confirm | Release)
+
+    return [step for step in plan.steps if not is_approved(step)]
+
+
+def elsewhere(shown: RoomPlan, refused: Container[tuple[str, str]]) -> Bounds:
+    """The same slices are freed of the same servers. refused has pairs of a server and a host."""
+    targets = {card.key: places for card, places in shown.targets.items()}
+    servers = {move.mover.server.uuid for move in shown.moves}
+    return Bounds(
+        lambda card, places: places == targets.get(card.key),
+        lambda server, card, place: server in servers and (server, card.node.name) not in refused,
+    )

@@ -1,0 +1,150 @@
+"""Nova's API over the servers in memory, request by request, as far as nova-mig uses it."""
+
+import re
+from datetime import datetime, timezone
+from urllib.parse import parse_qsl
+
+from tests.life.fleet.compute import FLAVORS, Fault
+
+PAGE = 3  # So that every list has several.
+
+
+def _time(seconds):
+    return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%S.%f}"
+
+
+def _flavor(flavor):
+    return {"vcpus": 1, "ram": 0, "disk": 0, "extra_specs": flavor.specs}
+
+
+def _page(key, items, query, marker="id"):
+    """It gives no link, as after Nova has dropped an item from a full page."""
+    keys = [item[marker] for item in items]
+    if "marker" in query and query["marker"] not in keys:
+        raise Fault(400, f"marker [{query['marker']}] not found")
+    start = keys.index(query["marker"]) + 1 if "marker" in query else 0
+    return {key: items[start : start + PAGE]}
+
+
+class Api:
+    def __init__(self, compute):
+        self._compute = compute
+
+    def answer(self, method, url, body, *, by, cell_is_away=False):
+        """A POST's answer is its request's ID."""
+        path, _, query = url.partition("?")
+        query, compute = dict(parse_qsl(query)), self._compute
+        if lister := _LISTS.get(path):
+            return lister(self, query, cell_is_away)
+        if match := re.fullmatch("/os-server-groups/(.*)", path):
+            group = compute.groups[match[1]]
+            members = [server.uuid for server in compute.members(group)]
+            return {"server_group": {"id": group.uuid, "policy": group.policy, "members": members}}
+        key, part = re.fullmatch("/servers/([^/]+)/?(.*)", path).groups()
+        if (server := compute.servers.get(key)) is None:
+            raise Fault(404, f"Instance {key} could not be found.")
+        if cell_is_away and not part:
+            return {"server": {"id": key, "status": "UNKNOWN", "flavor": _flavor(server.flavor)}}
+        if cell_is_away:
+            raise Fault(500, "Unexpected API Error.")
+        if method == "POST":
+            return self._act(server, body, by)
+        if not part:
+            groups = [server.group.uuid] if server.group else []
+            return {"server": {**_server(server), "server_groups": groups}}
+        if part == "os-instance-actions":
+            return {"instanceActions": server.actions}
+        return {"instanceAction": next(a for a in server.actions if part.endswith(a["request_id"]))}
+
+    def _act(self, server, body, by):
+        ((verb, arguments),) = body.items()
+        if verb == "confirmResize":
+            return self._compute.confirm(server)
+        return self._compute.migrate(server, arguments["host"], live=verb != "migrate", by=by)
+
+    def _services(self, query, is_away):
+        def row(node):
+            known = {"status": "enabled" if node.enabled else "disabled", "zone": node.zone}
+            return {"host": node.service, **({"status": "UNKNOWN"} if is_away else known)}
+
+        return {"services": list(map(row, self._compute.nodes))}
+
+    def _hypervisors(self, query, is_away):
+        if is_away:
+            raise Fault(500, "Unexpected API Error.")
+        rows = [
+            {
+                "id": node.host.root.uuid,
+                "hypervisor_hostname": node.name,
+                "state": "up" if node.nova.conf else "down",
+                "status": "enabled" if node.enabled else "disabled",
+                "service": {"host": node.service},
+            }
+            for node in self._compute.nodes
+        ]
+        return _page("hypervisors", rows, query)
+
+    def _aggregates(self, query, is_away):
+        return {"aggregates": self._compute.aggregates}
+
+    def _flavors(self, query, is_away):
+        rows = [{"id": name, "name": name, **_flavor(each)} for name, each in FLAVORS.items()]
+        return _page("flavors", rows, query)
+
+    def _servers(self, query, is_away):
+        found = self._compute.servers.values()
+        rows = [
+            _server(server)
+            for server in found
+            if query.get("node", server.node.name) == server.node.name
+            and re.search(query.get("name", ""), f"server-{server.number}")
+        ]
+        if is_away and set(query) == {"all_tenants"}:
+            return {"servers": [{"id": row["id"], "status": "UNKNOWN"} for row in rows]}
+        return {"servers": []} if is_away else _page("servers", rows, query)
+
+    def _migrations(self, query, is_away):
+        assert set(query) <= {"instance_uuid", "source_compute", "marker"}, query
+        rows = [
+            {
+                "id": migration.number,
+                "uuid": migration.uuid,
+                "status": migration.status,
+                "instance_uuid": migration.server.uuid,
+                "migration_type": "live-migration" if migration.live else "migration",
+                "source_compute": migration.source.service,
+                "source_node": migration.source.name,
+                "dest_node": migration.destination and migration.destination.name,
+                "created_at": _time(migration.began),
+            }
+            for migration in reversed(self._compute.migrations)
+            if migration.status
+        ]
+        filters = {key: value for key, value in query.items() if key != "marker"}
+        rows = [row for row in rows if filters.items() <= row.items()]
+        return {"migrations": []} if is_away else _page("migrations", rows, query, "uuid")
+
+
+_LISTS = {
+    "/os-services": Api._services,
+    "/os-hypervisors/detail": Api._hypervisors,
+    "/os-aggregates": Api._aggregates,
+    "/flavors/detail": Api._flavors,
+    "/servers/detail": Api._servers,
+    "/os-migrations": Api._migrations,
+}
+
+
+def _server(server):
+    return {
+        "id": server.uuid,
+        "status": server.status,
+        "tenant_id": "physics",
+        "flavor": {"original_name": server.flavor.name, **_flavor(server.flavor)},
+        "locked": server.locked,
+        "created": _time(0),
+        "updated": _time(0),
+        "OS-EXT-STS:task_state": server.task,
+        "OS-EXT-SRV-ATTR:host": server.node.service,
+        "OS-EXT-SRV-ATTR:hypervisor_hostname": server.node.name,
+    }

@@ -1,0 +1,252 @@
+"""Rules F1 to F6, judged from what is true of the cloud. It shares none of our rules."""
+
+import itertools
+import json
+import re
+from collections import Counter
+
+from tests.life.fleet.compute import FAST, FLAVORS, VFIO_CLASS
+from tests.life.oracle import require
+
+_WISH = "CUSTOM_NOVA_MIG_WISH"
+
+
+def wish_in(inventories):
+    names = (name for name in inventories if name.startswith(_WISH))
+    return {name.removeprefix(_WISH): inventories[name]["total"] for name in names}
+
+
+def flag(words, name, default=None):
+    given = (word.partition("=")[2] for word in words if word.startswith(f"--{name}="))
+    return next(given, default)
+
+
+def entries(path):
+    lines = path.read_text().split("\n") if path.exists() else []
+    return [json.loads(line) for line in lines if line]
+
+
+def _units(start, profile):
+    return frozenset(range(start, start + profile.size))
+
+
+def _suits(command, server, node):
+    """The hosts' drivers are of two branches that follow each other."""
+    here, there = server.node.host.driver, node.host.driver
+    return here == there if flag(command.words, "migrate") == "live" else here <= there
+
+
+class Oracle:
+    def __init__(self, cloud, reached):
+        self._cloud, self._compute, self._reached = cloud, cloud.compute, reached
+        self.changes = 0  # By anyone else. No command can see one that comes during its last look.
+        self._seen_by = {}  # How many there had been when each command began that.
+        self.named = {}  # For a command, the servers that its dry run or saved plan has named.
+        self._writers, self._holds = {}, {}  # By provider: who wrote its wish; what was promised.
+
+    def after_a_wait(self, command):
+        self._seen_by[command] = self.changes
+
+    def _is_undisturbed(self, command):
+        return self._seen_by.get(command) == self.changes
+
+    def _note_a_change(self, command):
+        if self._is_undisturbed(command):
+            self._seen_by[command] += 1
+        self.changes += 1
+
+    def before_a_write(self, command, url, body):
+        require("--yes" in command.words, "a dry run writes", url)
+        if match := re.fullmatch("/servers/(.*)/action", url):
+            last = entries(command.record / "fleet-history.jsonl")[-1]
+            is_its = (last["step"].get("server"), last["user"]) == (match[1], command.admin)
+            require(is_its and last["result"] == "interrupted", "F6: a step has no record", url)
+            if server := self._compute.servers.get(match[1]):
+                self._before_an_action(command, server, body)
+        elif match := re.fullmatch("/resource_providers/(.*)/inventories", url):
+            self._before_a_wish(command, self._cloud.placement.providers[match[1]], body)
+        self._note_a_change(command)
+
+    def _before_a_wish(self, command, provider, body):
+        if body["resource_provider_generation"] != provider.generation:
+            self._reached["state two writes to one wish meet"] += 1
+            return
+        now, old, new = (
+            self._cloud.clock.now,
+            wish_in(provider.inventories),
+            wish_in(body["inventories"]),
+        )
+        is_anothers = self._writers.get(provider.uuid) != command.admin
+        # A wish can run out between a look and the write.
+        is_in_force = old and old["_UNTIL"] * 60 > now + 60
+        require(not (is_in_force and is_anothers), "F5: another's wish is replaced", (old, new))
+        if new and self._is_undisturbed(command):
+            require(new["_UNTIL"] * 60 > now, "a wish has expired as it is written", new)
+        self._writers[provider.uuid] = command.admin
+        self._holds.pop(provider.uuid, None)
+
+    def _before_an_action(self, command, server, body):
+        if "confirmResize" in body:
+            migration = self._compute.awaiting(server)
+            is_own = migration is None or migration.by == command.admin
+            require(is_own, "another's migration is confirmed", server.uuid)
+            return
+        ((verb, arguments),) = body.items()
+        to = next(node for node in self._cloud.nodes if node.service == arguments["host"])
+        shown = set(re.findall(r"^Move (\S+)", command.out, re.M))
+        named = self.named.get(command, shown)
+        is_shown = server.uuid in named and (server.uuid in shown or not command.out)
+        require(is_shown, "F3: a server moves that no plan has named", server.uuid)
+        require(to.zone == server.node.zone, "F2: a server leaves its zone", server.uuid)
+        require(_suits(command, server, to), "F1: a server moves to an unsuited driver", to.name)
+        require(not server.flavor.has_disk, "F2: a server moves with a device", server.uuid)
+        require(
+            flag(command.words, "exclude") != server.uuid, "an excluded server moves", server.uuid
+        )
+        require(self._is_in_scope(command, to), "a server leaves the scope", to.name)
+        if self._is_undisturbed(command):
+            live = verb != "migrate"
+            self._reached[f"state a {'live' if live else 'cold'} move is judged"] += 1
+            self._reached["state a move without mdevs"] += (
+                server.flavor.resource_class == VFIO_CLASS
+            )
+            require(self._may_move(server, live), "F1: a server moves that must stay", server)
+            is_reachable = self._is_reachable(command, server, named, live)
+            require(is_reachable, "F2: a server moves for a goal out of reach", server.uuid)
+
+    def _is_in_scope(self, command, node):
+        return flag(command.words, "zone", node.zone) == node.zone
+
+    @staticmethod
+    def _may_move(server, live):
+        is_bound = server.group and server.group.policy == "affinity"
+        is_ready = server.status == "ACTIVE" or (server.status == "SHUTOFF" and not live)
+        return is_ready and not (server.locked or server.flavor.has_disk or is_bound)
+
+    def _places(self, command, profile, flavor):
+        """Each is a host, a card and the units of memory that such a slice would take."""
+        for node in self._cloud.nodes:
+            is_slow = flavor and flavor.is_fast and FAST not in node.host.root.traits
+            if not node.enabled or is_slow or not self._is_in_scope(command, node):
+                continue
+            for card in (card for card in node.host.machine.cards if card.mig):
+                if flavor and card.mdevs == (flavor.resource_class == VFIO_CLASS):
+                    continue
+                kind = next(p for p in card.product.profiles if p.name == profile)
+                there = [i.start for i in card.instances if i.profile == kind]
+                for start in kind.starts if card.mdevs else there:
+                    yield node, card, _units(start, kind)
+
+    def _holders(self, node, card, units):
+        """The numbers of the servers that have any of those units."""
+        vgpus = {
+            server.number: node.host.vgpus_on(server.parent)
+            for server in node.host.servers.values()
+        }
+        return {
+            number
+            for number, own in vgpus.items()
+            for vgpu in own
+            if vgpu.card is card and vgpu.instance
+            if units & _units(vgpu.instance.start, vgpu.instance.profile)
+        }
+
+    def _is_reachable(self, command, mover, named, live):
+        """By brute force: some choice of slices that needs this move can still be freed."""
+        flavor = FLAVORS.get(command.words[1])
+        places = list(self._places(command, flavor.profile if flavor else command.words[1], flavor))
+        by_number = {server.number: server for server in self._compute.servers.values()}
+        for chosen in itertools.combinations(places, int(flag(command.words, "count", 1))):
+            leaving = [
+                by_number[n] for n in sorted(set().union(*(self._holders(*p) for p in chosen)))
+            ]
+            may_go = all(s.uuid in named and self._may_move(s, live) for s in leaving)
+            spent = Counter(node for node, _, _ in chosen if flavor)
+            has_cpus = all(n <= node.host.root.free.get("VCPU", 0) for node, n in spent.items())
+            if (
+                mover in leaving
+                and may_go
+                and has_cpus
+                and self._settle(command, leaving, chosen, spent, ())
+            ):
+                return True
+        return False
+
+    def _settle(self, command, leaving, taken, spent, arrived):
+        if not leaving:
+            return True
+        server, *rest = leaving
+        fellows = [m.node for m in self._compute.members(server.group)] if server.group else []
+        fellows += [node for other, node in arrived if server.group and other.group is server.group]
+        for node, card, units in self._places(command, server.flavor.profile, server.flavor):
+            is_free = not any(card is other and units & held for _, other, held in taken)
+            suits = (
+                node is not server.node and node.zone == server.node.zone and node not in fellows
+            )
+            has_cpu = spent[node] < node.host.root.free.get("VCPU", 0)
+            suits = suits and _suits(command, server, node)
+            if is_free and suits and has_cpu and not self._holders(node, card, units):
+                more = (
+                    (*taken, (node, card, units)),
+                    spent + Counter([node]),
+                    (*arrived, (server, node)),
+                )
+                if self._settle(command, rest, *more):
+                    return True
+        return False
+
+    def after_a_command(self, command):
+        cloud, said = self._cloud, command.err
+        for key in re.findall(r"(\S+) has been deleted", said):
+            require(key not in self._compute.servers, "F4: a server is taken for deleted", said)
+        if (
+            command.status is None
+            or command.words[0] != "make-room"
+            or "--yes" not in command.words
+        ):
+            return
+        if "may still be under way" not in said:
+            self.require_no_open_move(command.admin, since=command.began)
+        is_json = "--format=json" in command.words
+        for hold in command.json.get("holds", ()) if is_json else ():
+            provider = cloud.placement.named(f"nova-mig-card:{hold['host']}_{hold['address']}")
+            if self._writers[provider.uuid] == command.admin:
+                self._holds[provider.uuid] = command.began + hold["minutes"] * 60
+                self._reached["state a hold is promised"] += 1
+
+    def require_no_open_move(self, admin, since=0):
+        for migration in (
+            m for m in self._compute.migrations if m.by == admin and m.began >= since
+        ):
+            has_ended = migration.status in ("confirmed", "completed", "error")
+            require(has_ended, "a move is left open", (migration.server.uuid, migration.status))
+
+    def always(self):
+        now = self._cloud.clock.now
+        for server in self._compute.servers.values():
+            require(server.status != "ERROR", "a server is in ERROR", server.uuid)
+            if server.status in ("ACTIVE", "SHUTOFF"):
+                own = server.node.host.servers[server.number]
+                require(
+                    own.vgpu in server.node.host.machine.vgpus, "a server has lost its vGPU", own
+                )
+                require(
+                    own.running == (server.power == "ACTIVE"), "F2: its power state is another", own
+                )
+        for key, until in self._holds.items():
+            wish = wish_in(self._cloud.placement.providers[key].inventories)
+            is_kept = until <= now or wish.get("_UNTIL", 0) * 60 >= until
+            require(is_kept, "F5: a hold ends before its time", (until, wish))
+
+    def once_all_is_over(self):
+        cloud, asked = self._cloud, set()
+        for provider in cloud.placement.providers.values():
+            require(not wish_in(provider.inventories), "a wish is left", provider.name)
+            is_open = all(not held["reserved"] for held in provider.inventories.values())
+            require(is_open, "a fence is left", provider.name)
+        for path in cloud.folder.glob("*/fleet-history.jsonl"):
+            asked.update(f"wish {entry['wish']}" for entry in entries(path))
+        for agent in cloud.agents.values():
+            for entry in entries(agent.state_dir / "history.jsonl"):
+                if entry["step"]["action"] in ("create", "destroy"):
+                    require(entry["asked_by"] in asked, "F6: nobody has asked for a slice", entry)

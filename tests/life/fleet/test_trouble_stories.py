@@ -1,0 +1,193 @@
+"""Lost answers, kills, other admins and wrong clocks."""
+
+import itertools
+import shutil
+
+from nova_mig.model.address import PciAddress
+from nova_mig.systems.openstack.provider_names import card_provider_name
+from tests.life.fleet.story import WHOLE, CloudStory, host, once
+from tests.life.placement import Provider
+from tests.support import depth
+from tests.support.scenarios import GPU
+
+YES = (*WHOLE, "--yes")
+
+
+class Silence(CloudStory):
+    def assert_each_moved_once(self, servers):
+        self.assertEqual([(2, "ACTIVE")] * 2, self.where(*servers))
+        self.assertEqual(["confirmed"] * 2, [m.status for m in self.nova.migrations])
+
+    def test_a_write_or_its_answer_is_lost(self):
+        for words, method in (("migrate", "POST"), ("confirmResize", "POST"), ("WISH_AT", "PUT")):
+            for fate in ("request lost", "answer lost"):
+                servers = self.two_in_the_way()
+                self.run_(*YES, spoil=once(words, fate, method))
+                self.assert_each_moved_once(servers)
+
+    def test_every_other_list_of_migrations_lacks_its_cell(self):
+        servers, fates = self.two_in_the_way(), itertools.cycle(["cell away", None, None, None])
+        self.run_(*YES, spoil=lambda method, url, body: "migrations" in url and next(fates))
+        self.assert_each_moved_once(servers)
+
+    def test_a_list_with_a_filter_is_not_believed_while_a_cell_is_down(self):
+        self.born(host())
+        self.build("m1", 1)
+        away = lambda method, url, body: "hypervisors" not in url and "cell away"  # noqa: E731
+        for words in (("balance",), ("audit", "--fleet", "--host=gpu1.test")):
+            self.assertIn("the cell of gpu1 is down", self.run_(*words, spoil=away, status=1).err)
+
+    def test_a_rerun_finishes_after_a_kill_at_any_write(self):
+        self.two_in_the_way()
+        whole = self.run_(*YES).requests
+        writes = [
+            n
+            for n, (method, url, _) in enumerate(whole, 1)
+            if method != "GET" and "CUSTOM" not in url
+        ]
+        for number in depth.sample([n + shift for n in writes for shift in (-1, 0)], 5):
+            servers = self.two_in_the_way()
+            command = self.begin(*YES)
+            command.finish(until=lambda: len(command.requests) >= number).kill()  # noqa: B023
+            shutil.rmtree(command.record)
+            self.run_(*YES)
+            self.assert_each_moved_once(servers)
+            self.cloud.rest()
+            self.assertEqual(["gpu1"], list(self.wishes()))
+
+    def killed_in_verify_resize(self):
+        servers = self.two_in_the_way()
+        self.begin(*YES).finish(until=lambda: self.nova.migrations).kill()
+        self.cloud.rest()
+        self.assertIn((2, "VERIFY_RESIZE"), self.where(*servers))
+        return servers
+
+    def test_also_once_the_wishes_have_expired(self):
+        servers = self.killed_in_verify_resize()
+        self.cloud.pass_time(86400)
+        self.cloud.rest()
+        self.assertEqual({}, self.wishes())
+        self.run_(*YES)
+        self.assert_each_moved_once(servers)
+
+    def test_a_dry_run_then_names_what_is_left_and_another_admin_confirms_nothing(self):
+        self.killed_in_verify_resize()
+        shown = self.run_(*WHOLE).out
+        self.assertEqual((1, 1), (shown.count("Finish the move"), shown.count("Move ")))
+        self.assert_untouched(self.run_(*YES, admin="bob", status=3))
+
+    def test_nova_stays_away_while_a_server_is_on_its_way(self):
+        servers = self.two_in_the_way()
+        command = self.begin(*YES).finish(until=lambda: self.nova.migrations)
+        command.spoil = lambda method, url, body: "migrations" in url and "request lost"
+        self.assertRegex(command.finish().err, "may still be under way: cannot reach Nova")
+        self.run_(*YES)
+        self.assert_each_moved_once(servers)
+
+    def test_a_signal_ends_the_wishes_unless_a_server_is_on_its_way(self):
+        self.two_in_the_way()
+        for has_begun, words, is_left in (
+            (self.wishes, "stopped by a signal", False),
+            (lambda: self.nova.migrations, "may still be under way", True),
+        ):
+            command = self.begin(*YES).finish(until=has_begun)
+            command.stop.set()
+            self.assertIn(words, command.finish().err)
+            self.cloud.rest()
+            self.assertEqual(is_left, bool(self.wishes()))
+
+
+class Holds(CloudStory):
+    def test_two_admins_get_a_slice_each(self):
+        self.born(host(), host())
+        held = [self.report(*YES, admin=admin)["holds"][0]["host"] for admin in ("alice", "bob")]
+        self.assertEqual(["gpu1.test", "gpu2.test"], held)
+        self.assert_untouched(self.run_(*YES, "--hold=0", admin="carol", status=3))
+
+    def test_a_hold_is_never_shortened_but_can_be_ended(self):
+        self.born(host())
+        for minutes in (900, 5):
+            self.run_(*YES, f"--hold={minutes}")
+        self.assertAlmostEqual(900, self.minutes_held("gpu1"), delta=2)
+        self.cloud.silent.update(self.cloud.nodes)
+        self.run_(*YES, "--wait=30", status=1)
+        self.assertAlmostEqual(899, self.minutes_held("gpu1"), delta=2)
+        self.cloud.silent.clear()
+        self.assertIn("Nothing is held", self.run_(*YES, "--hold=0").out)
+        self.assertEqual({}, self.wishes())
+
+    def test_without_waiting_it_lasts_as_long_as_was_asked(self):
+        self.born(host())
+        self.run_("make-room", "7g.40gb", "--yes", "--no-wait", "--hold=5")
+        self.assertAlmostEqual(5, self.minutes_held("gpu1"), delta=1)
+
+    def test_one_that_could_not_be_written_is_not_promised(self):
+        self.born(host())
+        lost = lambda method, url, body: "WISH_HELD'" in str(body) and "request lost"  # noqa: E731
+        self.assertEqual([], self.report(*YES, spoil=lost, status=1)["holds"])
+
+    def test_no_server_is_moved_where_it_could_take_anothers_held_slice(self):
+        self.born(host(), host(("3g.20gb@0", "1g.5gb@4"), ("3g.20gb@0", "1g.5gb@4")))
+        self.build("m3", 1)
+        for _ in range(2):
+            self.build("m1", 2, locked=True)
+        self.assertEqual(1, len(self.report(*WHOLE)["moves"]))
+        self.run_("make-room", "3g.20gb", "--yes", "--host=gpu2.test", admin="bob")
+        self.assertIn("the slice that is held", self.run_(*WHOLE, status=3).err)
+
+    def test_the_clouds_clock_counts(self):
+        for skew, words in ((3600, "60 minutes ahead of"), (-3600, "60 minutes behind")):
+            self.born(host())
+            self.assertIn(words, self.run_(*YES, "--hold=30", skew=skew).err)
+            self.assertAlmostEqual(30, self.minutes_held("gpu1"), delta=1)
+
+
+class Outcomes(CloudStory):
+    def test_a_host_that_is_not_heard_is_exit_1_whatever_else_happens(self):
+        self.born(host(), host())
+        self.cloud.silent.add(self.cloud.nodes[1])
+        self.cloud.pass_time(1000)
+        for count, is_possible in ((1, True), (2, False)):
+            found = self.report(*WHOLE, f"--count={count}", status=1)
+            self.assertEqual((is_possible, 1), (found["possible"], len(found["unchecked"])))
+        self.run_(*WHOLE, "--host=gpu1.test")
+
+    def test_json_comes_once_and_tells_of_a_refusal(self):
+        self.two_in_the_way()
+        found = self.report("make-room", "7g.40gb", "--yes", status=3)
+        self.assertEqual(([], {"planned"}), (found["steps"], {m["state"] for m in found["moves"]}))
+        self.assertIn("Add --migrate", found["errors"][0])
+
+    def test_balance_goes_on_after_an_error(self):
+        self.born(host(), host())
+        first = self.cloud.reports()[0].uuid
+        spoil = lambda method, url, body: method == "PUT" and first in url and "request lost"  # noqa: E731
+        found = self.report("balance", "--yes", "--floor=7g.40gb:2", spoil=spoil, status=1)
+        self.assertEqual(
+            (["gpu2.test"], 1), ([c["host"] for c in found["gpus"]], len(found["errors"]))
+        )
+
+    def test_clean_takes_gone_for_done_and_goes_on_after_an_error(self):
+        self.born(host())
+        placement = self.cloud.placement
+        gone, stuck, _ = (
+            placement.add(card_provider_name(name, PciAddress(GPU))) for name in "abc"
+        )
+
+        def spoil(method, url, body):
+            if method == "DELETE" and gone.uuid in url:
+                placement.providers.pop(gone.uuid)
+            return method == "DELETE" and stuck.uuid in url and "request lost"
+
+        steps = self.report("clean", "--yes", spoil=spoil, status=1)["steps"]
+        self.assertEqual(["done", "failed", "done"], [step["state"] for step in steps])
+
+    def test_ironics_nodes_add_no_request_to_placement(self):
+        self.born(host())
+        commands = [WHOLE, ("balance",), ("clean",), ("audit", "--fleet")]
+        before = [len(self.run_(*words).requests) for words in commands]
+        for number in range(2000):
+            key = f"{number:08x}-1111-4000-8000-000000000000"
+            node = self.cloud.placement.providers[key] = Provider(key, key, None)
+            node.set_inventories({"CUSTOM_BAREMETAL": {"total": 1}})
+        self.assertEqual(before, [len(self.run_(*words).requests) for words in commands])
