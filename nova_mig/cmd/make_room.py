@@ -62,9 +62,9 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     if args.out and not refusal:
         saved_plan.save(args.out, proposal.plan, api.placement.endpoint(), cloud.observed_at)
     failures = [refusal] if refusal else []
-    if args.yes and refusal:
-        failures += maker.give_up(cloud)
-    elif args.yes:
+    if args.yes and proposal.found is None and not (saved or args.exclude):
+        failures += maker.give_up(proposal)
+    elif args.yes and not refusal:
         show = None if saved else lambda other: _show(args, other, ())
         proposal, failures = maker.carry_out(proposal, stop, show)
     return _end(args, maker, proposal, failures, proposal.pool)
@@ -178,11 +178,12 @@ def _why_not(args: argparse.Namespace, need: Need, proposal: Proposal) -> str:
     if len(obstacles) > _MOST_OBSTACLES:
         LOG.warning("nova-mig: and %d more like those.", len(obstacles) - _MOST_OBSTACLES)
     closed = sum(not card.can_change or card.is_spoken_for for card in able)
+    others = "have those obstacles, " if obstacles else ""
     return (
         f"there is no way to have {args.count} free {args.what}. {count(len(able), 'card')} can "
-        f"offer it, of which {closed} cannot be re-sliced now. The others lack room, or their "
-        f"servers can move{' live' if need.live else ''} nowhere in their zones: see nova-mig "
-        "explain --server."
+        f"offer it, of which {closed} cannot be re-sliced now. The others {others}lack room, or "
+        f"their servers can move{' live' if need.live else ''} nowhere in their zones: see "
+        "nova-mig explain --server."
     )
 
 

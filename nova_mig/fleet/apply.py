@@ -10,6 +10,7 @@ from nova_mig.fleet.record import Record
 from nova_mig.fleet.site import FleetSite
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import (
+    UNFINISHED,
     AwaitOffer,
     Confirm,
     FleetEntry,
@@ -102,7 +103,8 @@ class _Taking:
             result = Result(step, State.SKIPPED, error)
         except Error as error:
             result = Result(step, State.FAILED, self._explained(error))
-        ending = f"{result.state.value}: {result.error}" if result.error else result.state.value
+        ending = UNFINISHED if isinstance(result.error, Unfinished) else result.state.value
+        ending += f": {result.error}" if result.error else ""
         self._record.end(self._entry or self._new_entry(), ending)
         if isinstance(step, SetWish) and step.kind != "once" and result.state is State.DONE:
             LOG.info("Asked %s for %s.", step.subject, notation.spell(step.slices))

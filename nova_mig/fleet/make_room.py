@@ -68,7 +68,8 @@ class RoomMaker:
         found = search.run()
         seen = replace(seen, cloud=replace(cloud, movable=finder.found))
         if found is None:
-            return Proposal(seen, search, None, self._tidying(cloud))
+            left = tuple(room_steps.leftovers(cloud, request))
+            return Proposal(seen, search, None, FleetPlan(request, left))
         return Proposal(
             seen, search, found, room_steps.plan(cloud, request, self._need, found, self._times)
         )
@@ -88,9 +89,6 @@ class RoomMaker:
             return chosen, Refused(f"{why} Make a new plan.")
         return chosen, None
 
-    def _tidying(self, cloud: Cloud) -> FleetPlan:
-        return FleetPlan(self._request, tuple(room_steps.leftovers(cloud, self._request)))
-
     def _apply(
         self, site: FleetSite, plan: FleetPlan, stop: threading.Event | None
     ) -> FleetOutcome:
@@ -108,11 +106,16 @@ class RoomMaker:
         for migration in moves:
             LOG.info("Following the migration of %s, which has begun.", migration.server)
         plan = FleetPlan(self._request, tuple(Confirm(m.server, m.uuid) for m in moves))
-        return self._apply(self._site(cloud, plan), plan, stop).failures
+        site = self._site(cloud, plan)
+        ours = (p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working)
+        site.wishes.adopt(((p.host, p.card) for p in ours), self._times.working)
+        return self._apply(site, plan, stop).failures
 
-    def give_up(self, cloud: Cloud) -> list[Exception]:
-        """Ends what earlier runs have asked for."""
-        plan = self._tidying(cloud)
+    def give_up(self, proposal: Proposal) -> list[Exception]:
+        """There is no way. Unless that is for a passing task, it ends an earlier run's wishes."""
+        cloud, plan = proposal.pool.cloud, proposal.plan
+        if any(mover.server.moving for mover in cloud.movable.values()):
+            return []
         return self._apply(self._site(cloud, plan), plan, None).failures
 
     def once_settled(self, cloud: Cloud, stop: threading.Event) -> Cloud:

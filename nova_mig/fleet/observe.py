@@ -116,7 +116,8 @@ class FleetObserver:
     def again(self, nodes: Sequence[Node]) -> Cloud:
         """Those hosts as they are now. Their offers are read before their reports."""
         now, reader = self.now(), self.placement.card_providers
-        fresh = Cloud(now, False, tuple(self.placement.some(node.uuid for node in nodes)))
+        trees = self.placement.some((node.uuid for node in nodes), is_quiet=True)
+        fresh = Cloud(now, False, tuple(trees))
         found = []
         for provider in (provider for node in nodes for provider in node.card_providers):
             with contextlib.suppress(NotFound):

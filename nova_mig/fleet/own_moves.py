@@ -1,17 +1,20 @@
 """Tells the migrations that an admin's commands have begun from anyone else's."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud, Migration
-from nova_mig.model.fleet_plan import Confirm, FleetEntry, Migrate, Request
+from nova_mig.model.fleet_plan import UNFINISHED, Confirm, FleetEntry, Migrate, Request, State
+from nova_mig.model.history import INTERRUPTED
 from nova_mig.rules.channel import numbers
 from nova_mig.rules.fleet.plan import cards, room_steps
 from nova_mig.systems.openstack.compute_api import ENDED
 
+LOG = logging.getLogger(__name__)
 _SLACK_SECONDS = 600  # For retries, and for the clocks of Nova's services.
 _REMEMBERED_SECONDS = 30 * 86400
 _LISTING_SECONDS = 60
@@ -24,11 +27,25 @@ def is_that_of(migration: Migration, step: Migrate, asked_at: float) -> bool:
     return is_alike and is_timely and migration.destination in ("", step.to)
 
 
+def is_by_us(observer: FleetObserver, migration: Migration) -> bool:
+    """False only where Nova names another user."""
+    access = observer.api.access()
+    return not (access and migration.user) or migration.user == access.user_id
+
+
 def unfinished(
     observer: FleetObserver, cloud: Cloud, request: Request, entries: Sequence[FleetEntry]
 ) -> list[Migration]:
-    found = [*_by_wishes(observer, cloud, request), *_by_the_record(observer, entries)]
-    return list({migration.uuid: migration for migration in found}.values())
+    found = list(_by_wishes(observer, cloud, request))
+    for step, asked_at in _open_on_record(entries):
+        if not request.covers(step.host) or observer.now() - asked_at > _REMEMBERED_SECONDS:
+            continue
+        if cloud.hypervisors is None:
+            LOG.warning("nova-mig: the migration of %s may still be under way.", step.server)
+            continue
+        timely = (m for m in _open_of(observer, step.server) if m.began < asked_at + _SLACK_SECONDS)
+        found += (migration for migration in timely if is_that_of(migration, step, asked_at))
+    return list({m.uuid: m for m in found if is_by_us(observer, m)}.values())
 
 
 def _open(observer: FleetObserver, **query: str) -> list[Migration]:
@@ -61,20 +78,14 @@ def _by_wishes(observer: FleetObserver, cloud: Cloud, request: Request) -> Itera
             yield from (m for m in _open_of(observer, server) if m.source in ("", node.name))
 
 
-def _by_the_record(observer: FleetObserver, entries: Sequence[FleetEntry]) -> Iterator[Migration]:
+def _open_on_record(entries: Sequence[FleetEntry]) -> list[tuple[Migrate, float]]:
     """For a rerun that comes after the wishes have ended, and for cards that take none."""
     begun: dict[str, tuple[Migrate, float]] = {}
     for entry in entries:
-        step = entry.step
-        if isinstance(step, Migrate):
+        step, is_open = entry.step, entry.result.startswith((INTERRUPTED, UNFINISHED))
+        if isinstance(step, Migrate) and (is_open or entry.result == State.DONE.value):
             with contextlib.suppress(ValueError):
                 begun[step.server] = step, datetime.fromisoformat(entry.time).timestamp()
-        has_ended = entry.result.startswith(("done", "skipped"))
-        if isinstance(step, Confirm) and has_ended:
+        elif isinstance(step, Migrate | Confirm) and not is_open:
             begun.pop(step.server, None)
-    for step, asked_at in begun.values():
-        is_recent = observer.now() - asked_at < _REMEMBERED_SECONDS
-        for migration in _open_of(observer, step.server) if is_recent else ():
-            is_ours = is_that_of(migration, step, asked_at)
-            if is_ours and migration.began < asked_at + _SLACK_SECONDS:
-                yield migration
+    return list(begun.values())

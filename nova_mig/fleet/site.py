@@ -29,7 +29,7 @@ class FleetSite:
         self, observer: FleetObserver, cloud: Cloud, plan: FleetPlan, wait: float = 0
     ) -> None:
         self.observer, self.cloud, self._wait = observer, cloud, wait
-        self.wishes = wishes.Wishes(observer, cloud, plan.request.purpose)
+        self.wishes = wishes.Wishes(observer, cloud, plan.request)
         self._watch = offers.Watch(observer, cloud, plan, self.wishes)
         self._moves: dict[str, moves.Migrating] = {}
 

@@ -107,6 +107,7 @@ class Wish:
     held_until: float = 0  # The end of the hold that was promised.
     moving: int = 0  # The fingerprint of the server that was last asked to leave.
     former: tuple[tuple[int, int], ...] = ()  # The slices to go back to.
+    words: int = 0  # The fingerprint of the command that is at work on it.
 
     @property
     def is_working(self) -> bool:

@@ -108,6 +108,7 @@ class Migration:
     source: str = ""  # The hypervisors' names. The second is empty until the scheduler has chosen.
     destination: str = ""
     began: float = 0
+    user: str = ""
 
 
 @dataclass(frozen=True)

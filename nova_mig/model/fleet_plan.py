@@ -11,6 +11,8 @@ from nova_mig.model.cloud import Flavor
 from nova_mig.model.history import INTERRUPTED
 from nova_mig.model.layout import SlicePosition
 
+UNFINISHED = "unfinished"  # The result of a step whose server may still be on its way.
+
 
 class _Step(msgspec.Struct, frozen=True, tag_field="action"):
     @property
@@ -78,6 +80,10 @@ class Migrate(_OnCard, frozen=True, tag="migrate"):
     to_card: PciAddress
     place: SlicePosition  # The slice that is there for it. Nova may pick another of its class.
     warning: str = ""
+
+    @property
+    def restarts(self) -> bool:
+        return self.status == "ACTIVE" and not self.live
 
     @property
     def subject(self) -> str:

@@ -27,7 +27,7 @@ def plan_text(
         assert found
         pool.card_text(out, card, *found.after(card))
     for move in plan.moves:
-        effect = " That restarts it." if move.status == "ACTIVE" and not move.live else ""
+        effect = " That restarts it." if move.restarts else ""
         paragraph(out, f"Move {move.server} from {move.host} to {move.to}.")
         facts = f"Project {move.project}, zone {move.zone}, {move.status}, {_kind(move)}."
         paragraph(out, facts + effect, "  ")

@@ -1,14 +1,19 @@
 """Real agents and the admin's commands, with real Placement between them."""
 
 import json
+import sys
+from pathlib import Path
+
+import fixtures
 
 from nova_mig.lab import cloud
-from tests.support import background, clouds, depth, inside, pools
+from tests.support import background, checkout, clouds, depth, inside, pools
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import CLASS_1G, GPU, GPU2
 
 LAB = "--os-cloud=lab"
+RELEASED, AGENT = "a0d7dee", "nova_mig.cmd.agent"
 BOTH = {"publish": True, "accept_layouts": True}
 
 
@@ -140,8 +145,29 @@ class Pool(AgentTest):
         self.control("stop", "placement")
         said, status = self.lab.call(background.outcome)
         self.assertEqual(
-            (1, True), (status, "cannot reach Placement" in said and "stays for" in said), said
+            (1, True),
+            (status, "cannot reach Placement" in said and "until it expires" in said),
+            said,
         )
+
+    @depth.slow_test
+    def test_the_last_releases_agent_takes_each_kind_of_wish(self):
+        folder = Path(self.useFixture(fixtures.TempDir()).path)
+        old = checkout.archive_of(checkout.ROOT, RELEASED, folder / "old")
+        self.start(s.mapped_once(), **BOTH)
+        self.start_agent("env", f"--chdir={old}", f"PYTHONPATH={old}", sys.executable, "-m", AGENT)
+        self.until(lambda: "accepts" in str(self.audit()))
+        self.lab.call(background.start, "nova-mig", "make-room", "4g.20gb", "--yes", LAB)
+        self.until_logged("it has those slices")
+        self.control("nova-update")
+        self.assertEqual(0, self.lab.call(background.outcome)[1])
+        self.pass_by()
+        self.assertEqual(("4g.20gb 3g.20gb", True), (self.layout(), self.has_wish()))
+        self.nova_mig("make-room", "4g.20gb", "--yes", "--hold=0", LAB)
+        self.nova_mig("balance", "--yes", "--placement-only", "--floor=1g.5gb:2", LAB)
+        self.until(lambda: "1g.5gb:2" in self.layout() and not self.has_wish())
+        entries = self.report("history").json["entries"]
+        self.assertEqual({""}, {entry["asked_by"] for entry in entries})  # So it was the old one.
 
     def test_clean_removes_a_dead_hosts_report(self):
         self.start(s.pinned())

@@ -1,11 +1,19 @@
 """The shipped units under a real systemd, with their hardening."""
 
+from nova_mig.lab import paths
 from tests.support import depth, inside, systemd
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import ALL, GPU
 
 AGENT, BOOT = "nova-mig-agent", "nova-mig-boot"
+# The checkout and its Python may be in a home, and this lab has no Nova.
+_FOR_THE_LAB = """[Service]
+ProtectHome=no
+CapabilityBoundingSet=CAP_DAC_READ_SEARCH
+AmbientCapabilities=CAP_DAC_READ_SEARCH
+Environment="FLAGS=--placement-only --floor 4g.20gb:1"
+"""
 
 
 @depth.slow_only
@@ -60,3 +68,32 @@ class Units(AgentTest):
         ending = self.show(AGENT, "ActiveState", "Result", "ExecMainStatus", "NRestarts")
         self.assertEqual(["inactive", "success", "0", "0"], ending)
         self.assertNotRegex(self.log(), "Could not|Cannot check|Traceback")
+
+
+@depth.slow_only
+class Timers(AgentTest):
+    def test_balance_and_quota_sync_keep_a_record_as_dynamic_users(self):
+        self.start({**s.mapped_once(), "keystone": "password"}, publish=True, accept_layouts=True)
+        self.start_agent()
+        self.pass_by()
+        self.nova_mig("install")
+        script = f"""cd /etc/nova-mig; sed s/lab/nova-mig/ {paths.CLOUDS} >clouds.yaml
+            printf '[project admin]\\n{s.CLASS_1G} = 1\\n' >quota.conf
+            for unit in balance quota; do
+                mkdir /etc/systemd/system/nova-mig-$unit.service.d
+                echo '{_FOR_THE_LAB}' >/etc/systemd/system/nova-mig-$unit.service.d/lab.conf
+            done"""
+        self.assertEqual("", self.lab.run("sh", "-ec", script).stderr)
+        self.lab.call(systemd.start)
+        self.addCleanup(self.lab.call, systemd.stop)
+        self.until(
+            lambda: self.lab.run("systemctl", "is-active", "multi-user.target").returncode == 0
+        )
+        for unit in ("nova-mig-balance", "nova-mig-quota"):
+            done = self.lab.run("systemctl", "start", unit)
+            self.assertEqual(0, done.returncode, done.stderr + self.lab.call(systemd.LOG.read_text))
+        entries = self.report("history", "--fleet").json["entries"]
+        self.assertEqual(
+            {("balance", "done"), ("quota sync", "done")},
+            {(entry["command"], entry["result"]) for entry in entries},
+        )

@@ -31,6 +31,7 @@ _DIRECTIVE = re.compile(
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _VARYING = (
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    r"\b[0-9a-f]{32}\b",
     r"\d{4}-\d\d-\d\d([ T][\d:.+]+)?( \d+(?= [A-Z]{4}))?",
     r"process\s+\d+",
     r"\d+\.\d+\.dev[\w.+]*",

@@ -1,6 +1,7 @@
 """Moving one server through Nova's API, and following that to its end."""
 
 import logging
+import math
 from dataclasses import replace
 
 from nova_mig.errors import Error, Refused, StalePlan
@@ -9,7 +10,7 @@ from nova_mig.fleet.actions import offers
 from nova_mig.fleet.actions.action import OUTAGE_SECONDS, Action, NoDestination
 from nova_mig.fleet.actions.offers import Watch
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Migration
+from nova_mig.model.cloud import Migration, Server
 from nova_mig.model.fleet_plan import AwaitOffer, Confirm, FleetStep, Migrate, Progress
 from nova_mig.rules.channel import numbers
 from nova_mig.systems.openstack.compute_api import ENDED
@@ -19,6 +20,26 @@ LOG = logging.getLogger(__name__)
 _LONGEST_SECONDS = 6 * 3600  # Nova's own limit for a live one grows with the server's RAM.
 _WELL_ENDED = ("completed", "confirmed")
 _HAS_ARRIVED = ("finished", "confirming", *_WELL_ENDED)
+
+
+def _abandoned(migration: Migration) -> str:
+    return (
+        f"Nova has left the migration of {migration.server} as {migration.status}, and no longer "
+        f"works on it. See openstack server event list {migration.server}"
+    )
+
+
+class _Abandonment:
+    """A nova-compute that restarts during a move takes the server back, and ends no migration."""
+
+    def __init__(self, observer: FleetObserver) -> None:
+        self._timer, self._since = observer.timer, math.inf
+
+    def is_clear(self, server: Server) -> bool:
+        """Takes the server of a migration that has not ended, at each look."""
+        now = self._timer.monotonic()
+        self._since = math.inf if server.moving else min(self._since, now)
+        return now - self._since > OUTAGE_SECONDS
 
 
 class Migrating(Action):
@@ -31,6 +52,7 @@ class Migrating(Action):
         self._first_asked_at = self._asked_at = 0.0
         self._request: str | None = None  # Once Nova is known to have taken it.
         self.migration: Migration | None = None
+        self._abandonment = _Abandonment(watch.observer)
 
     def progress(self) -> Progress:
         if self._earlier is not None and (progress := self._follow()):
@@ -45,9 +67,8 @@ class Migrating(Action):
         moves = watch.plan.moves[watch.plan.moves.index(step) :]
         goals = [s for s in watch.plan.steps if isinstance(s, AwaitOffer) and s.card]
         cloud = watch.look([*(goal.host for goal in goals), *(move.to for move in moves)])
-        cloud = replace(
-            cloud, hypervisors=self._compute.hypervisors(), aggregates=self._compute.aggregates()
-        )
+        hypervisors = self._compute.hypervisors(node.uuid for node in cloud.nodes)
+        cloud = replace(cloud, hypervisors=hypervisors, aggregates=self._compute.aggregates())
         nodes = {node.name: node for node in cloud.nodes}
         if why := watch.why_not_settled(cloud):
             return why
@@ -101,15 +122,19 @@ class Migrating(Action):
         """None if Nova has never had our request."""
         step, earlier = self._step, self._earlier or set()
         new = (m for m in self._migrations() if m.uuid not in earlier)
+        new = (m for m in new if own_moves.is_by_us(self._observer, m))
         listed = next((m for m in new if own_moves.is_that_of(m, step, self._first_asked_at)), None)
         self.migration = listed or self.migration
         if listed and listed.status in _HAS_ARRIVED:
             return Progress.DONE
-        if listed and listed.status not in ENDED:
-            return Progress.PENDING
         if (server := self._compute.server(step.server)) is None:
             self.is_in_flight = False
             raise StalePlan("it has been deleted meanwhile.")
+        if listed and listed.status not in ENDED:
+            if not self._abandonment.is_clear(server):
+                return Progress.PENDING
+            self.is_in_flight = False
+            raise Error(_abandoned(listed))
         is_early = self._observer.now() - self._asked_at < OUTAGE_SECONDS
         if server.moving or (not listed and (self.migration or is_early)):
             return Progress.PENDING
@@ -119,7 +144,8 @@ class Migrating(Action):
             return None
         self.is_in_flight = False
         why = self._compute.why_a_move_failed(step.server, self._request or "")
-        said = f"Nova has not moved {step.server} to {step.to}: {why}."
+        ending = f"ended as {listed.status}" if listed else "never began"
+        said = f"the migration of {step.server} to {step.to} {ending}: {why}."
         if server.status == "ERROR" or server.node != step.host:
             raise Error(f"{said} It is {server.status}. See openstack server show {step.server}")
         raise NoDestination(said, step.to, step.server)
@@ -130,7 +156,7 @@ class Confirming(Action):
 
     def __init__(self, observer: FleetObserver, server: str, migration: str | None) -> None:
         self._observer, self._server, self._migration = observer, server, migration
-        self.is_in_flight = True
+        self.is_in_flight, self._abandonment = True, _Abandonment(observer)
 
     def progress(self) -> Progress:
         compute, name = self._observer.compute, self._server
@@ -145,6 +171,8 @@ class Confirming(Action):
         if migration.status == "finished" and server.status == "VERIFY_RESIZE":
             return Progress.DUE
         if migration.status not in ENDED:
+            if self._abandonment.is_clear(server):
+                raise StalePlan(_abandoned(migration))
             return Progress.PENDING
         if server.status == "ERROR":
             why = compute.why_a_move_failed(name, "")

@@ -11,9 +11,10 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import Hold, Progress, Release, SetWish
+from nova_mig.model.fleet_plan import Hold, Progress, Release, Request, SetWish
 from nova_mig.model.layout import SlicePosition
 from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.slices import solver
 from nova_mig.systems.openstack.http import NotFound
 
 Key = tuple[str, PciAddress]
@@ -24,22 +25,28 @@ def _pairs(places: Iterable[SlicePosition]) -> tuple[tuple[int, int], ...]:
     return tuple(sorted((place.start, place.profile_id) for place in places))
 
 
-def _slices(provider: CardProvider) -> tuple[tuple[int, int], ...]:
+def _slices(
+    provider: CardProvider, held: Iterable[tuple[int, int]] = ()
+) -> tuple[tuple[int, int], ...]:
+    """The card's slices, as they are once the agent has made those of a hold."""
     try:
-        return _pairs(traits.decode(provider.traits).slices)
+        report = traits.decode(provider.traits)
     except ValueError:
         return ()
+    wanted = solver.at(report.profiles, held) or solver.NOTHING
+    return _pairs(solver.with_slices(report.profiles, report.slices, report.busy, wanted))
 
 
 class Wishes:
     """Those of one plan. They share an ID, which is all that a host's history knows them by."""
 
-    def __init__(self, observer: FleetObserver, cloud: Cloud, purpose: int) -> None:
-        self._api, self.now, self.purpose = observer.placement.card_providers, observer.now, purpose
+    def __init__(self, observer: FleetObserver, cloud: Cloud, request: Request) -> None:
+        self._api, self.now = observer.placement.card_providers, observer.now
+        self.purpose, self.words = request.purpose, numbers.fingerprint(request.words)
         self.id = secrets.randbelow(numbers.MOST_IDS - 2) + 1  # The way back has the next.
         self.seen = {(p.host, p.card): p for node in cloud.nodes for p in node.card_providers}
         self._seen_at = cloud.observed_at
-        self.working: dict[Key, SetWish] = {}
+        self.working: dict[Key, float] = {}  # Each with its lifetime. They are kept alive.
         self._renewed_at = self.now()
 
     def read(self, key: Key) -> CardProvider:
@@ -84,14 +91,18 @@ class Wishes:
 
     def renew(self, key: Key, moving: int = 0) -> None:
         provider = self.read(key)
-        if wish := self.ours_on(provider):
-            until = max(wish.until, self.now() + self.working[key].seconds)
+        if wish := self.ours_on(provider) or self.inherited(provider):
+            until = max(wish.until, self.now() + self.working[key])
             self.write(provider, replace(wish, until=until, moving=moving or wish.moving))
+
+    def adopt(self, cards: Iterable[Key], seconds: float) -> None:
+        """Keeps an earlier run's wishes alive, which may be about to expire."""
+        self.working.update(dict.fromkeys(cards, seconds))
+        self._renewed_at = 0
 
     def keep_alive(self) -> None:
         """A failure here stops nothing: a migration must be followed all the same."""
-        lives = [step.seconds for step in self.working.values()]
-        if lives and self.now() - self._renewed_at > min(lives) / 6:
+        if self.working and self.now() - self._renewed_at > min(self.working.values()) / 6:
             self._renewed_at = self.now()
             for key in self.working:
                 with contextlib.suppress(Error):
@@ -108,7 +119,7 @@ class Wishing(Action):
         # The agent may have answered it, and removed it, already.
         if wishes.ours_on(provider) or numbers.answer_to(provider, wishes.id):
             if step.kind == "working":
-                wishes.working[self._key] = step
+                wishes.working[self._key] = step.seconds
             return Progress.DONE
         is_newer = numbers.wish_of(provider, wishes.now()) is Answer.NEWER
         is_taken = is_newer or (wishes.on(provider) and not wishes.inherited(provider))
@@ -129,10 +140,10 @@ class Wishing(Action):
             until = max(until, earlier.held_until)
             wish = replace(wish, until=until, purpose=wishes.purpose, held_until=until)
         if step.kind == "working":
-            former = earlier.former or _slices(provider)
-            wish = replace(
-                wish, held_until=earlier.held_until, moving=earlier.moving, former=former
+            former = earlier.former or _slices(
+                provider, earlier.slices if earlier.held_until else ()
             )
+            wish = replace(wish, held_until=earlier.held_until, words=wishes.words, former=former)
         wishes.write(provider, wish)
 
 

@@ -37,10 +37,11 @@ def wish_of(provider: CardProvider, now: float) -> Wish | Answer | None:
         return Answer.MALFORMED
     if until * 60 <= now:
         return Answer.EXPIRED
-    purpose, held, moving = (own.get(f"{_WISH}_{n}", 0) for n in ("PURPOSE", "HELD", "MOVING"))
-    return Wish(
-        key, card, until * 60, _slices(own, _AT), purpose, held * 60, moving, _slices(own, _WAS)
+    purpose, held, moving, words = (
+        own.get(f"{_WISH}_{name}", 0) for name in ("PURPOSE", "HELD", "MOVING", "WORDS")
     )
+    wanted, former = _slices(own, _AT), _slices(own, _WAS)
+    return Wish(key, card, until * 60, wanted, purpose, held * 60, moving, former, words)
 
 
 def _slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], ...]:
@@ -51,7 +52,8 @@ def _slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], .
 def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
     found = {name: number for name, number in numbers.items() if not name.startswith(_WISH)}
     if wish:
-        fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose, "MOVING": wish.moving}
+        fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose}
+        fields.update(MOVING=wish.moving, WORDS=wish.words)
         fields.update(UNTIL=math.ceil(wish.until / 60), HELD=math.ceil(wish.held_until / 60))
         found[_WISH] = VERSION
         found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -12,7 +12,7 @@ import msgspec
 from nova_mig.errors import Unavailable
 from nova_mig.model.cloud import Aggregate, Flavor, Hypervisor, Life, Migration, Server, ServerGroup
 from nova_mig.systems.openstack.cloud_api import CloudApi
-from nova_mig.systems.openstack.http import NotFound, one_line
+from nova_mig.systems.openstack.http import NotFound, Rejected, one_line
 
 _SETTLED = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE")
 _MOVING = ("BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBUILD")
@@ -150,12 +150,19 @@ class _Migration(msgspec.Struct):
     source_node: str | None = None
     dest_node: str | None = None
     created_at: datetime | None = None
+    user_id: str | None = None
 
     def parsed(self) -> Migration:
         way = self.source_node or "", self.dest_node or ""
         began = _seconds(self.created_at) if self.created_at else 0
         return Migration(
-            self.uuid, self.instance_uuid, self.migration_type, self.status, *way, began
+            self.uuid,
+            self.instance_uuid,
+            self.migration_type,
+            self.status,
+            *way,
+            began,
+            self.user_id or "",
         )
 
 
@@ -170,8 +177,13 @@ class Compute:
             raise Unavailable(f"the cell of {service.host} is down. Check its database.")
         return found
 
-    def hypervisors(self) -> dict[str, Hypervisor]:
-        pages = self._pages("/os-hypervisors/detail", "hypervisors", _Hypervisor)
+    def hypervisors(self, only: Iterable[str] | None = None) -> dict[str, Hypervisor]:
+        """All of them, or those with these UUIDs."""
+        if only is None:
+            pages = self._pages("/os-hypervisors/detail", "hypervisors", _Hypervisor)
+        else:
+            paths = (f"/os-hypervisors/{quote(uuid)}" for uuid in only)
+            pages = ([self._api.part(path, "hypervisor", _Hypervisor)] for path in paths)
         zones = {service.host: service.zone for service in self._services()}
         return {
             h.id: Hypervisor(
@@ -276,7 +288,13 @@ class Compute:
         """
         after, seen = "", {""}
         while True:
-            body = self._api.ask("GET", path + after, dict[str, Any])
+            try:
+                body = self._api.ask("GET", path + after, dict[str, Any])
+            except Rejected:
+                if not after:
+                    raise
+                # The marker's cell is away, or the item has gone. That refuses nothing of ours.
+                raise Unavailable(f"Nova's list of {key} has changed as it was read.") from None
             items = self._api.convert(body.get(key), list[dict[str, Any]])
             yield [self._api.convert(item, kind) for item in items]
             if not items:

@@ -90,19 +90,23 @@ class FleetPlacement(PlacementReader):
                 known.setdefault(root.uuid, Summary({}, ()))
         return self._nodes(list(trees.values()), known), retired, card_providers
 
-    def some(self, roots: Iterable[str]) -> list[Node]:
+    def some(self, roots: Iterable[str], *, is_quiet: bool = False) -> list[Node]:
         with ThreadPoolExecutor(_PARALLEL) as pool:
             trees = list(pool.map(lambda root: self.providers(in_tree=root), roots))
-        return self._nodes([t for tree in trees for t in _by_root(tree).values()], {})
+        return self._nodes(
+            [t for tree in trees for t in _by_root(tree).values()], {}, is_quiet=is_quiet
+        )
 
-    def _nodes(self, trees: list[list[Listed]], summaries: dict[str, Summary]) -> list[Node]:
+    def _nodes(
+        self, trees: list[list[Listed]], summaries: dict[str, Summary], *, is_quiet: bool = False
+    ) -> list[Node]:
         """The bulk request leaves out trees that are full, and silently any beyond a limit."""
         lacking = [tree for tree in trees if any(p.uuid not in summaries for p in tree)]
         with ThreadPoolExecutor(_PARALLEL) as pool:
             try:
                 for number, found in enumerate(pool.map(self.summaries_of, lacking), 1):
                     summaries.update(found)
-                    if number < len(lacking):
+                    if number < len(lacking) and not is_quiet:
                         self._progress(f"Read {number} of {len(lacking)} trees one by one.")
             finally:
                 pool.shutdown(cancel_futures=True)

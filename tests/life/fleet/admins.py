@@ -67,7 +67,9 @@ class Session(KeystoneSession):
     """In the place of keystoneauth's. spoil is asked before each request what becomes of it."""
 
     def __init__(self, cloud, by, spoil=lambda method, url, body: None):
-        super().__init__()
+        # The admins share one user of Keystone's, but carol, who migrates by hand, has her own.
+        access = SimpleNamespace(user_id="admin", username="admin", role_names=["admin"])
+        super().__init__(SimpleNamespace(get_access=lambda session: access))
         self._cloud, self._by, self._spoil = cloud, by, spoil
 
     def get_endpoint(self, *auth, **filters):
@@ -149,7 +151,7 @@ class Command(Timer):
             self._coroutine.parent.switch()
         self.is_waiting = False
         if self._witness:
-            self._witness.after_a_wait(self)
+            self._witness.before_a_look(self)
         return stop.is_set()
 
     @property

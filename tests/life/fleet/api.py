@@ -36,6 +36,9 @@ class Api:
         query, compute = dict(parse_qsl(query)), self._compute
         if lister := _LISTS.get(path):
             return lister(self, query, cell_is_away)
+        if match := re.fullmatch("/os-hypervisors/(.*)", path):
+            rows = self._hypervisor_rows(cell_is_away)
+            return {"hypervisor": next(row for row in rows if row["id"] == match[1])}
         if match := re.fullmatch("/os-server-groups/(.*)", path):
             group = compute.groups[match[1]]
             members = [server.uuid for server in compute.members(group)]
@@ -70,9 +73,12 @@ class Api:
         return {"services": list(map(row, self._compute.nodes))}
 
     def _hypervisors(self, query, is_away):
+        return _page("hypervisors", self._hypervisor_rows(is_away), query)
+
+    def _hypervisor_rows(self, is_away):
         if is_away:
             raise Fault(500, "Unexpected API Error.")
-        rows = [
+        return [
             {
                 "id": node.host.root.uuid,
                 "hypervisor_hostname": node.name,
@@ -82,7 +88,6 @@ class Api:
             }
             for node in self._compute.nodes
         ]
-        return _page("hypervisors", rows, query)
 
     def _aggregates(self, query, is_away):
         return {"aggregates": self._compute.aggregates}
@@ -115,6 +120,7 @@ class Api:
                 "source_compute": migration.source.service,
                 "source_node": migration.source.name,
                 "dest_node": migration.destination and migration.destination.name,
+                "user_id": "carol" if migration.by == "carol" else "admin",
                 "created_at": _time(migration.began),
             }
             for migration in reversed(self._compute.migrations)
@@ -122,7 +128,7 @@ class Api:
         ]
         filters = {key: value for key, value in query.items() if key != "marker"}
         rows = [row for row in rows if filters.items() <= row.items()]
-        return {"migrations": []} if is_away else _page("migrations", rows, query, "uuid")
+        return _page("migrations", [] if is_away else rows, query, "uuid")
 
 
 _LISTS = {

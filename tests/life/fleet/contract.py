@@ -54,6 +54,7 @@ def a_cold_move_holds_both_slices_until_it_is_confirmed(ground):
     _, migration = _move(ground, server, second)
     way = migration.kind, migration.status, migration.source, migration.destination
     assert way == ("migration", "finished", first, second), migration
+    assert migration.user == ground.observer.api.access().user_id, migration
     assert abs(migration.began - ground.observer.now()) < 300, migration
     assert migration in compute.migrations(source_compute=ground.service(first))
     now = compute.server(server)
@@ -99,6 +100,8 @@ def only_a_zone_that_was_asked_for_binds_a_server(ground):
     (first, _, third), compute = ground.hosts, ground.compute
     zones = {hypervisor.name: hypervisor.zone for hypervisor in compute.hypervisors().values()}
     assert [zones[host] for host in ground.hosts] == ["nova", "nova", "west"], zones
+    everyone = compute.hypervisors()
+    assert compute.hypervisors(list(everyone)) == everyone
     bound, free = ground.build(None, zone="west"), ground.build(third)
     assert {bound, free} <= {server.uuid for server in compute.servers(third)}
     _refused(ground, bound, first)

@@ -1,6 +1,7 @@
 """A cloud's life. To run it: python -m tests.life.fleet.life STEPS [SEED]"""
 
 import random
+import re
 import sys
 from collections import Counter
 
@@ -27,7 +28,7 @@ WEIGHTS = {
     "lock": 1,
     "disable": 0.5,
     "migrate": 0.3,
-    "kill": 2.5,
+    "kill": 4,
     "signal": 0.4,
     "spoil": 4,
     "pause": 0.3,
@@ -73,7 +74,7 @@ class CloudLife:
         self._skews = {admin: self._rng.choice([0, 0, -3600, 3600]) for admin in (*ADMINS, TIMER)}
         self._wanted = _WANTED + ["v3-fast"] * 8 * (specs[-1].cards == ("vfio",))
         self._running, self._interrupted = {}, {admin: [] for admin in ADMINS}
-        self.story = [specs]
+        self.story, self._reruns, self._was_refused = [specs], set(), False
 
     def live(self):
         for node in self.cloud.nodes:  # So that no card is free without a move.
@@ -184,6 +185,7 @@ class CloudLife:
 
     def _command(self, admin, words):
         command = Command(self.cloud, admin, words, self._oracle, self._skews[admin])
+        self._oracle.before_a_look(command)
         self._reached["state a clock that is an hour off"] += bool(self._skews[admin])
         return command
 
@@ -242,12 +244,16 @@ class CloudLife:
         command = self._command(admin, [word for word in earlier.words if word not in gone])
         if "--format=json" in command.words:
             self._oracle.named[command] = self._oracle.named[earlier]
+        self._reruns.add(command)
         is_open = any((m.by, m.status) == (admin, "finished") for m in self._compute.migrations)
         self._reached["state a rerun finds VERIFY_RESIZE"] += is_open
         return command
 
     def _writing(self):
-        return self._pick(c for c in self._running.values() if c.admin in ADMINS and c.requests)
+        """Most often one whose server is on its way."""
+        begun = [c for c in self._running.values() if c.admin in ADMINS and c.requests]
+        moving = [c for c in begun if c.err.count("Moving ") > c.err.count("Moved ")]
+        return self._pick(moving or (begun if self._rng.random() < 0.4 else ()))
 
     def kill(self):
         if command := self._writing():
@@ -287,6 +293,9 @@ class CloudLife:
         self._oracle.after_a_command(command)
         self._reached["state another destination is tried"] += "Trying another" in command.err
         self._reached[f"exit {command.status}"] += 1
+        is_final = "no way" in command.err and not re.search("--(plan|exclude)", str(command.words))
+        if command in self._reruns and command.status == 3:
+            self._was_refused |= not is_final or "nova-mig: server" in command.err
         is_open = any(words in command.err for words in ("under way", "until it expires"))
         # One that fails before its first step may have been a rerun.
         if command.admin in ADMINS and (is_open or command.status in (None, 1, 2)):
@@ -311,10 +320,10 @@ class CloudLife:
         for provider in self.cloud.reports():
             wish = wish_in(provider.inventories)
             is_over = not wish or wish["_UNTIL"] * 60 <= self.cloud.clock.now
-            require(
-                is_over or wish.get("_HELD") == wish["_UNTIL"], "a wish outlasts its rerun", wish
-            )
-        self.cloud.pass_time(600)
+            is_hold = wish.get("_HELD") == wish.get("_UNTIL")
+            # A refusal changes nothing, so what a killed run has left must then expire.
+            require(is_over or is_hold or self._was_refused, "a wish outlasts its rerun", wish)
+        self.cloud.pass_time(660)
         self.cloud.rest()
         self._oracle.once_all_is_over()
 

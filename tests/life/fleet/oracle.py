@@ -44,7 +44,7 @@ class Oracle:
         self.named = {}  # For a command, the servers that its dry run or saved plan has named.
         self._writers, self._holds = {}, {}  # By provider: who wrote its wish; what was promised.
 
-    def after_a_wait(self, command):
+    def before_a_look(self, command):
         self._seen_by[command] = self.changes
 
     def _is_undisturbed(self, command):
@@ -59,7 +59,10 @@ class Oracle:
         require("--yes" in command.words, "a dry run writes", url)
         if match := re.fullmatch("/servers/(.*)/action", url):
             last = entries(command.record / "fleet-history.jsonl")[-1]
-            is_its = (last["step"].get("server"), last["user"]) == (match[1], command.admin)
+            is_its = (last["step"].get("server"), last["user"]) == (
+                match[1],
+                f"{command.admin} as admin",
+            )
             require(is_its and last["result"] == "interrupted", "F6: a step has no record", url)
             if server := self._compute.servers.get(match[1]):
                 self._before_an_action(command, server, body)
@@ -162,6 +165,7 @@ class Oracle:
             ]
             may_go = all(s.uuid in named and self._may_move(s, live) for s in leaving)
             spent = Counter(node for node, _, _ in chosen if flavor)
+            spent -= Counter(server.node for server in leaving)
             has_cpus = all(n <= node.host.root.free.get("VCPU", 0) for node, n in spent.items())
             if (
                 mover in leaving

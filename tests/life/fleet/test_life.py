@@ -9,6 +9,8 @@ from tests.support import depth
 HARD_STATES = (
     "a cold move is judged",
     "a live move is judged",
+    "a move without mdevs",
+    "another destination is tried",
     "a hold is promised",
     "two commands at once",
     "a clock that is an hour off",

@@ -46,11 +46,12 @@ class Choosing(CloudStory):
         self.two_in_the_way()
         self.refused("lacks the trait CUSTOM_FAST", "make-room", "m7-fast", "--migrate=cold")
 
-    def test_nor_for_one_that_would_have_no_cpu_there(self):
-        self.born(host(cpus=1), host())
-        self.build("m1", 1)
-        self.build("m1", 2, locked=True)
-        self.refused("Less than 1 VCPU", "make-room", "m7", "--migrate=cold")
+    def test_nor_for_one_that_would_have_no_cpu_even_then(self):
+        self.born(host(s.MIXED, s.MIXED, cpus=1), host())
+        server, _ = self.build("m1", 1), self.build("m1", 2, locked=True)
+        self.refused("there is no way", "make-room", "m7", "--count=2", "--migrate=cold")
+        self.run_("make-room", "m7", "--yes", "--migrate=cold")
+        self.assertEqual([(2, "ACTIVE"), (1, "ACTIVE")], self.where(server, self.build("m7", 1)))
 
     def test_nor_out_of_its_zone(self):
         self.two_in_the_way(zone="west")
@@ -156,6 +157,14 @@ class Meanwhile(CloudStory):
 
     def test_the_second_server_is_locked(self):
         self.before_the_first_move(lambda one, two: setattr(two, "locked", True), "It is locked")
+
+    def test_one_that_was_shown_as_stopped_is_started(self):
+        servers = self.two_in_the_way()
+        self.nova.switch(servers[1], "SHUTOFF")
+        command = self.begin(*WHOLE, "--yes").finish(until=self.wishes)
+        self.nova.switch(servers[1], "ACTIVE")
+        self.assertIn("It has been started", command.finish().err)
+        self.assertEqual([], self.nova.migrations)
 
     def test_its_destination_is_taken(self):
         def take(one, two):

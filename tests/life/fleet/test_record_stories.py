@@ -39,6 +39,13 @@ class SavedPlans(CloudStory):
         self.build("m2", 1)
         self.assertIn("a step that the plan lacks", self.follow(status=3))
 
+    def test_it_restarts_none_that_it_has_shown_as_stopped(self):
+        one, _ = self.two_in_the_way()
+        self.nova.switch(one, "SHUTOFF")
+        self.save()
+        self.nova.switch(one, "ACTIVE")
+        self.assertIn(f"lacks: migrate {one.uuid}", self.follow(status=3))
+
     def test_no_server_moves_once_there_is_room_without_that(self):
         self.two_in_the_way(host())
         self.save()
@@ -96,7 +103,7 @@ class Records(CloudStory):
         command = self.run_(*WHOLE, "--yes", "--reason=a workshop")
         entries = self.entries(command.record)
         told = {(entry["user"], entry["reason"], entry["result"]) for entry in entries}
-        self.assertEqual({("alice", "a workshop", "done")}, told)
+        self.assertEqual({("alice as admin", "a workshop", "done")}, told)
         self.assertEqual(2, sum(entry["action"] == "migrate" for entry in entries))
         agent = self.cloud.agents[self.cloud.nodes[0]]
         history = agent.state_dir / "history.jsonl"

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from unittest import mock
 
 from nova_mig.model.address import PciAddress
 from nova_mig.systems.openstack.provider_names import card_provider_name
@@ -84,6 +85,63 @@ class Silence(CloudStory):
         self.run_(*YES)
         self.assert_each_moved_once(servers)
 
+    def test_a_cell_that_is_away_for_a_further_page_refuses_nothing(self):
+        servers = self.two_in_the_way()
+        for server in servers:  # So that each has a migration to page past.
+            self.nova.migrate(server, "gpu1", live=False, by="carol")
+        self.cloud.rest()
+        self.run_(*YES, spoil=once(f"{servers[1].uuid}&marker", "cell away"))
+        self.assertEqual([(2, "ACTIVE")] * 2, self.where(*servers))
+
+    def test_a_move_that_has_failed_is_over_for_every_later_run(self):
+        one, two = self.two_in_the_way()
+        one.pinned_zone = two.pinned_zone = "one that the API does not show"
+        self.run_(*YES, status=1)
+        self.cloud.rest()
+        one.pinned_zone = two.pinned_zone = None
+        failed = self.nova.migrations[0].server
+        self.nova.migrate(failed, "gpu2", live=False, by="bob")
+        self.cloud.rest()
+        self.run_("make-room", "2g.10gb", "--yes")
+        self.assertEqual("VERIFY_RESIZE", failed.status)
+
+    def test_a_rerun_keeps_the_wishes_alive_while_it_follows_a_long_move(self):
+        self.two_in_the_way()
+        self.begin(*YES).finish(until=lambda: self.nova.migrations).kill()
+        self.nova.tick()
+        command = self.begin(*YES)
+        with mock.patch.object(self.nova, "tick"):
+            for _ in range(20):
+                command.go_on()
+                self.cloud.pass_time(200)
+        self.assertEqual(["gpu1", "gpu2"], list(self.wishes()))
+        self.assertEqual(0, command.finish().status)
+
+    def test_a_refused_run_leaves_a_half_done_plan_as_it_is(self):
+        servers = self.killed_in_verify_resize()
+        waiting = next(server for server in servers if server.status == "ACTIVE")
+        waiting.task = "image_snapshot"
+        self.assertIn("busy with a task", self.run_(*YES, status=3).err)
+        waiting.task = None
+        for words in ((*YES, "--count=2"), (*YES, "--max-moves=0"), (*WHOLE[:2], "--yes")):
+            self.assert_untouched(self.run_(*words, status=3))
+        self.assertEqual(["gpu1", "gpu2"], list(self.wishes()))
+        waiting.locked = True
+        self.run_(*YES, status=3)
+        self.cloud.rest()
+        self.assertEqual({}, self.wishes())
+
+    def test_a_migration_that_nova_has_abandoned_is_not_waited_for(self):
+        self.two_in_the_way()
+        command = self.begin(*YES).finish(until=lambda: self.nova.migrations)
+        self.nova.tick()
+        (migration,) = self.nova.migrations
+        migration.server.task, migration.server.status = None, "ACTIVE"
+        with mock.patch.object(self.nova, "tick"):
+            self.assertIn("no longer works on it", command.finish().err)
+            self.assertLess(self.cloud.clock.now - command.began, 300)
+            self.assertNotIn("Following", self.run_("make-room", "2g.10gb", "--yes").err)
+
     def test_a_signal_ends_the_wishes_unless_a_server_is_on_its_way(self):
         self.two_in_the_way()
         for has_begun, words, is_left in (
@@ -115,6 +173,26 @@ class Holds(CloudStory):
         self.cloud.silent.clear()
         self.assertIn("Nothing is held", self.run_(*YES, "--hold=0").out)
         self.assertEqual({}, self.wishes())
+
+    def test_no_later_run_of_the_same_admin_costs_it_a_slice(self):
+        self.born(host())
+        halves = ("make-room", "3g.20gb", "--yes")
+        self.cloud.silent.update(self.cloud.nodes)
+        self.run_(*halves, "--count=2", "--hold=900", "--no-wait")
+        self.run_(*halves, "--wait=30", status=1)
+        self.cloud.silent.clear()
+        self.run_(*halves, "--hold=5")
+        self.assertLessEqual({"_AT_0", "_AT_4"}, set(self.wishes()["gpu1"]))
+        self.assertAlmostEqual(899, self.minutes_held("gpu1"), delta=3)
+
+    def test_nor_is_its_card_cut_up_for_a_destination(self):
+        self.born(host(is_fast=True), host(), host())
+        server, _ = self.build("m1", 1), self.build("m1", 3, locked=True)
+        self.run_("make-room", "m7", "--yes", "--hold=900")
+        self.run_("make-room", "m7-fast", "--yes", "--migrate=cold")
+        self.assertEqual(
+            ((3, "ACTIVE"), ["gpu1", "gpu2"]), (*self.where(server), list(self.wishes()))
+        )
 
     def test_without_waiting_it_lasts_as_long_as_was_asked(self):
         self.born(host())

@@ -62,7 +62,8 @@ class Fleet(Served):
 
     def check_a_busy_cloud_is_healthy(self, moved):
         self.found(status=0)
-        self.assertEqual([], [path for path in self.asked if not path.endswith("/detail")])
+        lists = ("/detail", "/os-services")
+        self.assertEqual([], [path for path in self.asked if not path.endswith(lists)])
         driver, go_on = self.manager.driver, threading.Event()
         spawn = driver.spawn
         slow = lambda *args, **kwargs: go_on.wait() and spawn(*args, **kwargs)  # noqa: E731

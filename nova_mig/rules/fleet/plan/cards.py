@@ -48,6 +48,17 @@ class ReportedCard:
         return wish if isinstance(wish, Wish) and 0 < self.purpose == wish.purpose else None
 
     @property
+    def held(self) -> Layout:
+        """The slices that anyone holds, or that another admin's command is to free."""
+        wish = self.wish
+        if not (isinstance(wish, Wish) and wish.purpose):
+            return solver.NOTHING
+        if not (self.own_wish and wish.is_working):
+            return self.wished
+        former = wish.former if wish.held_until else ()
+        return frozenset(p for p in self.wished if (p.start, p.profile_id) in former)
+
+    @property
     def is_spoken_for(self) -> bool:
         """Whether someone else's wish is in force."""
         return (isinstance(self.wish, Wish) and not self.own_wish) or self.wish is Answer.NEWER
@@ -145,10 +156,8 @@ def profile_names(pool: Iterable[ReportedCard]) -> set[str]:
 
 
 def held_classes(card: ReportedCard) -> set[str]:
-    """Those of the slices that someone else holds on the card."""
-    if not (card.is_spoken_for and isinstance(card.wish, Wish) and card.wish.purpose):
-        return set()
-    return {name for place in card.wished for name in card.classes_of(place.profile_id)}
+    free = card.held - card.report.busy
+    return {name for place in free for name in card.classes_of(place.profile_id)}
 
 
 def every_report(cloud: Cloud) -> set[CardReport]:

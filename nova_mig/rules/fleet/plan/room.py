@@ -193,8 +193,9 @@ class Search:
         if not (flavor and name):
             return True
         why = scheduling.against_flavor(self._hosts, flavor, card.node, card.report, name)
-        why = why or scheduling.against_size(card.node, specs.on_host(flavor, card.node))
-        if not why and able is not None and card.node.uuid not in able:
+        is_short = scheduling.against_size(card.node, specs.on_host(flavor, card.node))
+        # A host that is short may have enough once its servers have left.
+        if not (why or is_short) and able is not None and card.node.uuid not in able:
             why = "Placement would not give the flavor that much CPU or RAM there."
         if why:
             self.obstacles[str(card)] = why
@@ -209,7 +210,7 @@ class Search:
                 options = [
                     option
                     for option in _options(card.report, profile, card.can_change, most, idle=idle)
-                    if all(self._homes_for(holder.type, card) for holder in option.leaving)
+                    if all(self._has_a_home(holder.type, card) for holder in option.leaving)
                     and self._bounds.may_free(card, option.places)
                 ]
                 if options and self._suits_the_flavor(card):
@@ -222,10 +223,14 @@ class Search:
         self._choose(0, need.count, [])
         return self._best
 
+    def _has_a_home(self, kind: str, source: ReportedCard) -> bool:
+        return any(card.node is not source.node for card in self._homes_for(kind, source))
+
     def _homes_for(self, kind: str, source: ReportedCard) -> list[ReportedCard]:
         zone = self._hosts.zone(source.node)
         if (kind, zone) not in self._homes:
             near = (card for card in self._pool if self._hosts.zone(card.node) == zone)
+            near = (card for card in near if not card.held)
             places = {card: _idle_places(card.report, kind, card.can_change) for card in near}
             self._homes[kind, zone] = sorted(
                 (card for card in places if places[card]),
@@ -255,7 +260,7 @@ class Search:
                 if beaten or self._is_out_of_tries:
                     return
                 self._tries += 1
-                for _ in self._freeing(card, option.places):
+                for _ in self._freeing(card, option):
                     # Further targets only take room away, so this spares a search that must fail.
                     if self._settle([(card, holder) for holder in option.leaving]) is not None:
                         rest = lacking - len(option.places)
@@ -284,11 +289,17 @@ class Search:
                 self._claimed[card] -= places
                 spent.subtract(root)
 
-    def _freeing(self, card: ReportedCard, places: Layout) -> Iterator[None]:
-        flavor = self._need.flavor
-        each = specs.on_host(flavor, card.node) if flavor else {}
-        keys = [(card.node.uuid, name) for name in card.classes_of(min(places).profile_id)]
-        for _ in self._taking(card, places, {name: n * len(places) for name, n in each.items()}):
+    def _freeing(self, card: ReportedCard, option: _Option) -> Iterator[None]:
+        flavor, node, places = self._need.flavor, card.node, option.places
+        each = specs.on_host(flavor, node) if flavor else {}
+        wanted = Counter({name: n * len(places) for name, n in each.items()})
+        for holder in option.leaving if flavor else ():
+            mover = self._mover(card, holder)
+            wanted -= Counter(mover.held.get(node.uuid, {}) if mover else {})
+        if why := scheduling.against_size(node, wanted):
+            self.obstacles.setdefault(str(card), why)
+        keys = [(node.uuid, name) for name in card.classes_of(min(places).profile_id)]
+        for _ in self._taking(card, places, wanted):
             self._freed.update(keys)
             try:
                 yield

@@ -46,6 +46,11 @@ def plan(cloud: Cloud, request: Request, need: Need, found: RoomPlan, times: Tim
     """Every destination is on offer before the first server moves."""
     # A card that cannot change has those slices, and keeps them anyway.
     wished = {card: places for card, places in found.wanted.items() if card.can_change}
+    kept = {
+        card: _still_held(card, places) if times.hold else solver.NOTHING
+        for card, places in wished.items()
+    }
+    wished = {card: places | kept[card] for card, places in wished.items()}
     steps: list[FleetStep] = [_wish(card, places, times) for card, places in wished.items()]
     steps += leftovers(cloud, request, {card.key for card in wished}, with_holds=not times.hold)
     if not times.is_waited_for:
@@ -57,10 +62,18 @@ def plan(cloud: Cloud, request: Request, need: Need, found: RoomPlan, times: Tim
     steps += [_target(cloud, card, places, need) for card, places in found.targets.items()]
     for card in wished:
         if times.hold and card in found.targets:
-            steps.append(Hold(*card.key, solver.ordered(found.targets[card]), times.hold))
+            steps.append(
+                Hold(*card.key, solver.ordered(found.targets[card] | kept[card]), times.hold)
+            )
         else:
             steps.append(Release(*card.key))
     return FleetPlan(request, tuple(steps))
+
+
+def _still_held(card: ReportedCard, wanted: Layout) -> Layout:
+    """A card has one wish, so the next takes over what our hold has beside it."""
+    taken = solver.mask(wanted) | solver.mask(card.report.busy)
+    return frozenset(place for place in card.held if not place.mask & taken)
 
 
 def _wish(card: ReportedCard, places: Layout, times: Times) -> SetWish:
@@ -132,11 +145,13 @@ def leftovers(
     *,
     with_holds: bool = False,
 ) -> list[Release]:
-    """Ends what an earlier run has asked for, and this one has no use for."""
+    """Ends what an earlier run of the very same command has left. Another may still be at work."""
+    words = numbers.fingerprint(request.words)
     return [
         Release(provider.host, provider.card, goes_back=wish.is_working)
         for provider, wish in own_wishes(cloud, request)
-        if (provider.host, provider.card) not in in_use and (wish.is_working or with_holds)
+        if (provider.host, provider.card) not in in_use
+        if (wish.words == words if wish.is_working else with_holds)
     ]
 
 
@@ -167,11 +182,12 @@ def within(steps: Sequence[FleetStep]) -> Bounds:
 def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
     """The steps that the saved plan lacks. Ending what it has begun is always part of it."""
     places = _approved(saved)
-    ways = {(s.server, s.host, s.to, s.live) for s in saved if isinstance(s, Migrate)}
+    ways = {(s.server, s.host, s.to, s.live): s for s in saved if isinstance(s, Migrate)}
 
     def is_approved(step: FleetStep) -> bool:
         if isinstance(step, Migrate):
-            return (step.server, step.host, step.to, step.live) in ways
+            shown = ways.get((step.server, step.host, step.to, step.live))
+            return shown is not None and (shown.restarts or not step.restarts)
         if isinstance(step, SetWish | Hold):
             return frozenset(step.slices) <= places.get((step.host, step.card), solver.NOTHING)
         return isinstance(step, AwaitOffer | Confirm | Release)

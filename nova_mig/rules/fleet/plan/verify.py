@@ -145,6 +145,8 @@ def _moves_only_what_may_move(forecast: _Forecast) -> Iterator[Violation]:
     staying = forecast.request.staying
     for move, mover, card in forecast.movers():
         why = moving.why_no_plan_moves_it(forecast.cloud, mover, card.node, staying, live=move.live)
+        if mover.server.status == "ACTIVE" and not (move.live or move.restarts):
+            why = "It has been started, and the plan has shown no restart."
         if (mover.server.node, moving.class_of(mover, card)) != (move.host, move.resource_class):
             why = f"It no longer has its slice on {card}."
         if why:
@@ -191,12 +193,16 @@ def _reaches_its_goal(forecast: _Forecast) -> Iterator[Violation]:
 def _leaves_each_host_its_cpu_and_ram(forecast: _Forecast) -> Iterator[Violation]:
     spent: defaultdict[str, Counter[str]] = defaultdict(Counter)
     flavor, nodes = forecast.request.flavor, forecast.nodes
-    for step in forecast.plan.steps:
-        if flavor and isinstance(step, AwaitOffer) and step.card and step.host in nodes:
-            each = specs.on_host(flavor, nodes[step.host])
-            spent[step.host].update({name: n * step.number for name, n in each.items()})
-            if why := scheduling.against_size(nodes[step.host], spent[step.host]):
-                yield Violation(step, f"{flavor.name} cannot boot on {step.host}. {why}")
+    goals = [s for s in forecast.plan.steps if isinstance(s, AwaitOffer) and s.card]
+    goals = [goal for goal in goals if goal.host in nodes]
+    for goal in goals:
+        each = specs.on_host(flavor, nodes[goal.host]) if flavor else {}
+        spent[goal.host].update({name: n * goal.number for name, n in each.items()})
+    for move, mover, card in forecast.movers():  # Only the flavor can count on what they leave.
+        spent[move.host] -= Counter(mover.held.get(card.node.uuid, {}))
+    for goal in goals:
+        if flavor and (why := scheduling.against_size(nodes[goal.host], spent[goal.host])):
+            yield Violation(goal, f"{flavor.name} cannot boot on {goal.host}. {why}")
     for move, mover, card in forecast.movers():
         if node := nodes.get(move.to):
             spent[move.to].update(moving.root_on(mover, card.node, node))

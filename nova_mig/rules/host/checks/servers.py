@@ -21,7 +21,7 @@ _BOOT = (
 )
 _GIVE_UP = (
     "give up the server's place here: evacuate or delete it, and if its domain stays, run virsh "
-    "undefine {}."
+    "undefine {}. Before an evacuation, take any mdev's VF out of its allocation, or Nova fails."
 )
 
 
@@ -199,7 +199,7 @@ def missing_mdev(lost: MissingVgpu, restorable: bool, mapped: bool) -> Finding:
     elif lost.obstacle == NO_MDEVS:
         fix = (
             f"It cannot come back, since {NO_MDEVS}. Boot the former kernel, or evacuate the "
-            "server to a host that has them."
+            "server to a host that has them, once you have taken its VF out of its allocation."
         )
     elif not mapped:
         fix = "Correct nova.conf, then run nova-mig apply."
