@@ -79,9 +79,10 @@ class Timers(AgentTest):
         self.nova_mig("install")
         script = f"""cd /etc/nova-mig; sed s/lab/nova-mig/ {paths.CLOUDS} >clouds.yaml
             printf '[project admin]\\n{s.CLASS_1G} = 1\\n' >quota.conf
+            rm -f /etc/.pwd.lock  # It leads to the machine's, and systemd needs one to write to.
             for unit in balance quota; do
                 mkdir /etc/systemd/system/nova-mig-$unit.service.d
-                echo '{_FOR_THE_LAB}' >/etc/systemd/system/nova-mig-$unit.service.d/lab.conf
+                echo '{_FOR_THE_LAB}' >/etc/systemd/system/nova-mig-$unit.service.d/home.conf
             done"""
         self.assertEqual("", self.lab.run("sh", "-ec", script).stderr)
         self.lab.call(systemd.start)
@@ -91,7 +92,8 @@ class Timers(AgentTest):
         )
         for unit in ("nova-mig-balance", "nova-mig-quota"):
             done = self.lab.run("systemctl", "start", unit)
-            self.assertEqual(0, done.returncode, done.stderr + self.lab.call(systemd.LOG.read_text))
+            told = self.lab.run("systemctl", "status", unit).stdout
+            self.assertEqual(0, done.returncode, told + self.lab.call(systemd.LOG.read_text))
         entries = self.report("history", "--fleet").json["entries"]
         self.assertEqual(
             {("balance", "done"), ("quota sync", "done")},

@@ -99,12 +99,16 @@ class SmallFleet:
             for place in pools.PLAIN[name].places
             if card.can_change or place in card.report.slices
         ]
-        found = []
-        for chosen in itertools.combinations(spots, number):
-            leaving = {(c, b) for c, p in chosen for b in c.report.busy if b.mask & p.mask}
-            if self._can_settle(list(leaving), [(*spot, "no server") for spot in chosen]):
-                found.append(len(leaving))
-        return min(found, default=None)
+        ways = [
+            (chosen, {(c, b) for c, p in chosen for b in c.report.busy if b.mask & p.mask})
+            for chosen in itertools.combinations(spots, number)
+        ]
+        for chosen, leaving in sorted(ways, key=lambda way: len(way[1])):
+            claimed = [(*spot, "no server") for spot in chosen]
+            has_a_chance = all(self._can_settle([each], claimed) for each in leaving)
+            if has_a_chance and self._can_settle(list(leaving), claimed):
+                return len(leaving)
+        return None
 
 
 class MakingRoom(RuleTest):

@@ -122,7 +122,8 @@ class Migrating(Action):
         """None if Nova has never had our request."""
         step, earlier = self._step, self._earlier or set()
         new = (m for m in self._migrations() if m.uuid not in earlier)
-        new = (m for m in new if own_moves.is_by_us(self._observer, m))
+        if self._request is None:  # Then someone else may have been quicker.
+            new = (migration for migration in new if own_moves.is_by_us(self._observer, migration))
         listed = next((m for m in new if own_moves.is_that_of(m, step, self._first_asked_at)), None)
         self.migration = listed or self.migration
         if listed and listed.status in _HAS_ARRIVED:

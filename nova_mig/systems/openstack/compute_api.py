@@ -248,12 +248,11 @@ class Compute:
         return self._api.begin(f"/servers/{quote(server)}/action", {action: arguments})
 
     def why_a_move_failed(self, server: str, request: str) -> str:
-        """Without the request's ID, the server's newest move counts."""
+        """Where no action has that request's ID, the server's newest move counts."""
         path = f"/servers/{quote(server)}/os-instance-actions"
-        if not request:
-            listed = self._api.part(path, "instanceActions", list[_Action])
-            moves = (a.request_id for a in listed if a.action in ("migrate", "live-migration"))
-            request = next(moves, "")
+        listed = self._api.part(path, "instanceActions", list[_Action])
+        moves = [each.request_id for each in listed if each.action in ("migrate", "live-migration")]
+        request = request if request in moves else next(iter(moves), "")
         action = request and self._api.part(f"{path}/{quote(request)}", "instanceAction", _Action)
         failed = [event for event in action.events if event.result == "Error"] if action else []
         for event in sorted(failed, key=lambda event: not event.details):
