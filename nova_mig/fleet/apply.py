@@ -161,9 +161,8 @@ class _Taking:
                     return progress
                 heard = self._timer.monotonic()
             except Unavailable:
-                if self._timer.monotonic() - heard > min(
-                    action.outage, action.seconds or action.outage
-                ):
+                patience = min(action.outage, action.seconds or action.outage)
+                if self._timer.monotonic() - heard > patience:
                     raise
             if heard - began > action.seconds:
                 raise Unavailable(action.late)

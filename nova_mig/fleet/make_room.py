@@ -80,10 +80,9 @@ class RoomMaker:
         """Rule F3. The saved plan's own choices. Or else the best way, and why not that."""
         best = self.propose(cloud, leaving=leaving)
         kept = self.propose(cloud, room_steps.within(saved), leaving)
-        is_needless = bool(kept.plan.moves) and best.found is not None and not best.plan.moves
-        chosen = kept if kept.found and not is_needless else best
-        if is_needless:
+        if kept.plan.moves and best.found and not best.plan.moves:
             return best, Refused("no server has to move any more. Make a new plan.")
+        chosen = kept if kept.found else best
         for step in room_steps.beyond(chosen.plan, saved):
             why = f"the cloud now needs a step that the plan lacks: {step.action} {step.subject}."
             return chosen, Refused(f"{why} Make a new plan.")

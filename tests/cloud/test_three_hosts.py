@@ -42,8 +42,8 @@ class ThreeHosts(CloudTest):
     @depth.slow_test
     def test_a_rerun_finishes_two_moves_after_a_kill_at_each_step(self):
         """Both servers go back and forth between the two hosts of their zone."""
-        call = self.lab.call
         self.start(three_hosts.scenario(s.MAP_ONCE, s.SEVEN[:2]), publish=True, accept_layouts=True)
+        call = self.lab.call
         self.start_agent()
         call(three_hosts.start_the_other_agents)
         call(three_hosts.set_up)

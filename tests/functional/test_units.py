@@ -1,17 +1,16 @@
 """The shipped units under a real systemd, with their hardening."""
 
 from nova_mig.lab import paths
-from tests.support import depth, inside, systemd
+from tests.support import checkout, depth, inside, systemd
 from tests.support import scenarios as s
 from tests.support.agent import AgentTest
 from tests.support.scenarios import ALL, GPU
 
 AGENT, BOOT = "nova-mig-agent", "nova-mig-boot"
-# The checkout and its Python may be in a home, and this lab has no Nova.
+# A dynamic user must get at the checkout and its Python, and this lab has no Nova.
+_OPEN_UP = checkout.in_spite_of("mount -t tmpfs -o mode=755 own /root", "/root")
 _FOR_THE_LAB = """[Service]
-ProtectHome=no
-CapabilityBoundingSet=CAP_DAC_READ_SEARCH
-AmbientCapabilities=CAP_DAC_READ_SEARCH
+ProtectHome=read-only
 Environment="FLAGS=--placement-only --floor 4g.20gb:1"
 """
 
@@ -79,6 +78,7 @@ class Timers(AgentTest):
         self.nova_mig("install")
         script = f"""cd /etc/nova-mig; sed s/lab/nova-mig/ {paths.CLOUDS} >clouds.yaml
             printf '[project admin]\\n{s.CLASS_1G} = 1\\n' >quota.conf
+            {_OPEN_UP}
             rm -f /etc/.pwd.lock  # It leads to the machine's, and systemd needs one to write to.
             for unit in balance quota; do
                 mkdir /etc/systemd/system/nova-mig-$unit.service.d

@@ -36,7 +36,7 @@ class _Abandonment:
         self._timer, self._since = observer.timer, math.inf
 
     def is_clear(self, server: Server) -> bool:
-        """Takes the server of a migration that has not ended, at each look."""
+        """Takes the server at each look that finds its move not yet over."""
         now = self._timer.monotonic()
         self._since = math.inf if server.moving else min(self._since, now)
         return now - self._since > OUTAGE_SECONDS
@@ -139,10 +139,10 @@ class Migrating(Action):
         is_early = self._observer.now() - self._asked_at < OUTAGE_SECONDS
         if server.moving or (not listed and (self.migration or is_early)):
             return Progress.PENDING
-        if not listed and server.node != step.host:  # A list has left it out.
-            return Progress.PENDING
         if not listed and self._request is None:
             return None
+        if not listed and server.node != step.host:  # A list has left it out.
+            return Progress.PENDING
         self.is_in_flight = False
         why = self._compute.why_a_move_failed(step.server, self._request or "")
         ending = f"ended as {listed.status}" if listed else "never began"
@@ -181,7 +181,8 @@ class Confirming(Action):
         if migration.status not in _WELL_ENDED:
             raise StalePlan(f"its migration has ended as {migration.status}.")
         if self._observer.placement.held_by(migration.uuid):  # Nova frees that a moment later.
-            self.seconds, self.late = OUTAGE_SECONDS, "its migration keeps the former slice."
+            if self._abandonment.is_clear(server):
+                raise Error(f"{name} has moved, but Nova keeps its former slice. Audit the fleet.")
             return Progress.PENDING
         LOG.info("Moved %s.", name)
         return Progress.DONE
