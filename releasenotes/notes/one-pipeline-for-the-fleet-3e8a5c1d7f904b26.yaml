@@ -26,6 +26,8 @@ upgrade:
     needs the ``admin`` role.
 fixes:
   - |
+    The units for ``balance`` and ``quota sync`` no longer fail with "Address family not supported".
+  - |
     ``make-room`` no longer moves a server that its dry run did not name, one with a passed-through
     device, one into another zone, or any for a flavor that no host can boot. It and ``explain
     --server`` know server groups, aggregates and traits.

@@ -7,10 +7,12 @@ from tests.support.agent import AgentTest
 from tests.support.scenarios import ALL, GPU
 
 AGENT, BOOT = "nova-mig-agent", "nova-mig-boot"
-# A dynamic user must get at the checkout and its Python, and this lab has no Nova.
+# A dynamic user must get at the checkout and its Python, and this lab has no Nova. Its mounts
+# are private, so what systemd mounts for LoadCredential does not reach a unit.
 _OPEN_UP = checkout.in_spite_of("mount -t tmpfs -o mode=755 own /root", "/root")
 _FOR_THE_LAB = """[Service]
 ProtectHome=read-only
+Environment=OS_CLIENT_CONFIG_FILE=/etc/nova-mig/clouds.yaml
 Environment="FLAGS=--placement-only --floor 4g.20gb:1"
 """
 
