@@ -55,7 +55,8 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         if failures := maker.finish(cloud, begun, stop):
             return _end(args, maker, None, failures, pool.gather(cloud, request))
         cloud, begun = pool.read(observer), []
-    cloud = maker.once_settled(cloud, stop)
+    if not begun:
+        cloud = maker.once_settled(cloud, stop)
     proposal, refusal = _propose(args, maker, need, cloud, saved, begun)
     proposal.pool.warn()
     _show(args, proposal, begun)

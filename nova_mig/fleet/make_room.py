@@ -18,6 +18,7 @@ from nova_mig.model.fleet_plan import Confirm, FleetOutcome, FleetPlan, FleetSte
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import explain
 from nova_mig.rules.fleet.plan import cards, room, room_steps
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room import Bounds, Need, RoomPlan
 from nova_mig.rules.fleet.plan.room_steps import Times
 
@@ -118,19 +119,30 @@ class RoomMaker:
         return self._apply(self._site(cloud, plan), plan, None).failures
 
     def once_settled(self, cloud: Cloud, stop: threading.Event) -> Cloud:
-        """A host that is in the middle of our work can report errors for a pass or two."""
+        """A card in the middle of an earlier run's work can look hopeless for a pass or two."""
         timer = self._observer.timer
         limit = timer.monotonic() + min(self._times.wait, _SETTLING_SECONDS)
-        while timer.monotonic() < limit:
-            sound = {card.key for card in pool.gather(cloud, self._request).cards}
-            serving = {node.name for node in cloud.nodes if explain.in_service(cloud, node)}
-            ours = (p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working)
-            if all((p.host, p.card) in sound or p.host not in serving for p in ours):
-                break
+        while self._is_in_flux(cloud) and timer.monotonic() < limit:
             if timer.wait(stop, _POLL_SECONDS):
                 break
             cloud = pool.read(self._observer)
         return cloud
+
+    def _is_in_flux(self, cloud: Cloud) -> bool:
+        ours = [p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working]
+        sound = {card.key: card for card in pool.gather(cloud, self._request).cards} if ours else {}
+        serving = {node.name for node in cloud.nodes if explain.in_service(cloud, node)}
+        for card in (sound.get((p.host, p.card)) for p in ours if p.host in serving):
+            if card is None or cards.is_in_flux(card) or self._has_an_ending_move(card):
+                return True
+        return False
+
+    def _has_an_ending_move(self, card: ReportedCard) -> bool:
+        """Nova frees a migration's slice only a moment after it calls that over."""
+        observer, vfs = self._observer, card.in_the_way(card.wished)
+        providers = (provider.uuid for provider in card.providers if provider.vf in vfs)
+        consumers = (key for uuid in providers for key in observer.placement.consumers(uuid))
+        return any(observer.compute.server(key) is None for key in consumers)
 
     def carry_out(
         self,

@@ -60,7 +60,8 @@ class ThreeHosts(CloudTest):
             if first.returncode == 0:
                 break
             self.assertEqual(-9, first.returncode, first.stderr)
-            self.nova_mig(*words, "--yes")
+            again = self.lab.call(cli.nova_mig, *words, "--yes")
+            self.assertEqual(0, again.status, (step, again))
             for server in both:
                 found = call(servers.show, server)
                 self.assertEqual(

@@ -14,7 +14,6 @@ from nova_mig.model.fleet_plan import AwaitOffer, FleetPlan, FleetStep, Migrate,
 from nova_mig.rules.fleet.audit import explain
 from nova_mig.rules.fleet.plan import cards, verify
 from nova_mig.rules.fleet.plan.cards import ReportedCard
-from nova_mig.rules.slices import solver
 
 LOG = logging.getLogger(__name__)
 
@@ -82,10 +81,7 @@ def _why_unanswered(card: str, answer: Answer | None) -> str:
 
 
 def _why_behind(card: ReportedCard) -> str:
-    """Until a slice that a server has left is gone, Nova could give it to the next one."""
-    report, wanted = card.report, card.wished
-    in_the_way = any(p.mask & solver.mask(wanted) for p in report.slices - report.busy - wanted)
-    if in_the_way or card.is_behind or cards.up_to_date(card) is not card:
+    if cards.is_in_flux(card):
         return f"the agent of {card} has not caught up with its servers in time. Read its log."
     return ""
 

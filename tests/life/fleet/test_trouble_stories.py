@@ -56,6 +56,14 @@ class Silence(CloudStory):
             self.cloud.rest()
             self.assertEqual(["gpu1"], list(self.wishes()))
 
+    def test_and_while_nova_still_frees_the_slice_of_a_move_that_has_ended(self):
+        servers = self.two_in_the_way()
+        is_over = lambda: [m for m in self.nova.migrations if m.status == "confirmed"]  # noqa: E731
+        self.begin(*YES).finish(until=is_over).kill()
+        self.assertTrue(self.cloud.placement.held_by(self.nova.migrations[0].uuid))
+        self.run_(*YES)
+        self.assert_each_moved_once(servers)
+
     def killed_in_verify_resize(self):
         servers = self.two_in_the_way()
         self.begin(*YES).finish(until=lambda: self.nova.migrations).kill()

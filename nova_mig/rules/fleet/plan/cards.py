@@ -140,6 +140,17 @@ def up_to_date(card: ReportedCard, leaving: Container[str] = ()) -> ReportedCard
     return replace(card, report=replace(report, holders=holders))
 
 
+def is_in_flux(card: ReportedCard) -> bool:
+    """Whether its agent has yet to catch up with its servers, or with its wish.
+
+    Until a slice that a server has left is gone, Nova could give it to the next one.
+    """
+    report, wanted = card.report, card.wished
+    is_left = any(p.mask & solver.mask(wanted) for p in report.slices - report.busy - wanted)
+    is_unnamed = None in card.in_the_way(wanted)
+    return is_left or is_unnamed or card.is_behind or up_to_date(card) is not card
+
+
 def _holders_without_mdevs(card: ReportedCard, leaving: Container[str]) -> Iterator[Holder]:
     """Nobody tells which server has which VF. The slices are alike, so the VFs are made up."""
     report, providers = card.report, card.providers
