@@ -1,5 +1,6 @@
 """From a need for slices to a plan, and through the executor with it."""
 
+import functools
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.fleet.record import Record
 from nova_mig.fleet.site import FleetSite
-from nova_mig.model.cloud import Cloud, Migration, MovableServer, Node
+from nova_mig.model.cloud import Cloud, Limits, Migration, MovableServer, Node
 from nova_mig.model.fleet_plan import Confirm, FleetOutcome, FleetPlan, FleetStep, Request
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import explain
@@ -21,6 +22,7 @@ from nova_mig.rules.fleet.plan import cards, room, room_steps
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room import Bounds, Need, RoomPlan
 from nova_mig.rules.fleet.plan.room_steps import Times
+from nova_mig.systems.openstack.identity import Identity
 
 LOG = logging.getLogger(__name__)
 _MOST_TRIES = 5
@@ -67,13 +69,22 @@ class RoomMaker:
 
         search = room.Search(cloud, candidates, self._need, lookup, bounds)
         found = search.run()
-        seen = replace(seen, cloud=replace(cloud, movable=finder.found))
+        limits = self._limits if found and found.moves and request.flavor else None
+        seen = replace(seen, cloud=replace(cloud, movable=finder.found, limits=limits))
         if found is None:
             left = tuple(room_steps.leftovers(cloud, request))
             return Proposal(seen, search, None, FleetPlan(request, left))
         return Proposal(
             seen, search, found, room_steps.plan(cloud, request, self._need, found, self._times)
         )
+
+    @functools.cached_property
+    def _limits(self) -> Limits | None:
+        try:
+            return Identity(self._observer.api).limits()
+        except Error as error:
+            LOG.warning("nova-mig: quotas are not taken into account: %s", error)
+            return None
 
     def propose_within(
         self, cloud: Cloud, saved: Sequence[FleetStep], leaving: Sequence[Migration]

@@ -160,6 +160,9 @@ class Audit(LabTest):
         self.assertEqual(before, set(self.state().providers))
         self.nova_mig("clean", "--os-cloud=lab", "--yes")
         self.assertEqual(before - {due}, set(self.state().providers))
+        done = self.lab.run("openstack", "mig", "history", "-f", "json")
+        (entry,) = json.loads(done.stdout or "{}").get("entries") or self.fail(done.stderr)
+        self.assertEqual((due, "done"), (entry["subject"], entry["result"]))
 
     def test_as_an_openstack_plugin(self):
         self.start(EXAMPLE)

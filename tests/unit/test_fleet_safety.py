@@ -55,7 +55,11 @@ def spoilt():
     locked = replace(mover, server=replace(mover.server, locked=True))
     seven = clouds.flavor(ram=10**6, **{f"resources__{CLASS_7G}": 1})
     picky = clouds.flavor(trait__CUSTOM_X="required", **{f"resources__{CLASS_7G}": 1})
+    small = asking(flavor=replace(seven, ram=1))[1]
+    none, some = (Limits({CLASS_7G: 0}, {("p", CLASS_7G): ("row", limit)}) for limit in (0, 1))
+    assert verify.verify(replace(cloud, limits=some), small) == []
     return [
+        (replace(cloud, limits=none), small),
         asking(hosts=("a",)),
         asking(most_moves=0),
         asking(staying=(mover.server.uuid,)),

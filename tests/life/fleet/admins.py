@@ -69,6 +69,7 @@ class Session(KeystoneSession):
     def __init__(self, cloud, by, spoil=lambda method, url, body: None):
         # The admins share one user of Keystone's, but carol, who migrates by hand, has her own.
         access = SimpleNamespace(user_id="admin", username="admin", role_names=["admin"])
+        access.system_scoped = True
         super().__init__(SimpleNamespace(get_access=lambda session: access))
         self._cloud, self._by, self._spoil = cloud, by, spoil
 
@@ -85,7 +86,10 @@ class Session(KeystoneSession):
             raise OSError("connection refused")
         headers, status = {"Date": email.utils.formatdate(cloud.clock.now, usegmt=True)}, 200
         try:
-            if more["endpoint_filter"]["service_type"] == "placement":
+            if (service := more["endpoint_filter"]["service_type"]) == "identity":
+                key = url.partition("?")[0].strip("/")
+                answer = {key: cloud.keystone[key]}
+            elif service == "placement":
                 answer = cloud.placement.answer(method, url, body)
             else:
                 is_away = fate == "cell away"

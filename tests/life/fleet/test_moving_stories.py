@@ -53,6 +53,12 @@ class Choosing(CloudStory):
         self.run_("make-room", "m7", "--yes", "--migrate=cold")
         self.assertEqual([(2, "ACTIVE"), (1, "ACTIVE")], self.where(server, self.build("m7", 1)))
 
+    def test_nor_for_one_that_no_quota_allows(self):
+        self.two_in_the_way()
+        row = {"resource_name": f"class:{s.CLASS_7G}", "default_limit": 0}
+        self.cloud.keystone["registered_limits"].append(row)
+        self.refused("every project's limit", "make-room", "m7", "--migrate=cold")
+
     def test_nor_out_of_its_zone(self):
         self.two_in_the_way(zone="west")
         self.refused("nowhere in their zones")

@@ -1,15 +1,23 @@
 """Saved plans, and the record."""
 
 import codecs
-import json
+import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 from nova_mig.fleet import saved_plan
+from tests.life.fleet import oracle
 from tests.life.fleet.story import WHOLE, CloudStory, host
+from tests.life.runs import Killed
 from tests.support import cli
+from tests.support.scenarios import GPU
 
 DATA = Path(__file__).parents[2] / "data"
+
+
+def kill():
+    raise Killed
 
 
 class SavedPlans(CloudStory):
@@ -106,11 +114,25 @@ class Records(CloudStory):
         self.assertEqual({("alice as admin", "a workshop", "done")}, told)
         self.assertEqual(2, sum(entry["action"] == "migrate" for entry in entries))
         agent = self.cloud.agents[self.cloud.nodes[0]]
-        history = agent.state_dir / "history.jsonl"
-        made = [json.loads(line) for line in history.read_text().split("\n") if '"create"' in line]
+        history = oracle.entries(agent.state_dir / "history.jsonl")
+        made = [entry for entry in history if entry["step"]["action"] == "create"]
         self.assertEqual({f"wish {entries[0]['wish']}"}, {entry["asked_by"] for entry in made})
         shown = cli.nova_mig("history", "--fleet", f"--record={command.record}").out
         self.assertIn("Why: a workshop", shown)
+
+    def test_a_host_also_tells_of_a_user_and_of_an_option(self):
+        self.born(host())
+        (node,) = self.cloud.nodes
+        agent = self.cloud.agents[node]
+        with mock.patch.dict(os.environ, SUDO_USER="dave"):
+            agent.upset(("write",), 1, kill)
+            agent.command("layout", "set", GPU, "7g.40gb")
+        agent.agent_pass()
+        node.host.our_conf.options.update(keep_free="3g.20gb:1", hold_down=0)
+        agent.agent_pass()
+        history = oracle.entries(agent.state_dir / "history.jsonl")
+        made = [(e["by"], e["asked_by"]) for e in history if e["step"]["action"] == "create"]
+        self.assertEqual([("agent", "dave"), ("agent", "keep_free")], list(dict.fromkeys(made)))
 
     def test_a_kill_shows(self):
         self.two_in_the_way()

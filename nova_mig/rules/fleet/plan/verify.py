@@ -20,7 +20,7 @@ from nova_mig.model.fleet_plan import (
     SetWish,
 )
 from nova_mig.model.layout import Layout
-from nova_mig.rules.fleet.audit import flavors, quota, specs
+from nova_mig.rules.fleet.audit import explain, flavors, quota, specs
 from nova_mig.rules.fleet.plan import cards, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import solver
@@ -210,6 +210,17 @@ def _leaves_each_host_its_cpu_and_ram(forecast: _Forecast) -> Iterator[Violation
                 yield Violation(move, f"server {move.server} cannot go to {move.to}. {why}", True)
 
 
+def _moves_none_for_what_no_quota_allows(forecast: _Forecast) -> Iterator[Violation]:
+    cloud, flavor, limits = forecast.cloud, forecast.request.flavor, forecast.cloud.limits
+    if not (flavor and forecast.moves and limits and limits.complete):
+        return
+    for name in explain.limited(cloud, flavor):
+        own = (value for (_, limited), (_, value) in limits.overrides.items() if limited == name)
+        if limits.registered.get(name) == 0 and not any(own):
+            why = f"every project's limit on {name} is 0. Raise one, or name the profile."
+            yield Violation(forecast.moves[0], why)
+
+
 def _deletes_no_provider_in_use(forecast: _Forecast) -> Iterator[Violation]:
     cloud = forecast.cloud
     unused = {retired.uuid for retired in cloud.retired if not retired.consumers}
@@ -255,6 +266,7 @@ _RULES = (
     _reaches_its_goal,
     _moves_only_where_it_can_run,
     _leaves_each_host_its_cpu_and_ram,
+    _moves_none_for_what_no_quota_allows,
     _deletes_no_provider_in_use,
     _deletes_no_class_in_use,
     _lowers_no_limit_unasked,
