@@ -149,11 +149,12 @@ class RoomMaker:
         return False
 
     def _has_an_ending_move(self, card: ReportedCard) -> bool:
-        """Nova frees a migration's slice only a moment after it calls that over."""
+        """Nova frees a migration's slice a moment after it calls that over, or since our look."""
         observer, vfs = self._observer, card.in_the_way(card.wished)
-        providers = (provider.uuid for provider in card.providers if provider.vf in vfs)
-        consumers = (key for uuid in providers for key in observer.placement.consumers(uuid))
-        return any(observer.compute.server(key) is None for key in consumers)
+        for provider in (provider for provider in card.providers if provider.vf in vfs):
+            if not any(map(observer.compute.server, observer.placement.consumers(provider.uuid))):
+                return True
+        return False
 
     def carry_out(
         self,

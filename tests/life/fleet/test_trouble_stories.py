@@ -64,6 +64,18 @@ class Silence(CloudStory):
         self.run_(*YES)
         self.assert_each_moved_once(servers)
 
+    def test_and_if_that_move_ends_at_any_moment_of_the_reruns_first_look(self):
+        for request in ("os-hypervisors", "os-migrations", "/allocations"):
+            servers = self.two_in_the_way()
+            is_sent = lambda: [m for m in self.nova.migrations if m.status == "confirming"]  # noqa: E731
+            self.begin(*YES).finish(until=is_sent).kill()
+            rerun = self.begin(*YES)
+            rerun.go_on(until=lambda: request in str(rerun.requests))  # noqa: B023
+            self.nova.tick()
+            self.nova.tick()
+            self.assertEqual(0, rerun.finish().status, (request, rerun.err))
+            self.assert_each_moved_once(servers)
+
     def killed_in_verify_resize(self):
         servers = self.two_in_the_way()
         self.begin(*YES).finish(until=lambda: self.nova.migrations).kill()
