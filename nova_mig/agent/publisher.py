@@ -1,14 +1,16 @@
 """Keeps each card's report in Placement, and answers wishes. It writes only differences."""
 
 import logging
+from dataclasses import replace
 
 from nova_mig.errors import StalePlan, Unavailable
-from nova_mig.model.channel import BEAT_SECONDS, Answer, CardProvider
-from nova_mig.rules.channel import numbers, traits
+from nova_mig.model.channel import BEAT_SECONDS, Answer, CardProvider, DrainAnswer
+from nova_mig.rules.channel import drains, numbers, traits
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
-from nova_mig.rules.host.layouts import declarations, wishes
+from nova_mig.rules.host.layouts import declarations, drain_wishes, wishes
 from nova_mig.rules.host.layouts.wishes import Verdict
+from nova_mig.rules.host.plan import policies
 from nova_mig.systems.openstack.card_providers import CardProviders
 
 LOG = logging.getLogger(__name__)
@@ -41,6 +43,7 @@ def _update(card_providers: CardProviders, result: Assessment, publish: bool) ->
     verdicts = {
         v.provider.card: v for v in declarations.wish_verdicts(result, result.goals.layouts)
     }
+    asked = {v.card: v for v in drain_wishes.verdicts(result, result.goals.layouts)}
     for address in known.keys() - reports.keys():
         card_providers.delete(known[address])
         LOG.info("Removed the report of %s.", address)
@@ -49,7 +52,9 @@ def _update(card_providers: CardProviders, result: Assessment, publish: bool) ->
         # First, so that an answer is never newer than the slices that it is about.
         if (names := traits.encode(report)) != provider.traits:
             provider = card_providers.set_traits(provider, names)
-        if (wanted := _numbers(result, provider, verdicts.get(address))) != provider.numbers:
+        wanted = _numbers(result, provider, verdicts.get(address))
+        wanted = _with_drains(result, replace(provider, numbers=wanted), asked.get(address))
+        if wanted != provider.numbers:
             card_providers.set_numbers(provider, wanted)
 
 
@@ -65,3 +70,25 @@ def _numbers(result: Assessment, provider: CardProvider, verdict: Verdict | None
         found = numbers.with_answer(found, wish, answer)
     has_ended = answer.is_refusal or (answer is Answer.DONE and not (wish and wish.purpose))
     return numbers.with_wish(found, None) if has_ended else found
+
+
+def _with_drains(
+    result: Assessment, provider: CardProvider, verdict: drain_wishes.Verdict | None
+) -> dict[str, int]:
+    host, found = result.host, provider.numbers
+    if host.intents:
+        ending = host.intents.reslice(provider.card)
+        drain = host.intents.drain(provider.card) or (ending.drain if ending else None)
+        found = drains.with_drain(found, drain.reason if drain else None, host.observed_at)
+    if verdict is None:
+        return found if drains.is_newer(provider) else drains.with_wish(found, None)
+    answer = verdict.answer
+    is_left = any(policies.card_of(host, step) == provider.card for step in result.steps)
+    if answer is DrainAnswer.DONE and is_left:
+        answer = DrainAnswer.WORKING
+    if drains.answer_to(provider, verdict.wish.id) is not answer:
+        verb = "undrain" if verdict.wish.ends else "drain"
+        LOG.info("An admin has asked to %s %s: %s.", verb, provider.card, answer.value)
+        found = drains.with_answer(found, verdict.wish, answer)
+    has_ended = answer.is_refusal or answer is DrainAnswer.DONE
+    return drains.with_wish(found, None) if has_ended else found

@@ -44,7 +44,10 @@ class Reconciler:
         self._options = options
         self._goals = Goals(
             layouts=LayoutGoals(
-                options.declared(), options.keep_free, accepts_wishes=options.accepts_wishes
+                options.declared(),
+                options.keep_free,
+                accepts_wishes=options.accepts_wishes,
+                accepts_drains=options.accept_drains and options.repairs,
             ),
             labels=LabelGoals(options.type_labels, options.label_providers),
         )

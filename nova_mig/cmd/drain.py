@@ -80,7 +80,7 @@ def _bring_back(result: Assessment, card: Card) -> Reslice:
 
 
 def _to_undrain(result: Assessment, card: Card) -> Request:
-    if not _kept(result, card.address).layout and card.hardware and not card.hardware.mig:
+    if requests.had_no_slices(card, _kept(result, card.address)):
         return Request(card.address, lambda result, card: None, slices=False)
     require_sight(result, card.address)
     return Request(card.address, _bring_back, turns_on=True)

@@ -9,14 +9,21 @@ SUMMARIES = {
     "audit": "audit every GPU host of the cloud; changes nothing",
     "explain": "say why a flavor does not boot, or where a server can move",
     "make-room": "find the cheapest way to have slices free; a dry run without --yes",
+    "vacate": "close a host or a card, and move its GPU servers away; a dry run without --yes",
+    "reopen": "put a vacated host or card back in service; a dry run without --yes",
     "balance": "re-slice idle space across the cloud by demand; a dry run without --yes",
+    "availability": "say how many servers of each flavor would build",
     "usage": "list slice-hours by project and class, and the builds that found no host",
     "clean": "delete retired providers, dead reports and unused classes; a dry run without --yes",
     "quota show": "list capacity, use and limits for each class and project",
     "quota sync": "turn the projects' shares of capacity into unified limits",
 }
 HISTORY = "list what the admin's commands have done from this machine"
-FORMATS = {"audit": ("text", "json", "csv", "html"), "usage": ("text", "json", "csv")}
+FORMATS = {
+    "audit": ("text", "json", "csv", "html", "prometheus"),
+    "availability": ("text", "json", "html", "prometheus"),
+    "usage": ("text", "json", "csv"),
+}
 
 
 def _amount(text: str) -> int:
@@ -34,15 +41,48 @@ def _add_make_room(parser: "argparse._ActionsContainer") -> None:
     flag("--migrate", choices=("live", "cold"), help="move the servers that are in the way")
     text = "how long the slices are kept from being re-sliced (60)"
     flag("--hold", type=_amount, default=60, metavar="MINUTES", help=text)
+    _add_moving(parser, 100)
+
+
+def _add_wait_and_reason(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
     text = "how long to wait for each thing that an agent or Nova is to do (600)"
     flag("--wait", type=seconds, default=600, metavar="SECONDS", help=text)
+    flag("--reason", type=reason, default="", metavar="TEXT", help="why, for the record")
+
+
+def _add_moving(parser: "argparse._ActionsContainer", most: int) -> None:
+    flag = parser.add_argument
+    _add_wait_and_reason(parser)
     text = "this server stays where it is, by name or ID; repeats"
     flag("--exclude", action="append", default=[], metavar="SERVER", help=text)
-    flag("--max-moves", type=_amount, default=100, metavar="N", help="move at most so many (100)")
-    flag("--reason", type=reason, default="", metavar="TEXT", help="why, for the record")
+    flag(
+        "--max-moves",
+        type=_amount,
+        default=most,
+        metavar="N",
+        help=f"move at most so many ({most})",
+    )
     flag("--out", metavar="FILE", help="also save the plan, for --plan")
     flag("--plan", metavar="FILE", help="take no step that this lacks")
     _add_scope(parser)
+
+
+def _add_host_or_card(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("name", metavar="HOST", help="its hypervisor's name, or its service's")
+    parser.add_argument("--gpu", metavar="ADDRESS", help="only this card")
+    parser.add_argument("--yes", action="store_true", help="really do it")
+
+
+def _add_vacate(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    _add_host_or_card(parser)
+    text = "how running servers move; cold restarts them"
+    flag("--migrate", choices=("live", "cold"), help=text)
+    flag("--or-cold", action="store_true", help="with live: restart those that cannot move so")
+    flag("--partial", action="store_true", help="move what can move, though others must stay")
+    flag("--parallel", type=_amount, default=1, metavar="N", help="move so many at a time (1)")
+    _add_moving(parser, 300)
 
 
 def _add_scope(parser: "argparse._ActionsContainer") -> None:
@@ -74,47 +114,77 @@ def _add_balance(parser: "argparse._ActionsContainer") -> None:
     _add_scope(parser)
 
 
-def add(parser: "argparse._ActionsContainer", command: str) -> None:
+def _add_snapshots(parser: "argparse._ActionsContainer") -> None:
     flag = parser.add_argument
-    if command == "audit":
-        for name, text in (("host", "hypervisor"), ("aggregate", "aggregate, by name or UUID")):
-            flag(
-                f"--{name}",
-                action="append",
-                default=[],
-                metavar="NAME",
-                help=f"only this {text}; repeats",
-            )
-        flag("--placement-only", action="store_true", help="leave out checks that need Nova")
-        flag("--by", choices=("class", "host", "card"), help="how to break capacity down")
-    if command in ("audit", "clean"):
-        flag("--snapshots", metavar="DIR", help="a folder of the hosts' own snapshots")
-        text = "a snapshot that is older counts as missing, and for clean a report as dead (24)"
-        flag("--max-age", type=_amount, default=24, metavar="HOURS", help=text)
-        text = "keep a retired provider for twice this, if its host asks for less"
-        flag("--refresh", type=_amount, metavar="SECONDS", help=text)
-    if command not in ("clean", "balance"):
-        text = "nova-api's nova.conf, for the aliases of cards without mdevs; repeats"
-        flag("--aliases", action="append", default=[], metavar="FILE", help=text)
-    if command == "clean":
-        text = "also delete this class, if nothing uses it; repeats"
-        flag("--class", action="append", default=[], dest="classes", metavar="NAME", help=text)
-        flag("--yes", action="store_true", help="really delete")
-    if command == "explain":
-        flag("flavor", nargs="?", metavar="FLAVOR", help="its name or ID")
-        flag("--server", help="in place of a flavor: where this server could move")
-        flag("--project", help="whose quota counts: a name, NAME@DOMAIN or an ID (your own)")
-    if command == "make-room":
-        _add_make_room(parser)
-    if command == "balance":
-        _add_balance(parser)
-    if command in ("make-room", "balance", "clean", "quota sync"):
-        add_record(parser)
-    if command == "usage":
-        text = "a time ago, such as 2h or 7d, or a local date and time"
-        flag("--since", default="30d", metavar="WHEN", help=f"{text} (30d)")
-        flag("--until", default="0s", metavar="WHEN", help="the same (now)")
-    if command == "quota sync":
-        flag("--shares", default=SHARES_FILE, metavar="FILE", help=f"in place of {SHARES_FILE}")
-        flag("--dry-run", action="store_true", help="list the changes; make none")
-        flag("--shrink", action="store_true", help="also lower limits")
+    flag("--snapshots", metavar="DIR", help="a folder of the hosts' own snapshots")
+    text = "a snapshot that is older counts as missing, and for clean a report as dead (24)"
+    flag("--max-age", type=_amount, default=24, metavar="HOURS", help=text)
+    text = "keep a retired provider for twice this, if its host asks for less"
+    flag("--refresh", type=_amount, metavar="SECONDS", help=text)
+
+
+def _add_aliases(parser: "argparse._ActionsContainer") -> None:
+    text = "nova-api's nova.conf, for the aliases of cards without mdevs; repeats"
+    parser.add_argument("--aliases", action="append", default=[], metavar="FILE", help=text)
+
+
+def _add_audit(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    for name, what in (("host", "hypervisor"), ("aggregate", "aggregate, by name or UUID")):
+        text = f"only this {what}; repeats"
+        flag(f"--{name}", action="append", default=[], metavar="NAME", help=text)
+    flag("--placement-only", action="store_true", help="leave out checks that need Nova")
+    flag("--by", choices=("class", "host", "card"), help="how to break capacity down")
+
+
+def _add_clean(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    text = "also delete this class, if nothing uses it; repeats"
+    flag("--class", action="append", default=[], dest="classes", metavar="NAME", help=text)
+    flag("--yes", action="store_true", help="really delete")
+
+
+def _add_explain(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    flag("flavor", nargs="?", metavar="FLAVOR", help="its name or ID")
+    flag("--server", help="in place of a flavor: where this server could move")
+    flag("--project", help="whose quota counts: a name, NAME@DOMAIN or an ID (your own)")
+
+
+def _add_availability(parser: "argparse._ActionsContainer") -> None:
+    text = "also write each flavor's figure as its extra spec nova_mig:available"
+    parser.add_argument("--publish", action="store_true", help=text)
+    parser.add_argument("--withdraw", action="store_true", help="only remove those extra specs")
+
+
+def _add_usage(parser: "argparse._ActionsContainer") -> None:
+    text = "a time ago, such as 2h or 7d, or a local date and time"
+    parser.add_argument("--since", default="30d", metavar="WHEN", help=f"{text} (30d)")
+    parser.add_argument("--until", default="0s", metavar="WHEN", help="the same (now)")
+
+
+def _add_sync(parser: "argparse._ActionsContainer") -> None:
+    flag = parser.add_argument
+    flag("--shares", default=SHARES_FILE, metavar="FILE", help=f"in place of {SHARES_FILE}")
+    flag("--dry-run", action="store_true", help="list the changes; make none")
+    flag("--shrink", action="store_true", help="also lower limits")
+
+
+_GROUPS = {
+    "audit": (_add_audit, _add_snapshots, _add_aliases),
+    "explain": (_add_aliases, _add_explain),
+    "make-room": (_add_aliases, _add_make_room, add_record),
+    "vacate": (_add_aliases, _add_vacate, add_record),
+    "reopen": (_add_host_or_card, _add_wait_and_reason, add_record),
+    "balance": (_add_balance, add_record),
+    "availability": (_add_aliases, _add_availability),
+    "usage": (_add_aliases, _add_usage),
+    "clean": (_add_snapshots, _add_clean, add_record),
+    "quota show": (_add_aliases,),
+    "quota sync": (_add_aliases, add_record, _add_sync),
+}
+
+
+def add(parser: "argparse._ActionsContainer", command: str) -> None:
+    for add_group in _GROUPS[command]:
+        add_group(parser)

@@ -10,7 +10,15 @@ import os
 from nova_mig.cmd import flags, moments
 from nova_mig.errors import BadInput, Exit
 from nova_mig.host import history
-from nova_mig.model.fleet_plan import FleetEntry, FleetStep, Hold, Migrate, SetLimit, SetWish
+from nova_mig.model.fleet_plan import (
+    AwaitHost,
+    FleetEntry,
+    FleetStep,
+    Hold,
+    Migrate,
+    SetLimit,
+    SetWish,
+)
 from nova_mig.model.history import Entry
 from nova_mig.output import document, terminal
 from nova_mig.output.terminal import paragraph
@@ -59,6 +67,8 @@ def _fleet_json(entry: FleetEntry) -> dict[str, object]:
 def _what(step: FleetStep) -> str:
     if isinstance(step, Migrate):
         return f"{'live' if step.live else 'cold'} from {step.host} to {step.to}"
+    if isinstance(step, AwaitHost):
+        return step.state
     if isinstance(step, SetLimit):
         return f"to {step.after}"
     return notation.spell(step.slices) if isinstance(step, SetWish | Hold) else ""

@@ -154,7 +154,7 @@ def _module(args: argparse.Namespace) -> str:
     ):
         raise BadInput("--fleet takes no flag about one host's files. Did you mean --snapshots?")
     cloudy = any(getattr(args, flag.dest) != flag.default for flag in args.fleet_flags)
-    if not args.fleet and (cloudy or args.format in ("csv", "html")):
+    if not args.fleet and (cloudy or args.format not in ("text", "json")):
         raise BadInput("that flag or format is for a whole cloud. Add --fleet.")
     return "fleet" if args.fleet else "host"
 

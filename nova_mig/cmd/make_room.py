@@ -1,6 +1,7 @@
 """nova-mig make-room."""
 
 import argparse
+import functools
 import json
 import logging
 import re
@@ -34,7 +35,7 @@ from nova_mig.systems.linux import signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
 
 LOG = logging.getLogger(__name__)
-_MOST_OBSTACLES = 5
+_MOST_OBSTACLES, _MORE_TRIES = 5, 4
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -64,10 +65,15 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         saved_plan.save(args.out, proposal.plan, api.placement.endpoint(), cloud.observed_at)
     failures = [refusal] if refusal else []
     if args.yes and proposal.found is None and not (saved or args.exclude):
-        failures += maker.give_up(proposal)
-    elif args.yes and not refusal:
-        show = None if saved else lambda other: _show(args, other, ())
-        proposal, failures = maker.carry_out(proposal, stop, show)
+        failures += maker.give_up(proposal.cloud)
+    elif args.yes and proposal.found and not refusal:
+        proposal, failures = maker.carry_out(
+            proposal,
+            stop,
+            functools.partial(maker.elsewhere, proposal.found),
+            lambda other: _show(args, other, ()),
+            0 if saved else _MORE_TRIES,
+        )
     return _end(args, maker, proposal, failures, proposal.pool)
 
 

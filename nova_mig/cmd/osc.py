@@ -76,8 +76,20 @@ class MakeRoom(_Command):
     words = "make-room"
 
 
+class Vacate(_Command):
+    words = "vacate"
+
+
+class Reopen(_Command):
+    words = "reopen"
+
+
 class Balance(_Command):
     words = "balance"
+
+
+class Availability(_Command):
+    words = "availability"
 
 
 class Usage(_Command):

@@ -59,6 +59,7 @@ class Options:
     boot_wait: float
     publish: bool
     accept_layouts: bool
+    accept_drains: bool
     boot_timeout: float
     mig_parted_file: str | None
     mig_parted_config: str | None
@@ -135,9 +136,10 @@ def load(paths: Sequence[str], folders: Sequence[str] = ()) -> Options:
         keep_free = notation.slices(conf.keep_free)
     except ValueError as error:  # The files have been checked.
         raise BadInput(f"an OS_DEFAULT__ variable: {error}. Correct it.") from None
-    if conf.accept_layouts and not conf.publish:
-        where = ", ".join(paths) or "an OS_DEFAULT__ variable"
-        raise BadInput(f"{where}: accept_layouts needs the reports. Add: publish = true")
+    for name in ("accept_layouts", "accept_drains"):
+        if conf[name] and not conf.publish:
+            where = ", ".join(paths) or "an OS_DEFAULT__ variable"
+            raise BadInput(f"{where}: {name} needs the reports. Add: publish = true")
     derived: dict[str, Any] = {
         "files": paths,
         "nova_arguments": (

@@ -177,6 +177,12 @@ OPTIONS: list[cfg.Opt] = [
         help="Whether the agent re-slices idle space when make-room or balance asks. Whoever may "
         "write to Placement can ask. It needs publish.",
     ),
+    cfg.BoolOpt(
+        "accept_drains",
+        default=False,
+        help="Whether the agent drains cards when vacate asks, and undrains those when reopen "
+        "does. Whoever may write to Placement can ask. It needs publish.",
+    ),
 ]
 
 LAYOUT_OPTIONS: list[cfg.Opt] = [

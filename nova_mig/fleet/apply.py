@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Generator, Iterator
 
 from nova_mig.errors import Error, Refused, StalePlan, Unavailable
 from nova_mig.fleet.actions.action import Action
@@ -11,8 +12,12 @@ from nova_mig.fleet.site import FleetSite
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import (
     UNFINISHED,
+    AskDrain,
+    AskUndrain,
+    AwaitHost,
     AwaitOffer,
     Confirm,
+    Disable,
     FleetEntry,
     FleetOutcome,
     FleetPlan,
@@ -69,35 +74,79 @@ def apply(
     require_safe(site.cloud, plan)
     if plan.steps:
         record.require_writable()
-    outcome = FleetOutcome()
-    for step in plan.steps:
-        if outcome.is_cut_short:
-            outcome.results.append(Result(step))
-            continue
-        result = _Taking(site, step, record, stop or threading.Event()).run()
-        outcome.results.append(result)
-        is_fatal = _is_needed_by_the_rest(step) or isinstance(result.error, _Stopped)
-        outcome.is_cut_short = result.state is State.FAILED and is_fatal
-    return outcome
+    run = _Run(site, plan, record, stop or threading.Event())
+    run.take_all()
+    return run.outcome
 
 
 def _is_needed_by_the_rest(step: FleetStep) -> bool:
     is_working = isinstance(step, SetWish) and step.kind == "working"
-    return is_working or isinstance(step, AwaitOffer | Migrate | Confirm)
+    closes = isinstance(step, Disable | AskDrain | AskUndrain | AwaitHost)
+    return is_working or closes or isinstance(step, AwaitOffer | Migrate | Confirm)
+
+
+class _Run:
+    """One step after another. Only a move, with its confirmation, may go on beside others."""
+
+    def __init__(
+        self, site: FleetSite, plan: FleetPlan, record: Record, stop: threading.Event
+    ) -> None:
+        self._site, self._plan, self._record, self._stop = site, plan, record, stop
+        self.outcome = FleetOutcome([Result(step) for step in plan.steps])
+
+    def take_all(self) -> None:
+        steps, number = self._plan.steps, 0
+        running: list[Iterator[bool]] = []
+        begun: list[FleetStep] = []  # Since none was running.
+        while running or (number < len(steps) and not self.outcome.is_cut_short):
+            begun = begun if running else []
+            if not running or (number < len(steps) and self._may_join(steps[number], begun)):
+                size = 2 if isinstance(steps[number], Migrate) else 1
+                new = self._take(range(number, number + size), joins=bool(running))
+                begun.append(steps[number])
+                number += size
+                running += [new] if next(new, False) else []
+            else:
+                self._site.wishes.keep_alive()
+                self._site.observer.timer.wait(self._stop, _POLL_SECONDS)
+                running = [each for each in running if next(each, False)]
+
+    def _may_join(self, step: FleetStep, begun: list[FleetStep]) -> bool:
+        is_full = len(begun) >= self._plan.request.moves_at_once
+        if is_full or self.outcome.is_cut_short or self._stop.is_set():
+            return False
+        return self._site.may_join(step, begun)
+
+    def _take(self, numbers: range, *, joins: bool) -> Iterator[bool]:
+        """Yields each time that it has to wait."""
+        for number in numbers:
+            step = self._plan.steps[number]
+            action = self._site.action(step, joins=joins)
+            result = yield from _Taking(self._site, step, action, self._record, self._stop).run()
+            self.outcome.results[number] = result
+            is_fatal = _is_needed_by_the_rest(step) or isinstance(result.error, _Stopped)
+            if result.state is State.FAILED and is_fatal:
+                self.outcome.is_cut_short = True
+                return
 
 
 class _Taking:
     def __init__(
-        self, site: FleetSite, step: FleetStep, record: Record, stop: threading.Event
+        self,
+        site: FleetSite,
+        step: FleetStep,
+        action: Action,
+        record: Record,
+        stop: threading.Event,
     ) -> None:
         self._site, self._step, self._record, self._stop = site, step, record, stop
-        self._timer, self._action = site.observer.timer, site.action(step)
+        self._timer, self._action = site.observer.timer, action
         self._entry: FleetEntry | None = None
 
-    def run(self) -> Result:
+    def run(self) -> Generator[bool, None, Result]:
         step = self._step
         try:
-            self._carry_out(self._action)
+            yield from self._carry_out(self._action)
             result = Result(step, State.DONE)
         except StalePlan as error:
             result = Result(step, State.SKIPPED, error)
@@ -114,9 +163,8 @@ class _Taking:
         step, wish = self._step, self._site.wishes.id
         if isinstance(step, Release) and step.goes_back:
             return self._record.entry(step, wish + 1)
-        return self._record.entry(
-            step, wish if isinstance(step, SetWish | Hold | Release) else None
-        )
+        is_a_wish = isinstance(step, SetWish | Hold | Release | AskDrain | AskUndrain)
+        return self._record.entry(step, wish if is_a_wish else None)
 
     def _explained(self, error: Error) -> Error:
         if self._action.is_in_flight and isinstance(error, Unavailable | _Stopped):
@@ -128,18 +176,20 @@ class _Taking:
             return Unavailable(f"the wish for {self._step.subject} stays until it expires: {error}")
         return error
 
-    def _carry_out(self, action: Action) -> None:
+    def _carry_out(self, action: Action) -> Iterator[bool]:
         """Rule F4. Whatever became of a request, the next look decides."""
         trouble = Unavailable(
             f"{self._step.subject}: the cloud took the change, but does not show it."
         )
         for _ in range(_ATTEMPTS):
-            if self._wait(action) is Progress.DONE:
+            if (yield from self._wait(action)) is Progress.DONE:
                 return
             if self._entry is None:
                 entry = self._new_entry()
                 # What is under way must end, also on a disk that has filled up since.
-                self._record.begin(entry, must=not isinstance(self._step, Confirm | Hold | Release))
+                self._record.append(
+                    entry, must=not isinstance(self._step, Confirm | Hold | Release)
+                )
                 self._entry = entry
             try:
                 action.take()
@@ -147,10 +197,10 @@ class _Taking:
                 trouble = error
                 if isinstance(error, Declined) and not isinstance(error, Conflict):
                     break
-        if self._wait(action) is not Progress.DONE:
+        if (yield from self._wait(action)) is not Progress.DONE:
             raise trouble
 
-    def _wait(self, action: Action) -> Progress:
+    def _wait(self, action: Action) -> Generator[bool, None, Progress]:
         """A service that is away for a moment ends nothing."""
         began = heard = self._timer.monotonic()
         while True:
@@ -165,6 +215,5 @@ class _Taking:
                 if self._timer.monotonic() - heard > patience:
                     raise
             if heard - began > action.seconds:
-                raise Unavailable(action.late)
-            self._site.wishes.keep_alive()
-            self._timer.wait(self._stop, _POLL_SECONDS)
+                raise action.lateness(action.late)
+            yield True

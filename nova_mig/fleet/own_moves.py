@@ -49,8 +49,7 @@ def unfinished(
 
 
 def _open(observer: FleetObserver, **query: str) -> list[Migration]:
-    # Twice, since a list that lacks a cell looks like any other.
-    found = (migration for _ in range(2) for migration in observer.compute.migrations(**query))
+    found = observer.compute.all_migrations(**query)
     return [m for m in found if m.status not in ENDED and m.kind in _KINDS.values()]
 
 

@@ -26,6 +26,14 @@ def read(observer: FleetObserver, *, placement_only: bool = False) -> Cloud:
     return cloud if placement_only else observer.with_hosts(cloud)
 
 
+def with_all_hosts(observer: FleetObserver, cloud: Cloud) -> Cloud:
+    """For a command that can do nothing without Nova."""
+    cloud = observer.with_hosts(cloud)
+    if cloud.aggregates is None:
+        raise Unavailable(f"could not check Nova's hosts: {observer.unchecked[-1].reason}")
+    return cloud
+
+
 def scope(
     observer: FleetObserver,
     cloud: Cloud,

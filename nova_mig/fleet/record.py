@@ -46,16 +46,13 @@ class Record:
     def require_writable(self) -> None:
         """Only before a command's first step. Its way back must not depend on it."""
         if not self._is_tried:
-            self._append(None, must=True)
+            self.append(None, must=True)
         self._is_tried = True
 
-    def begin(self, entry: FleetEntry, *, must: bool) -> None:
-        self._append(entry, must=must)
-
     def end(self, entry: FleetEntry, result: str) -> None:
-        self._append(replace(entry, result=result), must=False)
+        self.append(replace(entry, result=result), must=False)
 
-    def _append(self, entry: FleetEntry | None, *, must: bool) -> None:
+    def append(self, entry: FleetEntry | None, *, must: bool) -> None:
         try:
             JOURNAL.append(self._folder, entry)
         except OSError as error:

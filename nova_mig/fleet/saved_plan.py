@@ -1,10 +1,11 @@
 """A fleet's plan as a file."""
 
+from collections.abc import Sequence
 from datetime import datetime, timezone
-from pathlib import Path
 
-from nova_mig.errors import BadInput
-from nova_mig.model.fleet_plan import FleetPlan, SavedFleetPlan
+from nova_mig.errors import BadInput, Refused
+from nova_mig.model.fleet_plan import FleetPlan, FleetStep, SavedFleetPlan
+from nova_mig.rules.fleet.plan import room_steps
 from nova_mig.systems.storage import stored
 
 _AGAIN = "Make one with --out."
@@ -15,11 +16,14 @@ FORMAT = stored.Format(
 
 def save(path: str, plan: FleetPlan, cloud: str, now: float) -> None:
     made_at = datetime.fromtimestamp(now, timezone.utc).isoformat(timespec="seconds")
-    text = FORMAT.dump(SavedFleetPlan(cloud, made_at, plan.request.words, plan.steps))
-    try:
-        Path(path).write_text(f"{text}\n")
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}. Name a file that can be written.") from None
+    FORMAT.write(path, SavedFleetPlan(cloud, made_at, plan.request.words, plan.steps))
+
+
+def exceeded(plan: FleetPlan, saved: Sequence[FleetStep]) -> Refused | None:
+    for step in room_steps.beyond(plan, saved):
+        why = f"the cloud now needs a step that the plan lacks: {step.action} {step.subject}."
+        return Refused(f"{why} Make a new plan.")
+    return None
 
 
 def require_fit(path: str, saved: SavedFleetPlan, cloud: str, words: str) -> None:

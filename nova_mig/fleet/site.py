@@ -1,16 +1,22 @@
 """Where a fleet's plan is carried out: the action for each kind of step."""
 
 import functools
+from collections.abc import Sequence
 
-from nova_mig.fleet.actions import moves, offers, tidying, wishes
+from nova_mig.fleet.actions import closing, moves, offers, tidying, wishes
 from nova_mig.fleet.actions.action import Action
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import (
+    AskDrain,
+    AskUndrain,
+    AwaitHost,
     AwaitOffer,
     Confirm,
     DeleteClass,
     DeleteProvider,
+    Disable,
+    Enable,
     FleetPlan,
     FleetStep,
     Hold,
@@ -37,7 +43,14 @@ class FleetSite:
     def _identity(self) -> Identity:
         return Identity(self.observer.api)
 
-    def action(self, step: FleetStep) -> Action:
+    def may_join(self, step: FleetStep, begun: Sequence[FleetStep]) -> bool:
+        """Whether a move can begin now, on the look that was taken before those."""
+        others = [self._moves[each.server] for each in begun if isinstance(each, Migrate)]
+        # Two at once would be given the same slice, and Nova tries no other on a named host.
+        have_claimed = len(others) == len(begun) and all(each.has_claimed for each in others)
+        return isinstance(step, Migrate) and have_claimed and moves.is_as_judged(self._watch, step)
+
+    def action(self, step: FleetStep, *, joins: bool = False) -> Action:
         match step:
             case SetWish():
                 return wishes.Wishing(self.wishes, step)
@@ -48,13 +61,26 @@ class FleetSite:
             case AwaitOffer():
                 return offers.Awaiting(self._watch, step, self._wait)
             case Migrate():
-                self._moves[step.server] = moves.Migrating(self._watch, step, self._wait)
+                self._moves[step.server] = moves.Migrating(
+                    self._watch, step, self._wait, joins=joins
+                )
                 return self._moves[step.server]
             case Confirm():
                 begun = self._moves[step.server].migration if step.server in self._moves else None
                 return moves.Confirming(
                     self.observer, step.server, begun.uuid if begun else step.migration
                 )
+            case Disable() | Enable():
+                return closing.Switching(self._watch, step)
+            case AskDrain() | AskUndrain():
+                return closing.Asking(self.wishes, step, self._wait)
+            case AwaitHost():
+                return closing.AwaitingHost(self._watch, step, self._wait)
+            case _:
+                return self._tidying(step)
+
+    def _tidying(self, step: DeleteProvider | DeleteClass | SetLimit) -> Action:
+        match step:
             case DeleteProvider():
                 reports = (*self.wishes.seen.values(), *self.cloud.hostless_card_providers)
                 report = next((each for each in reports if each.uuid == step.uuid), None)

@@ -44,7 +44,9 @@ class History:
                 action = "drain" if now else "undrain"
                 reason = now.reason if now and now.reason else "it was asked for"
                 step = StepRecord(action, card, reason, None, None, None, None, (), ())
-                entry = self._entry(step, "drained" if was else "not drained")
+                intent = now or new.reslice(card)
+                asked_by = intent.asked_by if intent else ""
+                entry = self._entry(step, "drained" if was else "not drained", asked_by)
                 self._append(replace(entry, result="done"))
 
     @contextlib.contextmanager

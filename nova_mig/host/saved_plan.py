@@ -1,7 +1,6 @@
 """A plan as a file."""
 
 from datetime import datetime, timezone
-from pathlib import Path
 
 from nova_mig.errors import BadInput
 from nova_mig.model.saved_plan import SavedPlan
@@ -19,10 +18,7 @@ def save(path: str, result: Assessment, *, layouts: bool) -> None:
     plan = SavedPlan(
         result.host.name, seen.isoformat(timespec="seconds"), result.goals.force, layouts, steps
     )
-    try:
-        Path(path).write_text(f"{FORMAT.dump(plan)}\n")
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}. Name a file that can be written.") from None
+    FORMAT.write(path, plan)
 
 
 def load(path: str) -> SavedPlan:

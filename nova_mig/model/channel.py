@@ -10,6 +10,9 @@ from nova_mig.model.layout import Layout, Profile
 HEARTBEAT = f"{OUR_PREFIX}REPORT"  # The class that each of these providers has, and no other.
 BEAT_SECONDS = 240
 SILENT_SECONDS = 900
+ONCE_SECONDS = 600  # After that, a wish that nobody waits for is too old to be carried out.
+# The reason of a drain or of a disabled service begins so if reopen may end that.
+VACATED, VACATED_CARD = "nova-mig vacate", "nova-mig vacate --gpu"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Mark(enum.Enum):
     MIGRATES_LIVE = "the host's software allows live migration"
     ERRORS = "the host has errors"
     UNCHECKED = "the agent could not see all of it"
+    ACCEPTS_DRAINS = "the host drains it when vacate asks"
 
 
 @dataclass(frozen=True, order=True)
@@ -108,6 +112,7 @@ class Wish:
     moving: int = 0  # The fingerprint of the server that was last asked to leave.
     former: tuple[tuple[int, int], ...] = ()  # The slices to go back to.
     words: int = 0  # The fingerprint of the command that is at work on it.
+    reason: str = ""
 
     @property
     def is_working(self) -> bool:
@@ -139,3 +144,38 @@ class Answer(enum.Enum):
     @property
     def is_refusal(self) -> bool:
         return self not in (Answer.WORKING, Answer.WAITING, Answer.DONE, Answer.UNSEEN)
+
+
+@dataclass(frozen=True)
+class DrainWish:
+    """The agent takes it once, and removes it. The drain then lasts as any other does."""
+
+    id: int
+    until: float
+    ends: bool  # It asks for the end of a drain that such a wish began.
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Drained:
+    """What an agent says of a card's drain."""
+
+    since: float  # When it first reported that.
+    reason: str
+
+
+class DrainAnswer(enum.Enum):
+    """The agent's. The order is a stored format."""
+
+    WORKING = "its agent is still at it"
+    DONE = "that is done"
+    UNSEEN = "its agent cannot see enough, or does not trust nova.conf"
+    NOT_ACCEPTED = "its host does not set accept_drains, or only observes"
+    UNDRAINABLE = "it has no vGPUs that nova-mig can take off offer"
+    OFF = "it lacks MIG mode or VFs, which an agent never turns on"
+    REFUSED = "it cannot take its former layout"
+    OTHERS = "someone else has drained it"
+
+    @property
+    def is_refusal(self) -> bool:
+        return self not in (DrainAnswer.WORKING, DrainAnswer.DONE, DrainAnswer.UNSEEN)

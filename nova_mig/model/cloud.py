@@ -34,6 +34,13 @@ class Hypervisor:
     up: bool
     enabled: bool
     zone: str = ""
+    service_id: str = ""
+    disabled_reason: str = ""
+
+    @property
+    def is_shut(self) -> bool:
+        """Nova disables a service whose libvirt is away, and enables it again by itself."""
+        return not (self.enabled or self.disabled_reason.startswith("AUTO: "))
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,7 @@ class Flavor:
     ram: int
     disk_gb: int  # Root, ephemeral and swap.
     specs: tuple[tuple[str, str], ...]
+    is_public: bool = True
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,7 @@ class Server:
     status: str = ""
     locked: bool = False
     group: str | None = None  # Only the read of a single server tells it.
+    name: str = ""
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,14 @@ class Migrate(_OnCard, frozen=True, tag="migrate"):
     resource_class: str
     to: str
     to_card: PciAddress
-    place: SlicePosition  # The slice that is there for it. Nova may pick another of its class.
+    # The slice that is there for it, unless vGPUs share. Nova may pick another of its class.
+    place: SlicePosition | None
     warning: str = ""
+    further: tuple[str, ...] = ()  # The class of each other slice that it has.
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.resource_class, *self.further
 
     @property
     def restarts(self) -> bool:
@@ -99,6 +105,46 @@ class Confirm(_Step, frozen=True, tag="confirm"):
     @property
     def subject(self) -> str:
         return self.server
+
+
+class _OnHost(_Step, frozen=True):
+    host: str
+
+    @property
+    def subject(self) -> str:
+        return self.host
+
+
+class Disable(_OnHost, frozen=True, tag="disable"):
+    """Disables nova-compute, unless someone else has."""
+
+    reason: str
+
+
+class Enable(_OnHost, frozen=True, tag="enable"):
+    """Enables nova-compute, if its reason is still that of a Disable."""
+
+
+class AskDrain(_OnCard, frozen=True, tag="drain"):
+    """Asks an agent to drain the card. An AwaitHost hears the answer."""
+
+    reason: str
+
+
+class AskUndrain(_OnCard, frozen=True, tag="undrain"):
+    """Asks an agent to end such a drain."""
+
+
+class AwaitHost(_Step, frozen=True, tag="await-host"):
+    """Writes nothing. It ends when the agent has done what it was asked, and the state is so."""
+
+    host: str
+    card: PciAddress | None
+    state: Literal["drained", "empty", "clean"]
+
+    @property
+    def subject(self) -> str:
+        return f"{self.host} {self.card}" if self.card else self.host
 
 
 class DeleteProvider(_Step, frozen=True, tag="delete-provider"):
@@ -129,10 +175,26 @@ FleetStep = (
     | AwaitOffer
     | Migrate
     | Confirm
+    | Disable
+    | Enable
+    | AskDrain
+    | AskUndrain
+    | AwaitHost
     | DeleteProvider
     | DeleteClass
     | SetLimit
 )
+
+
+@dataclass(frozen=True)
+class Emptying:
+    host: str
+    card: PciAddress | None  # None for all of them.
+    left: int = 0  # So many slices stay, with the admin's consent.
+    leaves_guests: bool = False  # So may one that is no server of Nova's.
+
+    def __str__(self) -> str:
+        return f"{self.host} {self.card}" if self.card else self.host
 
 
 @dataclass(frozen=True)
@@ -147,6 +209,8 @@ class Request:
     staying: tuple[str, ...] = ()  # Servers.
     most_moves: int = 0
     may_shrink: bool = False
+    emptying: Emptying | None = None
+    moves_at_once: int = 1
 
     def covers(self, host: str) -> bool:
         return self.hosts is None or host in self.hosts

@@ -18,6 +18,7 @@ class LayoutGoals:
     refused: dict[PciAddress, str] = field(default_factory=dict)  # Such a card is left alone.
     from_scratch: bool = False  # Also for cards that lack MIG mode or VFs, and on a new host.
     accepts_wishes: bool = False
+    accepts_drains: bool = False
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
+from datetime import datetime, timezone
 from typing import Any
 
 from nova_mig.model.finding import Capacity, Finding
@@ -146,3 +147,7 @@ def _card(result: Assessment, card: Card) -> Document:
 
 def status(result: Assessment) -> Document:
     return {**audit(result), "gpus": [_card(result, card) for card in result.view.cards.values()]}
+
+
+def time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")

@@ -11,7 +11,7 @@ from nova_mig.output import text as report
 from nova_mig.output.document import Document
 from nova_mig.output.escape import printable
 from nova_mig.output.terminal import paragraph, table, text
-from nova_mig.rules.fleet.audit.survey import Survey, add_up
+from nova_mig.rules.fleet.audit.survey import CardRow, Survey, add_up
 from nova_mig.rules.slices import notation, solver
 from nova_mig.rules.words import count
 
@@ -90,12 +90,18 @@ def report_json(report: CardReport) -> Document:
     }
 
 
+def _wishes_json(row: CardRow) -> Document:
+    drain = row.drain and {"since": document.time(row.drain.since), "reason": row.drain.reason}
+    hold = row.hold and {"until": document.time(row.hold.held_until), "reason": row.hold.reason}
+    return {"drain": drain, "hold": hold}
+
+
 def as_json(result: Survey) -> Document:
     cards: dict[str, list[Document]] = {}
     for row in result.cards:
         entry: Document = {"address": row.card.address, "capacity": document.capacity(row.capacity)}
         if row.report:
-            entry.update(report_json(row.report))
+            entry.update(report_json(row.report), **_wishes_json(row))
         cards.setdefault(row.host, []).append(entry)
     upgrade = [
         {"host": host, "starts": seen.starts, "forecast": layouts.forecast_json(seen)}

@@ -1,24 +1,17 @@
 """A fleet audit as one HTML page that needs no other file."""
 
-import base64
-import hashlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timezone
-from importlib import resources
-
-import jinja2
 
 from nova_mig.model.channel import Mark
 from nova_mig.model.finding import Severity
-from nova_mig.output import fleet
-from nova_mig.output.escape import printable
+from nova_mig.output import fleet, templates
 from nova_mig.rules.fleet.audit.cards import MOST_UNITS, Units, offer
 from nova_mig.rules.fleet.audit.survey import CardRow, Survey, add_up
 from nova_mig.rules.host.join import preconditions
-from nova_mig.rules.slices import solver
+from nova_mig.rules.slices import notation, solver
 
 
 @dataclass(frozen=True)
@@ -54,34 +47,43 @@ def _cells(row: CardRow) -> Iterator[Cell]:
         yield Cell(name if len(shown) <= MOST_UNITS else name[:2], units * unit, state, provider.vf)
 
 
-def _file(name: str) -> str:
-    return resources.files("nova_mig.output").joinpath(name).read_text("utf-8")
+def _notes(row: CardRow) -> Iterator[tuple[str, str]]:
+    """Each with its severity."""
+    for each in row.unmet:
+        yield each.severity.value, f"It {each.reason}."
+    if row.is_drained:
+        since = f" since {templates.moment(row.drain.since)}" if row.drain else ""
+        yield "warning", _with_reason(f"Drained{since}", row.drain.reason if row.drain else "")
+    if row.hold:
+        slices = notation.spell(row.held)
+        yield (
+            "info",
+            _with_reason(
+                f"{slices} held until {templates.moment(row.hold.held_until)}", row.hold.reason
+            ),
+        )
+
+
+def _with_reason(words: str, reason: str) -> str:
+    return f"{words}: {reason}" if reason else f"{words}."
 
 
 def render(result: Survey) -> str:
-    environment = jinja2.Environment(
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
-    script = _file("page.js")
     worst: defaultdict[str | None, str] = defaultdict(str)
     for host, found in reversed(result.findings):
         worst[host] = "" if found.severity is Severity.INFO else found.severity.value
     hosts = [(name, list(rows)) for name, rows in itertools.groupby(result.cards, lambda r: r.host)]
-    moment = datetime.fromtimestamp(result.cloud.observed_at, timezone.utc)
-    return environment.from_string(_file("page.html")).render(
+    return templates.render(
+        "page",
+        result.cloud.observed_at,
         result=result,
         verdict=fleet.verdict(result),
-        moment=f"{moment:%Y-%m-%d %H:%M} UTC",
         capacity=add_up(result.cards),
+        free=sum((row.free for row in result.cards), Counter[str]()),
         codes=sorted({found.code for _, found in result.findings}),
         hosts=sorted(hosts, key=lambda host: ("error", "warning", "").index(worst[host[0]])),
         worst=worst,
         cells=_cells,
         upgrade=fleet.upgrade_rows(result),
-        script=script,
-        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        notes=_notes,
     )

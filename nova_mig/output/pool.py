@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from nova_mig.model.fleet_plan import Result
+from nova_mig.model.fleet_plan import FleetOutcome, Result
 from nova_mig.model.layout import Layout
 from nova_mig.output.document import Document
 from nova_mig.output.terminal import paragraph
@@ -46,3 +46,10 @@ def card_json(card: ReportedCard, slices: Layout, busy: Layout) -> Document:
 
 def ending(result: Result) -> Document:
     return {"state": result.state.value, "error": str(result.error) if result.error else None}
+
+
+def steps_json(outcome: FleetOutcome) -> list[Document]:
+    return [
+        {"action": result.step.action, "subject": result.step.subject, **ending(result)}
+        for result in outcome.results
+    ]

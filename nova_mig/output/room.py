@@ -18,14 +18,22 @@ def _kind(move: Migrate) -> str:
     return "live" if move.live else "cold"
 
 
+def begun_text(out: Console, begun: Sequence[Migration]) -> None:
+    for migration in begun:
+        paragraph(out, f"Finish the move of {migration.server}, which an earlier run has begun.")
+
+
 def plan_text(
     out: Console, found: RoomPlan | None, plan: FleetPlan, begun: Sequence[Migration]
 ) -> None:
-    for migration in begun:
-        paragraph(out, f"Finish the move of {migration.server}, which an earlier run has begun.")
+    begun_text(out, begun)
     for card in found.wanted if found else ():
         assert found
         pool.card_text(out, card, *found.after(card))
+    moves_text(out, plan)
+
+
+def moves_text(out: Console, plan: FleetPlan) -> None:
     for move in plan.moves:
         effect = " That restarts it." if move.restarts else ""
         paragraph(out, f"Move {move.server} from {move.host} to {move.to}.")
@@ -61,6 +69,14 @@ def _move(move: Migrate, state: State) -> Document:
     return {**where, **whose, "warning": move.warning or None, "state": state.value}
 
 
+def moves_json(plan: FleetPlan | None, outcome: FleetOutcome) -> list[Document]:
+    """The outcome spans every plan that was tried, and plan is the last."""
+    states = {r.step: r.state for r in outcome.results if isinstance(r.step, Migrate)}
+    last = plan.moves if plan else ()
+    earlier = [move for move, state in states.items() if state is State.DONE and move not in last]
+    return [_move(move, states.get(move, State.PLANNED)) for move in (*earlier, *last)]
+
+
 def as_json(
     found: RoomPlan | None,
     plan: FleetPlan | None,
@@ -68,23 +84,16 @@ def as_json(
     failures: Sequence[Exception],
     unchecked: Sequence[Unchecked],
 ) -> Document:
-    """The outcome spans every plan that was tried, and plan is the last."""
-    states = {r.step: r.state for r in outcome.results if isinstance(r.step, Migrate)}
-    last = plan.moves if plan else ()
-    earlier = [move for move, state in states.items() if state is State.DONE and move not in last]
     return {
         "version": document.VERSION,
         "possible": found is not None,
         "gpus": [pool.card_json(c, *found.after(c)) for c in found.wanted] if found else [],
-        "moves": [_move(move, states.get(move, State.PLANNED)) for move in (*earlier, *last)],
+        "moves": moves_json(plan, outcome),
         "holds": [
             {"host": step.host, "address": step.card, "minutes": round(step.seconds / 60)}
             for step in _holds(outcome)
         ],
-        "steps": [
-            {"action": result.step.action, "subject": result.step.subject, **pool.ending(result)}
-            for result in outcome.results
-        ],
+        "steps": pool.steps_json(outcome),
         "errors": [str(error) for error in failures],
         "unchecked": document.unchecked(unchecked),
     }

@@ -9,7 +9,10 @@ from tests.support import scenarios as s
 from tests.support import servers
 
 HOSTS = [s.HOST, "gpu2.test", "gpu3.test"]
-_OPTIONS = "[DEFAULT]\npublish = true\naccept_layouts = true\ninterval = 2\nnova_start_wait = 0\n"
+OPTIONS = {"publish": True, "accept_layouts": True, "accept_drains": True}
+_OPTIONS = "[DEFAULT]\ninterval = 2\nnova_start_wait = 0\n" + "".join(
+    f"{k} = true\n" for k in OPTIONS
+)
 
 
 def scenario(mapping, slices):

@@ -71,7 +71,9 @@ class Collection(testtools.TestCase):
     def test_galaxy_installs_it_from_a_git_url(self):
         folder = Path(self.useFixture(fixtures.TempDir()).path)
         environment = {**os.environ, **install_collection(folder)}
-        names = [f"nova_mig.deploy.{name}" for name in ("rollout", "snapshots", "remove")]
+        names = [
+            f"nova_mig.deploy.{name}" for name in ("rollout", "snapshots", "remove", "maintain")
+        ]
         done = subprocess.run(
             ["ansible-playbook", "--list-tasks", *names],
             env=environment,

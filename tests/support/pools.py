@@ -6,10 +6,10 @@ from dataclasses import replace
 from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import CardProvider, CardReport, Holder, Mark, Offered
 from nova_mig.model.cloud import Hypervisor, MovableServer, Server
-from nova_mig.model.fleet_plan import Request
+from nova_mig.model.fleet_plan import Emptying, Request
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.channel import numbers, traits
-from nova_mig.rules.fleet.plan import cards, room, room_steps
+from nova_mig.rules.fleet.plan import cards, rehoming, room, room_steps, vacating
 from nova_mig.rules.slices import solver
 from tests.support import clouds, hosts, layouts
 from tests.support import scenarios as s
@@ -102,3 +102,22 @@ def random_report(rng, share_busy, **more):
     slices = frozenset(rng.choice(hosts.PLAIN))
     busy = frozenset(place for place in sorted(slices) if rng.random() < share_busy)
     return report(slices, busy, **more)
+
+
+def profile_of(moving):
+    (name,) = (name for held in moving.held.values() for name in held if name.startswith("CUSTOM"))
+    return next(profile for profile, kind in KINDS.items() if s.CLASSES[kind] == name)
+
+
+def vacated(cloud, movers):
+    """Empties the first host as far as it can. Returns what verify would be given, and the way."""
+    source = cloud.nodes[0]
+    cloud = replace(cloud, movable={each.server.uuid: each for each in movers})
+    occupants = vacating.Occupants(source, None, tuple(movers), {}, ())
+    leavers, stays, _ = vacating.sort_out(cloud, occupants, (), (False,))
+    pool = (cards.up_to_date(card) for card in cards.gather(cloud).cards if card.node is not source)
+    found = rehoming.Search(cloud, pool).run(leavers)
+    request = Request("vacate", purpose=1, most_moves=300, emptying=Emptying(source.name, None))
+    stays += vacating.without_a_home(found, None)
+    request = vacating.consenting(request, stays, is_partial=True)
+    return cloud, found, vacating.plan(cloud, request, source, found, 1800)

@@ -8,11 +8,15 @@ import testtools
 from nova_mig.model.channel import Mark, Wish
 from nova_mig.model.cloud import Limits
 from nova_mig.model.fleet_plan import (
+    AwaitHost,
     AwaitOffer,
     Confirm,
     DeleteClass,
     DeleteProvider,
+    Disable,
+    Emptying,
     FleetPlan,
+    Migrate,
     Request,
     SetLimit,
 )
@@ -58,7 +62,15 @@ def spoilt():
     small = asking(flavor=replace(seven, ram=1))[1]
     none, some = (Limits({CLASS_7G: 0}, {("p", CLASS_7G): ("row", limit)}) for limit in (0, 1))
     assert verify.verify(replace(cloud, limits=some), small) == []
+    gone = [step for step in plan.steps if isinstance(step, Migrate | Confirm)]
+    closed, empty = Disable("a", ""), AwaitHost("a", None, "empty")
+    request = replace(plan.request, emptying=Emptying("a", None))
+    assert verify.verify(cloud, FleetPlan(request, (closed, *gone, empty))) == []
+    kept = replace(held, held_until=held.until)
     return [
+        (cloud, FleetPlan(request, (*gone, empty))),
+        (cloud, FleetPlan(request, (closed, empty))),
+        alone(closed, nodes=hosts(node("a", report(HALVES, NONE), wish=kept))),
         (replace(cloud, limits=none), small),
         asking(hosts=("a",)),
         asking(most_moves=0),

@@ -59,3 +59,49 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The step {{ $labels.action }} keeps failing on {{ $labels.instance }}."
+  # These need the output of nova-mig audit --fleet --format prometheus.
+  - name: nova-mig-fleet
+    rules:
+      - alert: NovaMigFleetAuditStale
+        expr: time() - nova_mig_fleet_timestamp_seconds > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The fleet's metrics on {{ $labels.instance }} are no longer renewed."
+      - alert: NovaMigFleetUnchecked
+        expr: nova_mig_fleet_unchecked > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The fleet audit cannot see everything. Run nova-mig audit --fleet."
+      - alert: NovaMigFleetAgentSilent
+        expr: nova_mig_fleet_agent_silent > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.host }} is no longer heard."
+      - alert: NovaMigFleetCardSick
+        expr: nova_mig_fleet_gpu_sick > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.gpu }} on {{ $labels.host }} is sick. Run nova-mig audit there."
+      - alert: NovaMigFleetServersStranded
+        expr: nova_mig_fleet_findings{code="node-down", severity="error"} > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "A host with GPU servers is down. Run nova-mig audit --fleet."
+      - alert: NovaMigFleetDrainForgotten
+        expr: time() - nova_mig_fleet_drain_start_timestamp_seconds > 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.gpu }} on {{ $labels.host }} has been drained for over a week
+            ({{ $labels.reason }}).
+      - alert: NovaMigFleetFlavorFull
+        expr: nova_mig_fleet_flavor_room{public="true"} == 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "No server of {{ $labels.flavor }} can be built. Run nova-mig explain for it."

@@ -1,6 +1,6 @@
 """What the executor needs of a step."""
 
-from nova_mig.errors import Error
+from nova_mig.errors import Error, Unavailable
 from nova_mig.model.fleet_plan import Progress
 
 OUTAGE_SECONDS = 60
@@ -12,6 +12,7 @@ class Action:
     seconds: float = 0  # For so long it may be pending.
     outage: float = 5  # And for so long a service may be away.
     late = "it has not ended in time."
+    lateness: type[Error] = Unavailable  # What is raised with that.
     is_in_flight = False  # A server is on its way, which only a rerun can see through.
 
     def progress(self) -> Progress:

@@ -2,16 +2,17 @@
 
 import logging
 import math
+from collections import Counter
 from dataclasses import replace
 
-from nova_mig.errors import Error, Refused, StalePlan
+from nova_mig.errors import Error, Refused, StalePlan, Unavailable
 from nova_mig.fleet import own_moves, servers
 from nova_mig.fleet.actions import offers
 from nova_mig.fleet.actions.action import OUTAGE_SECONDS, Action, NoDestination
 from nova_mig.fleet.actions.offers import Watch
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Migration, Server
-from nova_mig.model.fleet_plan import AwaitOffer, Confirm, FleetStep, Migrate, Progress
+from nova_mig.model.fleet_plan import AwaitHost, AwaitOffer, Confirm, FleetStep, Migrate, Progress
 from nova_mig.rules.channel import numbers
 from nova_mig.systems.openstack.compute_api import ENDED
 from nova_mig.systems.openstack.http import Declined, Rejected
@@ -42,10 +43,20 @@ class _Abandonment:
         return now - self._since > OUTAGE_SECONDS
 
 
+def is_as_judged(watch: Watch, step: Migrate) -> bool:
+    try:
+        return watch.observer.compute.server(step.server) in watch.judged
+    except Unavailable:
+        return False
+
+
 class Migrating(Action):
+    """One that joins others under way rests on the look before them."""
+
     outage = OUTAGE_SECONDS
 
-    def __init__(self, watch: Watch, step: Migrate, seconds: float) -> None:
+    def __init__(self, watch: Watch, step: Migrate, seconds: float, *, joins: bool) -> None:
+        self._joins = joins
         self._watch, self._step, self.seconds, self._patience = watch, step, seconds, seconds
         self._observer, self._compute = watch.observer, watch.observer.compute
         self._earlier: set[str] | None = None  # The server's migrations before we first asked.
@@ -54,21 +65,27 @@ class Migrating(Action):
         self.migration: Migration | None = None
         self._abandonment = _Abandonment(watch.observer)
 
+    @property
+    def has_claimed(self) -> bool:
+        return bool(self.migration and self.migration.destination)
+
     def progress(self) -> Progress:
         if self._earlier is not None and (progress := self._follow()):
             return progress
         self.is_in_flight, self.seconds = False, self._patience
-        self.late = self._why_not_yet()
+        self.late = "" if self._joins and self._earlier is None else self._why_not_yet()
         return Progress.PENDING if self.late else Progress.DUE
 
     def _why_not_yet(self) -> str:
         """Rule F2. No server is restarted unless all that is left of the plan would still work."""
         watch, step = self._watch, self._step
         moves = watch.plan.moves[watch.plan.moves.index(step) :]
-        goals = [s for s in watch.plan.steps if isinstance(s, AwaitOffer) and s.card]
+        goals: list[AwaitOffer | AwaitHost] = [
+            s for s in watch.plan.steps if isinstance(s, AwaitOffer) and s.card
+        ]
+        goals += (s for s in watch.plan.steps if isinstance(s, AwaitHost))
         cloud = watch.look([*(goal.host for goal in goals), *(move.to for move in moves)])
-        hypervisors = self._compute.hypervisors(node.uuid for node in cloud.nodes)
-        cloud = replace(cloud, hypervisors=hypervisors, aggregates=self._compute.aggregates())
+        cloud = replace(watch.with_services(cloud), aggregates=self._compute.aggregates())
         nodes = {node.name: node for node in cloud.nodes}
         if why := watch.why_not_settled(cloud):
             return why
@@ -82,11 +99,10 @@ class Migrating(Action):
         watch.require_safe(replace(cloud, movable=finder.found), [*left, *goals])
         if step not in due:
             raise StalePlan("it has left by itself.")
-        for move in due:
-            number = sum((m.to, m.resource_class) == (move.to, move.resource_class) for m in due)
-            wanted = AwaitOffer(move.to, None, (move.resource_class,), number)
-            if offers.free_on(nodes[move.to], wanted) < number:
-                return f"Nova does not offer {move.resource_class} on {move.to}. Audit that host."
+        for (host, name), number in Counter((m.to, n) for m in due for n in m.classes).items():
+            if offers.free_on(nodes[host], AwaitOffer(host, None, (name,), number)) < number:
+                return f"Nova does not offer {name} on {host}. Audit that host."
+        watch.judged = [now[move.server] for move in due]
         return ""
 
     def take(self) -> None:
@@ -94,8 +110,9 @@ class Migrating(Action):
         if (step.host, step.card) in wishes.working:  # By this, a rerun knows the move for its own.
             wishes.renew((step.host, step.card), numbers.fingerprint(step.server))
         if is_first:
-            # Twice, since a list that lacks a cell looks like any other.
-            self._earlier = {m.uuid for _ in range(2) for m in self._migrations()}
+            self._earlier = {
+                m.uuid for m in self._compute.all_migrations(instance_uuid=step.server)
+            }
             self._first_asked_at = self._observer.now()
             LOG.info("Moving %s to %s.", step.server, step.to)
         host = self._watch.service_of(step.to)

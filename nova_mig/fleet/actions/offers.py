@@ -9,11 +9,10 @@ from nova_mig.fleet.actions.action import OUTAGE_SECONDS, Action, NoDestination
 from nova_mig.fleet.actions.wishes import Wishes
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.channel import Answer
-from nova_mig.model.cloud import Cloud, Node
+from nova_mig.model.cloud import Cloud, Hypervisor, Node, Server
 from nova_mig.model.fleet_plan import AwaitOffer, FleetPlan, FleetStep, Migrate, Progress, SetWish
 from nova_mig.rules.fleet.audit import explain
 from nova_mig.rules.fleet.plan import cards, verify
-from nova_mig.rules.fleet.plan.cards import ReportedCard
 
 LOG = logging.getLogger(__name__)
 
@@ -27,11 +26,22 @@ class Watch:
         self.observer, self.plan, self.wishes = observer, plan, wishes
         self._nodes = {node.name: node for node in cloud.nodes}
         self._aggregates, self._hypervisors = cloud.aggregates, cloud.hypervisors
+        self.judged: list[Server] = []  # Those that may move, as the last look has found them.
 
     def look(self, hosts: Iterable[str]) -> Cloud:
         """What Nova says of the hosts is as the plan has seen it."""
         cloud = self.observer.again([self._nodes[name] for name in sorted(set(hosts))])
         return replace(cloud, aggregates=self._aggregates, hypervisors=self._hypervisors)
+
+    def with_services(self, cloud: Cloud) -> Cloud:
+        """As Nova has them now."""
+        return replace(
+            cloud, hypervisors=self.observer.compute.hypervisors(n.uuid for n in cloud.nodes)
+        )
+
+    def hypervisor(self, host: str) -> Hypervisor:
+        uuid = self._nodes[host].uuid
+        return self.observer.compute.hypervisors([uuid])[uuid]
 
     def service_of(self, host: str) -> str:
         assert self._hypervisors
@@ -40,15 +50,16 @@ class Watch:
     def why_not_settled(self, cloud: Cloud) -> str:
         """Raises if an agent has refused. A host that is out of service is left to verify."""
         sound = {card.key: card for card in cards.gather(cloud, self.wishes.purpose).cards}
-        reasons = []
-        for node in cloud.nodes:
+        reasons, emptying = [], self.plan.request.emptying
+        for node in (node for node in cloud.nodes if not emptying or node.name != emptying.host):
             own = {(p.host, p.card): p for p in node.card_providers}
             for key in (key for key in self.wishes.working if key[0] == node.name):
                 answer = self.wishes.answer(own.get(key) or self.wishes.read(key))
                 reasons.append(_why_unanswered(" ".join(key), answer))
-                if key in sound:
-                    reasons.append(_why_behind(sound[key]))
-                elif explain.in_service(cloud, node):
+                if key in sound and cards.is_in_flux(sound[key]):
+                    behind = "has not caught up with its servers in time. Read its log."
+                    reasons.append(f"the agent of {sound[key]} {behind}")
+                elif key not in sound and explain.in_service(cloud, node):
                     reasons.append(_unsound(node))
             if explain.in_service(cloud, node) and not sound.keys() & own.keys():
                 reasons.append(_unsound(node))
@@ -71,19 +82,15 @@ def _unsound(node: Node) -> str:
     return f"the agent of {node.name} reports errors, or is not heard. Audit that host."
 
 
+def unanswered(card: str) -> str:
+    return f"the agent of {card} has not answered in time. Check that it runs, and read its log."
+
+
 def _why_unanswered(card: str, answer: Answer | None) -> str:
     if answer is None:
-        return (
-            f"the agent of {card} has not answered in time. Check that it runs, and read its log."
-        )
+        return unanswered(card)
     is_settled = answer in (Answer.WAITING, Answer.DONE)
     return "" if is_settled else f"{card} is not ready in time: {answer.value}."
-
-
-def _why_behind(card: ReportedCard) -> str:
-    if cards.is_in_flux(card):
-        return f"the agent of {card} has not caught up with its servers in time. Read its log."
-    return ""
 
 
 def free_on(node: Node, step: AwaitOffer) -> int:

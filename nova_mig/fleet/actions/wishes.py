@@ -9,11 +9,11 @@ from nova_mig.errors import Error, Refused, StalePlan, Unavailable
 from nova_mig.fleet.actions.action import Action
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
+from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, DrainWish, Wish
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import Hold, Progress, Release, Request, SetWish
 from nova_mig.model.layout import SlicePosition
-from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.channel import drains, numbers, traits
 from nova_mig.rules.slices import solver
 from nova_mig.systems.openstack.http import NotFound
 
@@ -45,7 +45,8 @@ class Wishes:
         self.purpose, self.words = request.purpose, numbers.fingerprint(request.words)
         self.id = secrets.randbelow(numbers.MOST_IDS - 2) + 1  # The way back has the next.
         self.seen = {(p.host, p.card): p for node in cloud.nodes for p in node.card_providers}
-        self._seen_at = cloud.observed_at
+        self._seen_at, self.reason = cloud.observed_at, request.reason
+        self.drains: set[Key] = set()  # The cards whose agents were asked to begin or end one.
         self.working: dict[Key, float] = {}  # Each with its lifetime. They are kept alive.
         self._renewed_at = self.now()
 
@@ -63,6 +64,9 @@ class Wishes:
     def write(self, provider: CardProvider, wish: Wish | None) -> None:
         """Placement refuses it if anything has changed since the provider was read."""
         self._api.set_numbers(provider, numbers.with_wish(provider.numbers, wish))
+
+    def write_drain(self, provider: CardProvider, wish: DrainWish) -> None:
+        self._api.set_numbers(provider, drains.with_wish(provider.numbers, wish))
 
     def on(self, provider: CardProvider) -> Wish | None:
         wish = numbers.wish_of(provider, self.now())
@@ -135,10 +139,18 @@ class Wishing(Action):
         wishes, step, provider = self._wishes, self._step, self._provider
         until = wishes.now() + step.seconds
         wish = Wish(wishes.id, numbers.card_of(provider), until, _pairs(step.slices))
-        if step.kind != "once":
-            earlier = wishes.inherited(provider) or wish
-            until = max(until, earlier.held_until)
-            wish = replace(wish, until=until, purpose=wishes.purpose, held_until=until)
+        if step.kind == "once":
+            wishes.write(provider, wish)
+            return
+        earlier = wishes.inherited(provider) or wish
+        until = max(until, earlier.held_until)
+        wish = replace(
+            wish,
+            until=until,
+            purpose=wishes.purpose,
+            held_until=until,
+            reason=wishes.reason or earlier.reason,
+        )
         if step.kind == "working":
             former = earlier.former or _slices(
                 provider, earlier.slices if earlier.held_until else ()
@@ -164,7 +176,15 @@ class Holding(Action):
 
     def take(self) -> None:
         wish, until = self._wish, max(self._until, self._wish.held_until)
-        held = Wish(wish.id, wish.card, until, _pairs(self._step.slices), wish.purpose, until)
+        held = Wish(
+            wish.id,
+            wish.card,
+            until,
+            _pairs(self._step.slices),
+            wish.purpose,
+            until,
+            reason=wish.reason,
+        )
         self._wishes.write(self._provider, held)
 
 
@@ -193,7 +213,15 @@ class Releasing(Action):
         wish, now, key = self._wish, self._wishes.now(), self._wishes.id + 1
         kept = tuple(pair for pair in wish.slices if pair in wish.former)
         if kept and wish.held_until > now:
-            return Wish(key, wish.card, wish.held_until, kept, wish.purpose, wish.held_until)
+            return Wish(
+                key,
+                wish.card,
+                wish.held_until,
+                kept,
+                wish.purpose,
+                wish.held_until,
+                reason=wish.reason,
+            )
         is_begun = numbers.answer_to(self._provider, wish.id) in (Answer.WORKING, Answer.WAITING)
         if wish.former and (is_begun or _slices(self._provider) != wish.former):
             return Wish(key, wish.card, now + _WAY_BACK_SECONDS, wish.former)

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 
 from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
 from nova_mig.model.labels import OUR_PREFIX
+from nova_mig.rules.channel import texts
 
 VERSION = 1
 MOST_IDS = 1 << 24
 LONGEST_SECONDS = 7 * 86400
 _CARD, _ANSWER, _WISH = (f"{OUR_PREFIX}{name}" for name in ("CARD", "ANSWER", "WISH"))
-_AT, _WAS, _ANSWERS = f"{_WISH}_AT_", f"{_WISH}_WAS_", 64
+_AT, _WAS, _WHY = (f"{_WISH}_{name}_" for name in ("AT", "WAS", "WHY"))
+_ANSWERS = 64
 
 
 def fingerprint(text: str) -> int:
@@ -41,7 +43,8 @@ def wish_of(provider: CardProvider, now: float) -> Wish | Answer | None:
         own.get(f"{_WISH}_{name}", 0) for name in ("PURPOSE", "HELD", "MOVING", "WORDS")
     )
     wanted, former = _slices(own, _AT), _slices(own, _WAS)
-    return Wish(key, card, until * 60, wanted, purpose, held * 60, moving, former, words)
+    reason = texts.decode(_WHY, own)
+    return Wish(key, card, until * 60, wanted, purpose, held * 60, moving, former, words, reason)
 
 
 def _slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], ...]:
@@ -59,6 +62,7 @@ def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
         found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)
         for prefix, slices in ((_AT, wish.slices), (_WAS, wish.former)):
             found.update((f"{prefix}{start}", key + 1) for start, key in slices)
+        found.update(texts.encode(_WHY, wish.reason))
     return found
 
 

@@ -10,7 +10,7 @@ from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.join import busy_slices
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.preconditions import Surroundings
-from nova_mig.rules.host.layouts import declarations, wishes
+from nova_mig.rules.host.layouts import declarations, requests, wishes
 from nova_mig.rules.slices import solver
 
 _NOT_REACHED = ("layout-pending", "layout-invalid", "layout-refused")
@@ -89,6 +89,7 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
         Mark.MIGRATES_LIVE: _migrates_live(result, card),
         Mark.ERRORS: result.errors,
         Mark.UNCHECKED: unseen,
+        Mark.ACCEPTS_DRAINS: goals.accepts_drains and requests.is_drainable(result, card),
     }
 
 

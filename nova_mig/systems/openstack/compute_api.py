@@ -32,6 +32,7 @@ class _Flavor(msgspec.Struct):
     swap: int | str = 0  # An empty string for none.
     ephemeral: int = 0
     listed_ephemeral: int = msgspec.field(default=0, name="OS-FLV-EXT-DATA:ephemeral")
+    is_public: bool = msgspec.field(default=True, name="os-flavor-access:is_public")
 
     def parsed(self) -> Flavor:
         disk = (
@@ -41,12 +42,14 @@ class _Flavor(msgspec.Struct):
             + math.ceil(int(self.swap or 0) / 1024)
         )
         specs = tuple(sorted(self.extra_specs.items()))
-        return Flavor(self.id, self.name or self.original_name, self.vcpus, self.ram, disk, specs)
+        name = self.name or self.original_name
+        return Flavor(self.id, name, self.vcpus, self.ram, disk, specs, self.is_public)
 
 
 class _Server(msgspec.Struct):
     id: str
     status: str
+    name: str = ""
     tenant_id: str = ""
     flavor: _Flavor | None = None
     locked: bool = False
@@ -70,6 +73,7 @@ class _Server(msgspec.Struct):
             self.status,
             self.locked,
             min(self.server_groups or (), default=None),
+            self.name,
         )
         return Server(self.id, self.tenant_id, self.node, self.flavor.parsed(), *state)
 
@@ -193,16 +197,33 @@ class Compute:
                 h.state == "up",
                 h.status == "enabled",
                 zones.get(h.service["host"], ""),
+                h.service.get("id", ""),
+                h.service.get("disabled_reason") or "",
             )
             for page in pages
             for h in page
         }
+
+    def disable(self, service: str, reason: str) -> None:
+        body = {"status": "disabled", "disabled_reason": reason}
+        self._api.request("PUT", f"/os-services/{quote(service)}", body)
+
+    def enable(self, service: str) -> None:
+        self._api.request("PUT", f"/os-services/{quote(service)}", {"status": "enabled"})
 
     def flavors(self) -> tuple[Flavor, ...]:
         if not self._cloud.is_admin():
             raise Unavailable("without the admin role, Nova silently leaves out private flavors.")
         pages = self._pages("/flavors/detail?is_public=None", "flavors", _Flavor)
         return tuple(flavor.parsed() for page in pages for flavor in page)
+
+    def set_spec(self, flavor: str, key: str, value: str | None) -> None:
+        """None removes it."""
+        path = f"/flavors/{quote(flavor, safe='')}/os-extra_specs"
+        if value is None:
+            self._api.request("DELETE", f"{path}/{quote(key)}")
+        else:
+            self._api.request("POST", path, {"extra_specs": {key: value}})
 
     def servers(self, node: str | None = None) -> tuple[Server, ...]:
         return tuple(s.parsed() for s in self._servers(_Server, {"node": node} if node else {}))
@@ -242,6 +263,10 @@ class Compute:
         )
         found = sorted((item for page in pages for item in page), key=lambda item: -item.id)
         return [item.parsed() for item in found]
+
+    def all_migrations(self, **query: str) -> list[Migration]:
+        """Asks twice, since a list that lacks a cell looks like any other."""
+        return [migration for _ in range(2) for migration in self.migrations(**query)]
 
     def act(self, server: str, action: str, arguments: object) -> str:
         """Returns the request's ID."""

@@ -66,6 +66,13 @@ class Format(Generic[T]):
     def read(self, path: str | Path) -> T:
         return self.parse(files.read_text(str(path), self.max_mib), path)
 
+    def write(self, path: str, value: T) -> None:
+        """To a file that someone has named."""
+        try:
+            Path(path).write_text(f"{self.dump(value)}\n")
+        except OSError as error:
+            raise BadInput(f"{path}: {error.strerror}. Name a file that can be written.") from None
+
     def load(self, path: Path) -> T:
         """A file that is not there holds the empty value."""
         if not os.path.lexists(path):

@@ -122,7 +122,7 @@ class Command(Timer):
 
     def _run(self):
         def run():
-            writes = self.words[0] in ("make-room", "balance", "clean")
+            writes = self.words[0] in ("make-room", "vacate", "reopen", "balance", "clean")
             own = [f"--record={self.record}"] * writes
             args = _parser().parse_args([self.words[0], *own, *self.words[1:]])
             session = Session(self.cloud, self.admin, self._pause)

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime, timezone
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from tests.life.fleet.compute import FLAVORS, Fault
 
@@ -13,8 +13,8 @@ def _time(seconds):
     return f"{datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%dT%H:%M:%S.%f}"
 
 
-def _flavor(flavor):
-    return {"vcpus": 1, "ram": 0, "disk": 0, "extra_specs": flavor.specs}
+def _flavor(specs):
+    return {"vcpus": 1, "ram": 0, "disk": 0, "extra_specs": specs}
 
 
 def _page(key, items, query, marker="id"):
@@ -29,6 +29,7 @@ def _page(key, items, query, marker="id"):
 class Api:
     def __init__(self, compute):
         self._compute = compute
+        self.specs = {name: dict(flavor.specs) for name, flavor in FLAVORS.items()}  # By flavor.
 
     def answer(self, method, url, body, *, by, cell_is_away=False):
         """A POST's answer is its request's ID."""
@@ -39,15 +40,28 @@ class Api:
         if match := re.fullmatch("/os-hypervisors/(.*)", path):
             rows = self._hypervisor_rows(cell_is_away)
             return {"hypervisor": next(row for row in rows if row["id"] == match[1])}
+        if match := re.fullmatch("/os-services/(.*)", path):
+            node = next(node for node in compute.nodes if node.service == match[1])
+            node.enabled, node.reason = body["status"] == "enabled", body.get("disabled_reason")
+            return {}
+        if match := re.fullmatch("/flavors/(.*)/os-extra_specs/?(.*)", path):
+            own = self.specs[match[1]]
+            return own.update(body["extra_specs"]) if body else own.pop(unquote(match[2]))
         if match := re.fullmatch("/os-server-groups/(.*)", path):
             group = compute.groups[match[1]]
             members = [server.uuid for server in compute.members(group)]
             return {"server_group": {"id": group.uuid, "policy": group.policy, "members": members}}
+        return self._of_a_server(method, path, body, by, cell_is_away)
+
+    def _of_a_server(self, method, path, body, by, cell_is_away):
+        compute = self._compute
         key, part = re.fullmatch("/servers/([^/]+)/?(.*)", path).groups()
         if (server := compute.servers.get(key)) is None:
             raise Fault(404, f"Instance {key} could not be found.")
         if cell_is_away and not part:
-            return {"server": {"id": key, "status": "UNKNOWN", "flavor": _flavor(server.flavor)}}
+            return {
+                "server": {"id": key, "status": "UNKNOWN", "flavor": _flavor(server.flavor.specs)}
+            }
         if cell_is_away:
             raise Fault(500, "Unexpected API Error.")
         if method == "POST":
@@ -84,7 +98,11 @@ class Api:
                 "hypervisor_hostname": node.name,
                 "state": "up" if node.nova.conf else "down",
                 "status": "enabled" if node.enabled else "disabled",
-                "service": {"host": node.service},
+                "service": {
+                    "host": node.service,
+                    "id": node.service,
+                    "disabled_reason": node.reason,
+                },
             }
             for node in self._compute.nodes
         ]
@@ -93,7 +111,7 @@ class Api:
         return {"aggregates": self._compute.aggregates}
 
     def _flavors(self, query, is_away):
-        rows = [{"id": name, "name": name, **_flavor(each)} for name, each in FLAVORS.items()]
+        rows = [{"id": name, "name": name, **_flavor(specs)} for name, specs in self.specs.items()]
         return _page("flavors", rows, query)
 
     def _servers(self, query, is_away):
@@ -144,9 +162,10 @@ _LISTS = {
 def _server(server):
     return {
         "id": server.uuid,
+        "name": f"server-{server.number}",
         "status": server.status,
         "tenant_id": "physics",
-        "flavor": {"original_name": server.flavor.name, **_flavor(server.flavor)},
+        "flavor": {"original_name": server.flavor.name, **_flavor(server.flavor.specs)},
         "locked": server.locked,
         "created": _time(0),
         "updated": _time(0),

@@ -35,12 +35,13 @@ class HostBirth:
     is_fast: bool = False
     release: int = 34
     driver: str = "580.126.09"
+    accepts_drains: bool = True
 
 
 def _birth(spec):
     nova, ours, gpus, rng = (
         NovaConf(tags={"live_migratable": "yes"}),
-        OurConf(dict(_OPTIONS)),
+        OurConf({**_OPTIONS, "accept_drains": spec.accepts_drains}),
         [],
         random.Random(0),
     )
@@ -90,6 +91,14 @@ class MemoryCloud:
     def close(self):
         self._folder.cleanup()
 
+    def reboot(self, node):
+        """The host's own units bring back no VF and no slice."""
+        node.nova.stop()
+        self.agents[node].power_off()
+        node.host.machine.reset()
+        self.on_host(node, "boot")
+        node.nova.start()
+
     def reports(self, node=None):
         prefix = f"nova-mig-card:{node.name}_" if node else "nova-mig-card:"
         return [p for p in self.placement.providers.values() if p.name.startswith(prefix)]
@@ -120,8 +129,21 @@ class MemoryCloud:
         acted = [self.agent_pass(node) for node in self.nodes]
         for node, has_acted in zip(self.nodes, acted, strict=True):
             if has_acted or node in self.silent:
-                node.nova.update()
+                self._update(node)
         return any(acted) or before != [m.status for m in self.compute.migrations]
+
+    def _update(self, node):
+        """That undoes the fences of mdevs, and the agent soon sets them again."""
+        tree = [p for p in self.placement.providers.values() if p.root == node.host.root.uuid]
+        fenced = [p for p in tree if any(held["reserved"] for held in p.inventories.values())]
+        node.nova.update()
+        if any(provider.free and provider.uuid in self.placement.providers for provider in fenced):
+            self.agent_pass(node)
+            self.agent_pass(node)
+
+    def on_host(self, node, *words):
+        self._seen.pop(node, None)
+        return self.agents[node].command(*words)
 
     def rest(self):
         for _ in range(30):

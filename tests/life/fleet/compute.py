@@ -41,6 +41,8 @@ FLAVORS = {
         Flavor("m1-fast", "1g.5gb", s.CLASS_1G, is_fast=True),
         Flavor("m3-fast", "3g.20gb", s.CLASS_3G, is_fast=True),
         Flavor("m7-fast", "7g.40gb", s.CLASS_7G, is_fast=True),
+        Flavor("t4", "", "VGPU"),
+        Flavor("a40", "", "CUSTOM_A40_12Q"),
         Flavor("v3", "3g.20gb", VFIO_CLASS),
         Flavor("v3-fast", "3g.20gb", VFIO_CLASS, is_fast=True),
     )
@@ -54,6 +56,7 @@ class Node:
     zone: str = "nova"
     cell: int = 1  # No API shows it.
     enabled: bool = True
+    reason: str | None = None  # For which it is disabled.
 
     @property
     def name(self):

@@ -123,6 +123,23 @@ def placement_answers_for_one_host_and_tells_the_time(ground):
     assert abs(ground.observer.api.placement.clock - cloud.observed_at) < 60
 
 
+def a_disabled_host_keeps_its_reason_and_lets_servers_leave(ground):
+    (first, second, _), compute = ground.hosts, ground.compute
+
+    def service():
+        return next(each for each in compute.hypervisors().values() if each.name == first)
+
+    server = ground.build(first)
+    compute.disable(service().service_id, "nova-mig vacate: né")
+    assert (service().is_shut, service().disabled_reason) == (True, "nova-mig vacate: né")
+    assert _move(ground, server, second)[1].status == "finished"
+    compute.act(server, "confirmResize", None)
+    ground.until(lambda: compute.server(server).status == "ACTIVE")
+    compute.enable(service().service_id)
+    assert (service().enabled, service().disabled_reason) == (True, "")
+    ground.delete(server)
+
+
 ALL = {
     check.__name__: check
     for check in (
@@ -130,5 +147,6 @@ ALL = {
         the_scheduler_vets_a_host_that_is_named,
         only_a_zone_that_was_asked_for_binds_a_server,
         placement_answers_for_one_host_and_tells_the_time,
+        a_disabled_host_keeps_its_reason_and_lets_servers_leave,
     )
 }

@@ -39,3 +39,28 @@ nova_mig_settle_seconds: 90
 nova_mig_snapshot_dir: "{{ lookup('ansible.builtin.env', 'PWD') }}/snapshots"
 # Remove nova-mig even from a host that is in repair mode, or has a drained card.
 nova_mig_force_removal: false
+
+# The rest is for the playbook maintain.
+# A name for this round, such as driver-580. A run passes over the hosts that are done under it.
+nova_mig_maintenance: ""
+# How running servers move: cold, live, or live-or-cold. A cold move restarts the server.
+nova_mig_migrate: ""
+# A file of the site's own tasks, which run on each empty host before its reboot.
+nova_mig_tasks: ""
+# The version that those install, to check the guests against.
+nova_mig_new_driver: ""
+# Go on though that driver does not support some guest's.
+nova_mig_break_guests: false
+# Begin on no host whose audit has errors. Turn it off for a sick card that needs this very reboot.
+nova_mig_audit_first: true
+# Reboot a host that still has servers without a GPU.
+nova_mig_reboot_with_servers: false
+# A file of tasks that reboot the host, in place of Ansible's own module.
+nova_mig_reboot_tasks: ""
+nova_mig_reboot_seconds: 1800
+# Where vacate and reopen run, the program there, and flags for both, such as [--os-cloud=prod].
+nova_mig_admin_host: localhost
+nova_mig_admin_command: nova-mig
+nova_mig_admin_flags: []
+# Further flags for vacate, such as [--parallel=3].
+nova_mig_vacate_flags: []

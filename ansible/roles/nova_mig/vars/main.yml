@@ -36,3 +36,24 @@ _nova_mig_install: >-
   {{ _nova_mig_in_image + ['--root', '/host'] if nova_mig_image else [_nova_mig_new, 'install'] }}
 _nova_mig_baseline: /var/lib/nova-mig/audit-before-ansible.json
 _nova_mig_unseen_before_nova: [nova.conf, libvirt, Placement]
+
+_nova_mig_progress: /var/lib/nova-mig/maintenance-{{ nova_mig_maintenance }}
+_nova_mig_ways:
+  cold: [--migrate=cold]
+  live: [--migrate=live]
+  live-or-cold: [--migrate=live, --or-cold]
+# Its audit has the name that Nova knows it by.
+_nova_mig_for_the_host: >-
+  {{ [(nova_mig_audit.stdout | from_json).host, '--reason=' ~ nova_mig_maintenance, '--format=json']
+  + nova_mig_admin_flags }}
+_nova_mig_vacate: >-
+  {{ [nova_mig_admin_command, 'vacate'] + _nova_mig_for_the_host
+  + _nova_mig_ways[nova_mig_migrate] + nova_mig_vacate_flags }}
+_nova_mig_plan: "{{ nova_mig_planned.stdout | from_json }}"
+_nova_mig_with_driver: >-
+  {{ nova_mig_foreseen.stdout | from_json if 'stdout' in nova_mig_foreseen
+  else {'findings': [], 'unchecked': []} }}
+_nova_mig_broken_guests: >-
+  {{ _nova_mig_with_driver.findings | selectattr('code', '==', 'guest-driver-unsupported')
+  | selectattr('severity', '==', 'error') | map(attribute='message') | list }}
+_nova_mig_polls: "{{ (nova_mig_settle_seconds | int) // 5 + 1 }}"

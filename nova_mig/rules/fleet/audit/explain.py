@@ -5,9 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.cloud import Candidates, Cloud, Flavor, Node
-from nova_mig.model.placement import Provider
-from nova_mig.rules.fleet.audit import cards, specs
-from nova_mig.rules.fleet.audit.specs import Group
+from nova_mig.rules.fleet.audit import cards, fitting, specs
 from nova_mig.rules.words import count, some
 
 _DISABLED = "COMPUTE_STATUS_DISABLED"
@@ -20,14 +18,6 @@ class Stage:
     detail: str
 
 
-@dataclass(frozen=True)
-class _Need:
-    """What one provider must give."""
-
-    resources: dict[str, int]
-    group: Group
-
-
 def wanted(cloud: Cloud, flavor: Flavor) -> Counter[str]:
     """The flavor's slices by class, whether it names that or an alias."""
     return specs.slices(flavor, specs.vf_classes(cloud)) + specs.devices(flavor, cloud.aliases)
@@ -37,57 +27,6 @@ def limited(cloud: Cloud, flavor: Flavor) -> Counter[str]:
     """Those that count against a quota."""
     direct = specs.slices(flavor, specs.vf_classes(cloud))
     return wanted(cloud, flavor) if specs.limits_aliases(cloud) else direct
-
-
-def _needs(cloud: Cloud, flavor: Flavor) -> list[_Need]:
-    classes, needs = wanted(cloud, flavor), []
-    for group in (*specs.groups(flavor), *specs.alias_groups(flavor, cloud.aliases)):
-        here = {name: n for name, n in group.resources.items() if name in classes and n}
-        parts = [here] if group.suffix else [{name: n} for name, n in here.items()]
-        needs += [_Need(part, group) for part in parts if part]
-    return needs
-
-
-def _has_traits(node: Node, provider: Provider, group: Group) -> bool:
-    """The group without a suffix takes CPU from the root, whose traits then count too."""
-    traits = {*provider.traits, *(() if group.suffix else node.traits)}
-    return group.required <= traits and not group.forbidden & traits
-
-
-def _sets(node: Node, needs: Sequence[_Need], flavor: Flavor, *, traits: bool, free: bool) -> int:
-    """How many servers the host's VFs can serve."""
-    plain, isolates = specs.groups(flavor)[0], specs.group_policy(flavor) == "isolate"
-    own, gpus = set(node.traits), (*node.vfs, *node.pci)
-    apart = all(need.group.suffix for need in needs)
-    if traits and (plain.forbidden & own or (apart and not plain.required <= own)):
-        return 0
-    left = {
-        p.uuid: Counter(
-            {i.resource_class: i.free if free else max(1, i.capacity) for i in p.inventories}
-        )
-        for p in gpus
-    }
-    suited = [[p for p in gpus if not traits or _has_traits(node, p, n.group)] for n in needs]
-    number = 0
-    while True:
-        taken: set[str] = set()
-        # The choosiest first, so that it does not lose its VF to one that could take any.
-        for need, providers in sorted(zip(needs, suited, strict=True), key=lambda x: len(x[1])):
-            alone = isolates and bool(need.group.suffix)
-            able = (p.uuid for p in providers if Counter(need.resources) <= left[p.uuid])
-            others = (uuid for uuid in able if not (alone and uuid in taken))
-            if (chosen := max(others, key=lambda uuid: left[uuid].total(), default=None)) is None:
-                return number
-            left[chosen].subtract(need.resources)
-            taken.update([chosen] if alone else [])
-        number += 1
-
-
-def _room(node: Node, name: str, amount: int, most: int) -> int:
-    held = next((i for i in node.inventories if i.resource_class == name), None)
-    if held is None:
-        return most if name == "DISK_GB" else 0  # A shared provider may have the disk.
-    return min(most, held.free // amount)
 
 
 def _noting_fallback(stage: Stage, hosts: Sequence[str]) -> Stage:
@@ -130,9 +69,11 @@ def _all_stages(
 ) -> Iterator[Stage]:
     known = specs.vf_classes(cloud) | specs.pci_classes(cloud)
     sure = {node.name for node in cloud.nodes if candidates and node.uuid in candidates.roots}
-    needs, slices = _needs(cloud, flavor), wanted(cloud, flavor)
+    slices = wanted(cloud, flavor)
+    needs = fitting.needs_of(cloud, flavor, slices)
     fits = {
-        node.name: _sets(node, needs, flavor, traits=False, free=False) or int(node.name in sure)
+        node.name: fitting.sets(node, needs, flavor, traits=False, free=False)
+        or int(node.name in sure)
         for node in cloud.nodes
     }
     asked = " and ".join(f"{number} {name}" for name, number in slices.items())
@@ -156,7 +97,7 @@ def _all_stages(
 
     def sets(free: bool) -> dict[str, int]:
         return {
-            n.name: fits[n.name] and _sets(n, needs, flavor, traits=True, free=free)
+            n.name: fits[n.name] and fitting.sets(n, needs, flavor, traits=True, free=free)
             for n in cloud.nodes
         }
 
@@ -176,9 +117,11 @@ def _all_stages(
     yield Stage(stage.name, stage.fits, (stage.detail + warning).strip())
     root = specs.on_the_root(flavor)
     for name, amount in root.items():
-        rooms = {node.name: _room(node, name, amount, fits[node.name]) for node in cloud.nodes}
+        rooms = {
+            node.name: fitting.room(node, name, amount, fits[node.name]) for node in cloud.nodes
+        }
         older = [n for n in cloud.nodes if name == "PCPU" and specs.falls_back(flavor, n)]
-        rooms.update((n.name, _room(n, "VCPU", flavor.vcpus, fits[n.name])) for n in older)
+        rooms.update((n.name, fitting.room(n, "VCPU", flavor.vcpus, fits[n.name])) for n in older)
         by_vcpu = [node.name for node in older if rooms[node.name]]
         yield _noting_fallback(narrow(name, rooms, f"Less than {amount} free"), by_vcpu)
     sized = {n.name: (fits[n.name] if able is None or n.uuid in able else 0) for n in cloud.nodes}

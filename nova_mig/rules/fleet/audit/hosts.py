@@ -48,13 +48,40 @@ def _compute_node(cloud: Cloud, node: Node, cards: Sequence[FleetCard]) -> Itera
             "| xargs -n 1 openstack resource provider delete",
         )
     elif not hypervisor.up:
+        names = tuple(server.uuid for server in stranded(cloud, node))
+        message, fix = (
+            f"nova-compute is down, so no server can have its {free}.",
+            on_host(node.name, "audit"),
+        )
+        if names:
+            message += f" If the host is dead, so are these: {some(names, 10)}."
+            fix = f"If the host is dead, power it off, and see server-stranded. If not, run: {fix}"
+        severity = Severity.ERROR if names else Severity.WARNING
         yield Finding(
             "node-down",
-            Severity.WARNING,
+            severity,
             node.name,
-            f"nova-compute is down, so no server can have its {free}.",
-            f"Run: {on_host(node.name, 'audit')}",
+            message,
+            fix if names else f"Run: {fix}",
+            servers=names,
         )
+
+
+def is_down(cloud: Cloud, node: Node) -> bool:
+    hypervisor = (cloud.hypervisors or {}).get(node.uuid)
+    return hypervisor is not None and not hypervisor.up
+
+
+def stranded(cloud: Cloud, node: Node) -> list[Server]:
+    """The host's servers that ask for a GPU."""
+    known = {name for provider in node.vfs for name in provider.classes}
+    passes_through = bool(node.pci or node.card_providers)
+    return [
+        server
+        for server in cloud.servers or ()
+        if server.node == node.name
+        if specs.slices(server.flavor, known) or (passes_through and specs.aliases(server.flavor))
+    ]
 
 
 def _capacity(node: Node, card: FleetCard) -> Iterator[Finding]:
@@ -143,7 +170,8 @@ def adds_up(node: Node, servers: Sequence[Server], known: set[str]) -> bool:
 
 def check_allocations(cloud: Cloud) -> Iterator[tuple[str | None, Finding]]:
     yield from ((stray.node, _stray(stray)) for stray in cloud.strays)
-    yield from ((server.node, _bereft(server)) for server in cloud.without_slices)
+    down = {node.name for node in cloud.nodes if is_down(cloud, node)}  # An evacuation begins so.
+    yield from ((s.node, _bereft(s)) for s in cloud.without_slices if s.node not in down)
 
 
 def _stray(stray: StrayAllocation) -> Finding:

@@ -1,5 +1,6 @@
 """What the agents' own reports add to a fleet audit."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -7,6 +8,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import (
     BEAT_SECONDS,
     SILENT_SECONDS,
+    VACATED,
     Answer,
     CardProvider,
     CardReport,
@@ -15,7 +17,7 @@ from nova_mig.model.channel import (
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Unchecked
-from nova_mig.rules.channel import numbers, traits
+from nova_mig.rules.channel import drains, numbers, traits
 from nova_mig.rules.fleet.audit.hosts import on_host
 from nova_mig.rules.host.join import preconditions
 
@@ -80,15 +82,22 @@ def check(node: Node, heard: Heard, now: float) -> Iterator[Finding]:
             message = f"{address} has not reached its declared layout."
             yield Finding("layout-pending", Severity.INFO, address, message, _audit(node))
         if Mark.DRAINED in report.marks:
-            yield Finding(
-                "gpu-drained", Severity.INFO, address, f"{address} is drained.", _audit(node)
-            )
+            yield _drained(node, address)
     for provider in node.card_providers:
         if isinstance(why := numbers.wish_of(provider, now), Answer):
             severity = Severity.INFO if why is Answer.EXPIRED else Severity.WARNING
             message = f"A layout was asked for on {provider.card}, but {why.value}."
             fix = "Upgrade nova-mig." if why is Answer.NEWER else "The host's agent removes it."
             yield Finding("wish-ignored", severity, provider.card, message, fix)
+
+
+def _drained(node: Node, address: PciAddress) -> Finding:
+    told = drains.drained(next(p for p in node.card_providers if p.card == address))
+    why, fix = f" ({told.reason})" if told and told.reason else "", _audit(node)
+    if told and drains.is_by_vacate(told.reason):
+        card = () if drains.is_signed(told.reason, VACATED) else ("--gpu", address)
+        fix = f"To end that, run: {shlex.join(['nova-mig', 'reopen', node.name, *card, '--yes'])}"
+    return Finding("gpu-drained", Severity.INFO, address, f"{address} is drained{why}.", fix)
 
 
 def _audit(node: Node) -> str:

@@ -1,24 +1,28 @@
 """From an observed cloud, and any snapshots of its hosts, to findings and capacity."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import CardReport, Mark
+from nova_mig.model.channel import CardReport, Drained, Mark, Wish
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED
+from nova_mig.model.layout import Layout
 from nova_mig.model.placement import Retired
-from nova_mig.rules.fleet.audit import cards, flavors, hosts, reports
+from nova_mig.rules.channel import drains, numbers
+from nova_mig.rules.fleet.audit import cards, explain, flavors, hosts, reports
 from nova_mig.rules.fleet.audit.cards import FleetCard
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.config.preview import Preview
 from nova_mig.rules.host.join import preconditions
+from nova_mig.rules.host.join.preconditions import Precondition
 from nova_mig.rules.host.plan import labels
 from nova_mig.rules.nova import retirement
+from nova_mig.rules.slices import solver
 
 _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 
@@ -29,6 +33,43 @@ class CardRow:
     card: FleetCard
     capacity: tuple[Capacity, ...]
     report: CardReport | None = None  # From the host's agent, or its snapshot.
+    drain: Drained | None = None  # An earlier release's agent tells only that there is one.
+    hold: Wish | None = None
+    in_service: bool = True  # Its host is.
+
+    @property
+    def is_drained(self) -> bool:
+        return self.report is not None and Mark.DRAINED in self.report.marks
+
+    @property
+    def unmet(self) -> list[Precondition]:
+        return [
+            each for each in preconditions.ALL if self.report and each.code in self.report.unmet
+        ]
+
+    @property
+    def is_healthy(self) -> bool:
+        """Only if its agent has seen it so."""
+        is_seen = self.report is not None and Mark.UNCHECKED not in self.report.marks
+        return is_seen and bool(self.report and self.report.model) and not self.unmet
+
+    @property
+    def held(self) -> Layout:
+        found = (
+            solver.at(self.report.profiles, self.hold.slices) if self.report and self.hold else None
+        )
+        return found or solver.NOTHING
+
+    @property
+    def free(self) -> Counter[str]:
+        """What a server could have now: on offer, backed by a slice, and on a host in service."""
+        found = Counter[str]()
+        for entry in self.capacity if self.in_service else ():
+            most = entry.advertised or 0
+            found[entry.resource_class] = min(most, most if entry.real is None else entry.real) - (
+                entry.used or 0
+            )
+        return +found
 
 
 @dataclass(frozen=True)
@@ -104,7 +145,7 @@ def _host(
     found = [
         f for f in found if f.code != "capacity-unjudged" or not (seen or f.subject in described)
     ]
-    rows = list(_rows(node, own, described, seen, heard))
+    rows = [_with_wishes(cloud, node, row) for row in _rows(node, own, described, seen, heard)]
     told = list(reports.check(node, heard, now)) if node.card_providers else []
     unchecked = heard.unchecked
     if seen:
@@ -117,6 +158,20 @@ def _host(
     if all(f.severity is not Severity.ERROR for f in told):
         told += [f for row in rows for f in _unconfirmed(node, row)]
     return [*found, *told], rows, unchecked
+
+
+def _with_wishes(cloud: Cloud, node: Node, row: CardRow) -> CardRow:
+    """With its drain and its hold."""
+    provider = next((p for p in node.card_providers if p.card == row.card.address), None)
+    drain = drains.drained(provider) if provider and row.is_drained else None
+    wish = numbers.wish_of(provider, cloud.observed_at) if provider else None
+    hold = wish if isinstance(wish, Wish) and wish.held_until > cloud.observed_at else None
+    in_service = explain.in_service(cloud, node)
+    return (
+        replace(row, drain=drain, hold=hold, in_service=in_service)
+        if drain or hold or not in_service
+        else row
+    )
 
 
 def _not_overtaken(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nova_mig.model.channel import Mark
+from nova_mig.model.channel import ONCE_SECONDS, Mark
 from nova_mig.model.fleet_plan import SetWish
 from nova_mig.model.layout import Layout, Profile
 from nova_mig.rules.fleet.plan import cards
@@ -14,7 +14,6 @@ from nova_mig.rules.slices import elastic, solver
 
 UNMET_SECONDS = 3600  # For so long, a build that found no host counts as demand.
 _BUSY_FOR_EACH_FREE = 20
-_WISH_SECONDS = 600  # After that the plan is too old to be carried out.
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,6 @@ def plan(pool: Sequence[ReportedCard], unmet: Mapping[str, int], bounds: Bounds)
 
 def steps(planned: Balance) -> tuple[SetWish, ...]:
     return tuple(
-        SetWish(*card.key, solver.ordered(layout - card.report.busy), _WISH_SECONDS, "once")
+        SetWish(*card.key, solver.ordered(layout - card.report.busy), ONCE_SECONDS, "once")
         for card, layout in planned.layouts.items()
     )

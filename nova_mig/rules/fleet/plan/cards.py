@@ -13,6 +13,7 @@ from nova_mig.model.host import Unchecked
 from nova_mig.model.layout import Layout
 from nova_mig.model.placement import Provider
 from nova_mig.rules.channel import numbers
+from nova_mig.rules.fleet.audit import cards as audited
 from nova_mig.rules.fleet.audit import explain, reports
 from nova_mig.rules.slices import solver
 
@@ -160,6 +161,30 @@ def _holders_without_mdevs(card: ReportedCard, leaving: Container[str]) -> Itera
     places = sorted(report.slices, key=lambda place: (place not in report.busy, place.start))
     for number, place in enumerate(places[: used + max(0, withheld)]):
         yield Holder(place.start, number + 1, kind) if number < used else Holder(place.start, None)
+
+
+def idle_slices(card: ReportedCard, resource_class: str) -> Layout:
+    """Those that stand for one server each."""
+    report = card.report
+    idle = () if Mark.SHARED in report.marks else report.slices - report.busy
+    return frozenset(p for p in idle if resource_class in card.classes_of(p.profile_id))
+
+
+def other_offers(card: ReportedCard, resource_class: str) -> int:
+    """What is free besides: vGPUs that share, and slices of which a stopped server has one."""
+    report = card.report
+    is_unsure = len(report.busy) > len({holder.function for holder in report.holders})
+    if not (is_unsure or Mark.SHARED in report.marks or not report.profiles):
+        return 0
+    offers = (held for provider in card.providers for held in provider.inventories)
+    free = sum(held.free for held in offers if held.resource_class == resource_class)
+    return max(0, free - len(idle_slices(card, resource_class)))
+
+
+def gpu_providers(node: Node, card: PciAddress | None) -> list[Provider]:
+    """The providers of that card, or of all that the host has."""
+    own = (each for each in audited.of(node) if card in (None, each.address))
+    return [provider for each in own for provider in each.providers]
 
 
 def profile_names(pool: Iterable[ReportedCard]) -> set[str]:

@@ -1,6 +1,6 @@
 """Where one server could move now, and why not elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.channel import CardReport
@@ -19,24 +19,10 @@ class Destination:
     why: str  # Why not, for the first of those two that it is not. Before that, any warning.
 
 
-def _slices(node: Node, mover: MovableServer, now: float) -> Iterator[HeldSlice]:
-    """One for each unit that it holds."""
-    heard = reports.hear(node, now).cards
-    for card in cards.of(node):
-        report = heard.get(card.address)
-        holders, offers = (report.holders, report.offers) if report else ((), ())
-        for provider in card.providers:
-            for name, amount in mover.held.get(provider.uuid, {}).items():
-                own = {h.type for h in holders if h.vf(card.address) == provider.vf}
-                offered = {offer.type for offer in offers if offer.resource_class == name}
-                yield from [
-                    HeldSlice(name, not card.pci, report, frozenset(own or offered))
-                ] * amount
-
-
 def of(cloud: Cloud, source: Node, mover: MovableServer) -> list[Destination] | None:
     """None if it holds no slice."""
-    if not (slices := list(_slices(source, mover, cloud.observed_at))):
+    heard = reports.hear(source, cloud.observed_at).cards
+    if not (slices := moving.slices_of(mover, source, heard)):
         return None
     hosts, found = Hosts(cloud), []
     for node in cloud.nodes:
@@ -69,7 +55,7 @@ def _free(cloud: Cloud, node: Node, held: HeldSlice) -> list[tuple[int, CardRepo
 
 
 def _against_cards(
-    cloud: Cloud, mover: MovableServer, slices: list[HeldSlice], node: Node, *, live: bool
+    cloud: Cloud, mover: MovableServer, slices: Sequence[HeldSlice], node: Node, *, live: bool
 ) -> str | None:
     """Nova picks among the host's free slices, so each of them must do."""
     for held in slices:

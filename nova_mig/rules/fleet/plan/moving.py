@@ -1,11 +1,14 @@
 """Whether one server may move, and to which host. The planner, verify and explain all ask here."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import CardReport, Mark
 from nova_mig.model.cloud import Cloud, MovableServer, Node
 from nova_mig.model.placement import Provider
+from nova_mig.rules.fleet.audit import cards as audited
 from nova_mig.rules.fleet.audit import explain, specs
 from nova_mig.rules.fleet.plan import scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard, held_classes
@@ -13,6 +16,16 @@ from nova_mig.rules.fleet.plan.scheduling import Hosts
 from nova_mig.rules.host.join import drivers
 
 _CPUS = ("VCPU", "PCPU")
+_FIRST = {  # What must happen before a server in that state can leave.
+    "SHUTOFF": "Use --migrate cold.",
+    "PAUSED": "Its owner must unpause it, or use --migrate live.",
+    "SUSPENDED": "Its owner must resume it.",
+    "RESCUE": "Its owner must unrescue it.",
+    "SHELVED": "Offload it, or its owner must unshelve it.",
+    "VERIFY_RESIZE": "Its owner must confirm or revert the resize.",
+    "SOFT_DELETED": "Its owner must restore it, or delete it with --force.",
+    "ERROR": "Its owner must hard-reboot or delete it.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,25 @@ class HeldSlice:
     has_mdevs: bool
     report: CardReport | None  # Its card's. None if that cannot be read.
     types: frozenset[str]  # Those that it may have. Empty if that is not known.
+    card: PciAddress | None = None
+    vf: PciAddress | None = None  # Not known on a card without mdevs.
+
+
+def slices_of(
+    mover: MovableServer, node: Node, heard: Mapping[PciAddress, CardReport]
+) -> tuple[HeldSlice, ...]:
+    """One for each unit that it holds on that host."""
+    found: list[HeldSlice] = []
+    for card in audited.of(node):
+        report = heard.get(card.address)
+        holders, offers = (report.holders, report.offers) if report else ((), ())
+        for provider in card.providers:
+            for name, amount in mover.held.get(provider.uuid, {}).items():
+                own = {h.type for h in holders if h.vf(card.address) == provider.vf}
+                types = frozenset(own or (o.type for o in offers if o.resource_class == name))
+                vf = None if card.pci else provider.vf
+                found += [HeldSlice(name, not card.pci, report, types, card.address, vf)] * amount
+    return tuple(found)
 
 
 def why_it_stays(cloud: Cloud, mover: MovableServer, source: Node, *, live: bool) -> str | None:
@@ -34,11 +66,17 @@ def why_it_stays(cloud: Cloud, mover: MovableServer, source: Node, *, live: bool
         return "It is locked. Ask its owner, and unlock it."
     if server.moving or server.status not in allowed:
         state = "busy with a task" if server.status in allowed else server.status
-        return f"It is {state}, so Nova cannot migrate it {'live' if live else 'cold'}."
+        step = _FIRST.get(state, "Wait until that has ended." if server.moving else "")
+        return (
+            f"It is {state}, so Nova cannot migrate it {'live' if live else 'cold'}. {step}".strip()
+        )
     if hypervisor and not hypervisor.up:
         return "Its host's nova-compute is down."
     if mover.group and mover.group.policy == "affinity":
-        return f"Its affinity group {mover.group.uuid} binds it to its host."
+        return (
+            f"Its affinity group {mover.group.uuid} binds it to its host. Its owner must shelve "
+            "or delete all of that group."
+        )
     # Without report_in_placement a device holds no allocation, so only the flavor tells of it.
     on_cards = sum(sum(mover.held.get(p.uuid, {}).values()) for p in _gpus_without_mdevs(source))
     devices = mover.held.keys() & set(source.children) - {p.uuid for p in source.vfs}
@@ -47,7 +85,10 @@ def why_it_stays(cloud: Cloud, mover: MovableServer, source: Node, *, live: bool
         flavor.specs
     )
     if has_more or not is_plain:
-        return "It has another device of its host, whose data a move would lose."
+        return (
+            "It has another device of its host, whose data a move would lose. Its owner must save "
+            "that, and shelve it."
+        )
     for name in specs.aliases(flavor) if live else ():
         if not (alias := (cloud.aliases or {}).get(name)):
             return f"Only its alias {name} tells whether it can move live. Add --aliases."
@@ -172,21 +213,20 @@ def warning(here: CardReport | None, there: CardReport) -> str:
 def against_a_plan(
     hosts: Hosts,
     mover: MovableServer,
-    source: ReportedCard,
-    kind: str,
+    source: Node,
+    slices: Iterable[HeldSlice],
     cards: Sequence[ReportedCard],
     *,
     live: bool,
 ) -> str | None:
-    """Takes the server's type, and all cards of one host. Nova picks among those with its class."""
-    name, node = class_of(mover, source), cards[0].node
-    if why := against_host(hosts, mover, source.node, node):
+    """Takes all cards of one host, since Nova picks among those with a slice's class."""
+    node = cards[0].node
+    if why := against_host(hosts, mover, source, node):
         return why
-    held = HeldSlice(name, Mark.VFIO not in source.report.marks, source.report, frozenset([kind]))
-    for card in cards:
-        if name in held_classes(card):
+    for held, card in itertools.product(slices, cards):
+        if held.resource_class in held_classes(card):
             return f"Nova could give it the slice that is held on {card.address}."
-        offers = any(offer.resource_class == name for offer in card.report.offers)
+        offers = any(offer.resource_class == held.resource_class for offer in card.report.offers)
         if offers and (why := against_card(mover, held, node, card.report, live=live)):
             return why
     return None
@@ -202,7 +242,4 @@ def why_no_plan_moves_it(
 ) -> str | None:
     if mover.server.uuid in staying:
         return "It is excluded."
-    if why := why_it_stays(cloud, mover, source, live=live):
-        return why
-    held = sum(sum(mover.held.get(child, {}).values()) for child in source.children)
-    return "It has several slices, and a plan makes room for one." if held > 1 else None
+    return why_it_stays(cloud, mover, source, live=live)

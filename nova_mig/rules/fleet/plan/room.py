@@ -20,6 +20,7 @@ from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.plan import cards, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
+from nova_mig.rules.fleet.plan.rehoming import MayMove
 from nova_mig.rules.slices import solver
 
 MOST_SLICES = 200
@@ -43,7 +44,7 @@ class Bounds:
     """What an earlier plan still allows."""
 
     may_free: Callable[[ReportedCard, Layout], bool] = lambda card, places: True
-    may_move: Callable[[str, ReportedCard, SlicePosition], bool] = lambda server, card, place: True
+    may_move: MayMove = lambda server, card, place: True
 
 
 UNBOUNDED = Bounds()
@@ -323,6 +324,8 @@ class Search:
     def _may_go(self, card: ReportedCard, mover: MovableServer) -> bool:
         need, cloud = self._need, self._hosts.cloud
         why = moving.why_no_plan_moves_it(cloud, mover, card.node, need.staying, live=need.live)
+        if not why and len(moving.slices_of(mover, card.node, {})) > 1:
+            why = "It has several slices, and a plan makes room for one."
         if why:
             self.obstacles[f"server {mover.server.uuid}"] = why
         return not why
@@ -351,7 +354,9 @@ class Search:
         key = mover.server.uuid, node.uuid
         if key not in self._judged:
             there, live = self._on_host[node.uuid], self._need.live
-            why = moving.against_a_plan(self._hosts, mover, source, kind, there, live=live)
+            name, has_mdevs = moving.class_of(mover, source), Mark.VFIO not in source.report.marks
+            held = [moving.HeldSlice(name, has_mdevs, source.report, frozenset([kind]))]
+            why = moving.against_a_plan(self._hosts, mover, source.node, held, there, live=live)
             self._judged[key] = why
             if why and node is not source.node:
                 self.obstacles.setdefault(f"{node.name}, for server {key[0]}", why)

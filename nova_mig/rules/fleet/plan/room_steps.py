@@ -5,11 +5,14 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import CardProvider, Mark, Wish
+from nova_mig.model.channel import ONCE_SECONDS, CardProvider, Mark, Wish
 from nova_mig.model.cloud import Cloud, Flavor, Node
 from nova_mig.model.fleet_plan import (
+    AskDrain,
+    AwaitHost,
     AwaitOffer,
     Confirm,
+    Disable,
     FleetPlan,
     FleetStep,
     Hold,
@@ -26,8 +29,6 @@ from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room import Bounds, Move, Need, RoomPlan
 from nova_mig.rules.fleet.plan.scheduling import Hosts
 from nova_mig.rules.slices import solver
-
-_ONCE_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,10 @@ def _wish(card: ReportedCard, places: Layout, times: Times) -> SetWish:
     slices = solver.ordered(places)
     if times.is_waited_for:
         return SetWish(*card.key, slices, times.working, "working")
-    return SetWish(*card.key, slices, times.hold or _ONCE_SECONDS, "hold" if times.hold else "once")
+    return SetWish(*card.key, slices, times.hold or ONCE_SECONDS, "hold" if times.hold else "once")
 
 
-def _query(
+def query(
     cloud: Cloud, flavor: Flavor, node: Node, root: dict[str, int]
 ) -> tuple[tuple[str, str], ...]:
     """It is asked of the host's tree alone, which leaves out a provider of shared disks."""
@@ -98,8 +99,8 @@ def _destinations(cloud: Cloud, moves: Sequence[Move]) -> Iterator[AwaitOffer]:
         node, name = move.destination.node, moving.class_of(move.mover, move.source)
         coming[node.name, name] += 1
         root = moving.root_on(move.mover, move.source.node, node)
-        query = _query(cloud, move.mover.server.flavor, node, root)
-        yield AwaitOffer(node.name, None, (name,), coming[node.name, name], query)
+        asked = query(cloud, move.mover.server.flavor, node, root)
+        yield AwaitOffer(node.name, None, (name,), coming[node.name, name], asked)
 
 
 def _migrate(hosts: Hosts, move: Move, *, live: bool) -> Migrate:
@@ -122,8 +123,8 @@ def _migrate(hosts: Hosts, move: Move, *, live: bool) -> Migrate:
 
 def _target(cloud: Cloud, card: ReportedCard, places: Layout, need: Need) -> AwaitOffer:
     if need.flavor and need.resource_class:
-        query = _query(cloud, need.flavor, card.node, specs.on_host(need.flavor, card.node))
-        return AwaitOffer(*card.key, (need.resource_class,), len(places), query)
+        asked = query(cloud, need.flavor, card.node, specs.on_host(need.flavor, card.node))
+        return AwaitOffer(*card.key, (need.resource_class,), len(places), asked)
     return AwaitOffer(
         *card.key, tuple(sorted(card.classes_of(min(places).profile_id))), len(places)
     )
@@ -173,8 +174,9 @@ def within(steps: Sequence[FleetStep]) -> Bounds:
     def may_free(card: ReportedCard, wanted: Layout) -> bool:
         return not card.can_change or wanted <= places.get(card.key, solver.NOTHING)
 
-    def may_move(server: str, card: ReportedCard, place: SlicePosition) -> bool:
-        return (server, card.node.name) in ways and may_free(card, frozenset([place]))
+    def may_move(server: str, card: ReportedCard, place: SlicePosition | None) -> bool:
+        wanted = frozenset([place] if place else ())
+        return (server, card.node.name) in ways and may_free(card, wanted)
 
     return Bounds(may_free, may_move)
 
@@ -190,7 +192,11 @@ def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
             return shown is not None and (shown.restarts or not step.restarts)
         if isinstance(step, SetWish | Hold):
             return frozenset(step.slices) <= places.get((step.host, step.card), solver.NOTHING)
-        return isinstance(step, AwaitOffer | Confirm | Release)
+        if isinstance(step, Disable | AskDrain):
+            return any(
+                (type(other), other.subject) == (type(step), step.subject) for other in saved
+            )
+        return isinstance(step, AwaitOffer | AwaitHost | Confirm | Release)
 
     return [step for step in plan.steps if not is_approved(step)]
 

@@ -1,17 +1,21 @@
 """The safety rules of the admin's commands. A plan is judged whole, and again before each move."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Mark
-from nova_mig.model.cloud import Cloud, MovableServer
+from nova_mig.model.channel import Mark, Wish
+from nova_mig.model.cloud import Cloud, MovableServer, Node
 from nova_mig.model.fleet_plan import (
+    AskDrain,
+    AwaitHost,
     AwaitOffer,
     Confirm,
     DeleteClass,
     DeleteProvider,
+    Disable,
     FleetPlan,
     FleetStep,
     Hold,
@@ -20,9 +24,10 @@ from nova_mig.model.fleet_plan import (
     SetWish,
 )
 from nova_mig.model.layout import Layout
-from nova_mig.rules.fleet.audit import explain, flavors, quota, specs
+from nova_mig.rules.fleet.audit import explain, flavors, quota, reports, specs
 from nova_mig.rules.fleet.plan import cards, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
+from nova_mig.rules.fleet.plan.moving import HeldSlice
 from nova_mig.rules.slices import solver
 from nova_mig.rules.words import count
 
@@ -65,6 +70,10 @@ class _Forecast:
         """
         number = 0
         for card in (card for card in self.on(host) if address in (None, card.address)):
+            if not address:
+                number += sum(cards.other_offers(cards.up_to_date(card), name) for name in classes)
+            if Mark.SHARED in card.report.marks:
+                continue
             wished = self._wished.get(card.key, solver.NOTHING)
             # A slice that a server has left is re-sliced or kept free, and so is no destination.
             busy = self._busy(card, self.moves if address else ())
@@ -81,15 +90,15 @@ class _Forecast:
         starts = {h.start for h in report.holders if h.vf(card.address) not in leaving}
         return frozenset(place for place in report.slices if place.start in starts)
 
-    def movers(self) -> Iterator[tuple[Migrate, MovableServer, ReportedCard]]:
-        """Those that are known, and on a card that is. Other rules reject the rest."""
+    def movers(self) -> Iterator[tuple[Migrate, MovableServer, Node]]:
+        """Those that are known, each with its host. Other rules reject the rest."""
         for move in self.moves:
-            mover, card = (
-                self.cloud.movable.get(move.server),
-                self.cards.get((move.host, move.card)),
-            )
-            if mover and card:
-                yield move, mover, card
+            mover, source = self.cloud.movable.get(move.server), self.nodes.get(move.host)
+            if mover and source:
+                yield move, mover, source
+
+    def slices(self, mover: MovableServer, source: Node) -> tuple[HeldSlice, ...]:
+        return moving.slices_of(mover, source, reports.hear(source, self.cloud.observed_at).cards)
 
 
 def _stays_in_scope(forecast: _Forecast) -> Iterator[Violation]:
@@ -102,6 +111,9 @@ def _stays_in_scope(forecast: _Forecast) -> Iterator[Violation]:
 
 def _rests_on_what_was_seen(forecast: _Forecast) -> Iterator[Violation]:
     for step in forecast.plan.steps:
+        # A card that is sick or drained is the very one to be emptied.
+        if isinstance(step, Migrate) and forecast.request.emptying:
+            continue
         if isinstance(step, SetWish | Hold | Migrate) and (
             (step.host, step.card) not in forecast.cards
         ):
@@ -143,12 +155,14 @@ def _moves_each_once_and_to_its_end(forecast: _Forecast) -> Iterator[Violation]:
 
 def _moves_only_what_may_move(forecast: _Forecast) -> Iterator[Violation]:
     staying = forecast.request.staying
-    for move, mover, card in forecast.movers():
-        why = moving.why_no_plan_moves_it(forecast.cloud, mover, card.node, staying, live=move.live)
+    for move, mover, source in forecast.movers():
+        why = moving.why_no_plan_moves_it(forecast.cloud, mover, source, staying, live=move.live)
         if mover.server.status == "ACTIVE" and not (move.live or move.restarts):
             why = "It has been started, and the plan has shown no restart."
-        if (mover.server.node, moving.class_of(mover, card)) != (move.host, move.resource_class):
-            why = f"It no longer has its slice on {card}."
+        slices = forecast.slices(mover, source)
+        is_there = mover.server.node == move.host and any(h.card == move.card for h in slices)
+        if not is_there or sorted(h.resource_class for h in slices) != sorted(move.classes):
+            why = f"It no longer has its slice on {move.host} {move.card}."
         if why:
             yield Violation(move, f"server {move.server} cannot move. {why}")
 
@@ -156,18 +170,17 @@ def _moves_only_what_may_move(forecast: _Forecast) -> Iterator[Violation]:
 def _moves_only_where_it_can_run(forecast: _Forecast) -> Iterator[Violation]:
     arriving: defaultdict[str, list[MovableServer]] = defaultdict(list)
     coming: Counter[tuple[str, str]] = Counter()
-    for move, mover, card in forecast.movers():
-        name, there = move.resource_class, forecast.on(move.to)
-        kinds = {h.type for h in card.report.holders if h.type and h.vf(card.address) == move.vf}
-        kinds = kinds or {o.type for o in card.report.offers if o.resource_class == name}
-        coming[move.to, name] += 1
+    for move, mover, source in forecast.movers():
+        there, slices = forecast.on(move.to), forecast.slices(mover, source)
+        coming.update((move.to, name) for name in move.classes)
+        short = [n for n in move.classes if forecast.free(move.to, None, [n]) < coming[move.to, n]]
         if not there:
             why: str | None = "It is out of service, has errors, or is not heard."
-        elif forecast.free(move.to, None, [name]) < coming[move.to, name]:
-            why = f"It has too few free slices of {name}."
+        elif short:
+            why = f"It has too few free slices of {short[0]}."
         else:
             why = moving.against_a_plan(
-                forecast.hosts, mover, card, min(kinds, default=""), there, live=move.live
+                forecast.hosts, mover, source, slices, there, live=move.live
             ) or moving.against_group(mover, there[0].node, arriving[move.to])
         arriving[move.to].append(mover)
         if why:
@@ -186,8 +199,39 @@ def _reaches_its_goal(forecast: _Forecast) -> Iterator[Violation]:
             if against := scheduling.against_flavor(hosts, flavor, card.node, card.report, name):
                 yield Violation(step, f"{flavor.name} cannot boot on {card}. {against}")
     goals = {(s.host, s.card) for s in forecast.plan.steps if isinstance(s, AwaitOffer)}
-    for move in (move for move in forecast.moves if (move.host, move.card) not in goals):
-        yield Violation(move, f"the move of {move.server} frees no slice that is wanted.")
+    if emptying := forecast.request.emptying:
+        goals = {(emptying.host, emptying.card)}
+    for move in forecast.moves:
+        if not ((move.host, move.card) in goals or (emptying and (move.host, None) in goals)):
+            yield Violation(move, f"the move of {move.server} frees no slice that is wanted.")
+
+
+def _empties_all_that_it_is_to(forecast: _Forecast) -> Iterator[Violation]:
+    goal, steps = forecast.request.emptying, forecast.plan.steps
+    ends = [step for step in steps if isinstance(step, AwaitHost) and step.state == "empty"]
+    if not (goal and ends):
+        return
+    if (node := forecast.nodes.get(goal.host)) is None:
+        yield Violation(ends[0], f"Placement no longer has {goal.host}.")
+        return
+    providers = cards.gpu_providers(node, goal.card)
+    held = (mover.held.get(p.uuid, {}) for _, mover, _ in forecast.movers() for p in providers)
+    if sum(p.used for p in providers) - sum(sum(own.values()) for own in held) > goal.left:
+        yield Violation(ends[0], f"{goal} has a server that the plan does not move.")
+    service = (forecast.cloud.hypervisors or {}).get(node.uuid)
+    is_closed = (service and service.is_shut) or any(isinstance(s, Disable) for s in steps)
+    if not (goal.card or is_closed):
+        yield Violation(ends[0], f"{goal} has been enabled again, and would fill up.")
+
+
+def _closes_no_card_that_is_held(forecast: _Forecast) -> Iterator[Violation]:
+    for step in (step for step in forecast.plan.steps if isinstance(step, Disable | AskDrain)):
+        for card in forecast.on(step.host):
+            is_meant = isinstance(step, Disable) or step.card == card.address
+            if is_meant and isinstance(card.wish, Wish) and card.held - card.report.busy:
+                minutes = math.ceil((card.wish.until - forecast.cloud.observed_at) / 60)
+                why = f"{card} has slices that are held, or being freed, for {minutes} minutes."
+                yield Violation(step, f"{why} Wait, or have that ended.")
 
 
 def _leaves_each_host_its_cpu_and_ram(forecast: _Forecast) -> Iterator[Violation]:
@@ -198,14 +242,14 @@ def _leaves_each_host_its_cpu_and_ram(forecast: _Forecast) -> Iterator[Violation
     for goal in goals:
         each = specs.on_host(flavor, nodes[goal.host]) if flavor else {}
         spent[goal.host].update({name: n * goal.number for name, n in each.items()})
-    for move, mover, card in forecast.movers():  # Only the flavor can count on what they leave.
-        spent[move.host] -= Counter(mover.held.get(card.node.uuid, {}))
+    for move, mover, source in forecast.movers():  # Only the flavor can count on what they leave.
+        spent[move.host] -= Counter(mover.held.get(source.uuid, {}))
     for goal in goals:
         if flavor and (why := scheduling.against_size(nodes[goal.host], spent[goal.host])):
             yield Violation(goal, f"{flavor.name} cannot boot on {goal.host}. {why}")
-    for move, mover, card in forecast.movers():
+    for move, mover, source in forecast.movers():
         if node := nodes.get(move.to):
-            spent[move.to].update(moving.root_on(mover, card.node, node))
+            spent[move.to].update(moving.root_on(mover, source, node))
             if why := scheduling.against_size(node, spent[move.to]):
                 yield Violation(move, f"server {move.server} cannot go to {move.to}. {why}", True)
 
@@ -264,6 +308,8 @@ _RULES = (
     _moves_each_once_and_to_its_end,
     _moves_only_what_may_move,
     _reaches_its_goal,
+    _empties_all_that_it_is_to,
+    _closes_no_card_that_is_held,
     _moves_only_where_it_can_run,
     _leaves_each_host_its_cpu_and_ram,
     _moves_none_for_what_no_quota_allows,

@@ -15,7 +15,7 @@ from nova_mig.rules.host.frameworks import vfio_layouts
 from nova_mig.rules.host.join import busy_slices, cards, preconditions
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
-from nova_mig.rules.host.layouts import keep_free, requests, turn_on, wishes
+from nova_mig.rules.host.layouts import drain_wishes, keep_free, requests, turn_on, wishes
 from nova_mig.rules.slices import elastic, notation, solver
 
 
@@ -168,7 +168,7 @@ def wish_verdicts(result: HostState, goals: LayoutGoals) -> list[wishes.Verdict]
 
 
 def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
-    """The intents, with a re-slice for each card that is to change next."""
+    """The intents, with a re-slice or a drain for each card that is to change next."""
     intents = result.host.intents
     verdicts = wish_verdicts(result, goals)
     wished = {v.provider.card: v.stage for v in verdicts if v.stage is not None}
@@ -184,6 +184,9 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
         asker = askers.get(address) or (declared.source if declared else "keep_free")
         asked = Reslice(address, solver.ordered(layout), solver.ordered(now), asked_by=asker)
         intents = intents.with_(address, requests.with_vgpus(result, card, asked))
+    for verdict in drain_wishes.verdicts(result, goals):
+        if intents and verdict.is_due:
+            intents = intents.with_(verdict.card, verdict.intent)
     return intents
 
 

@@ -213,6 +213,11 @@ def to_drain(result: HostState, card: Card, reason: str = "") -> Drain | Refusal
     return Drain(card.address, seen[0] if wiped and seen else now, reason)
 
 
+def had_no_slices(card: Card, drain: Drain) -> bool:
+    """Then its drain simply ends."""
+    return not drain.layout and card.hardware is not None and not card.hardware.mig
+
+
 def to_undrain(result: HostState, card: Card, drain: Drain) -> Reslice:
     """With what fits of the kept layout, since this may be another card by now."""
     layout = layout_of(result, card)
