@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.errors import BadInput
 from nova_mig.fleet import apply, pool
+from nova_mig.fleet.demand import recent
 from nova_mig.fleet.observe import FleetObserver
+from nova_mig.fleet.pool import Pool
 from nova_mig.model.channel import Mark
 from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import FleetPlan, Request, State
@@ -17,9 +19,9 @@ from nova_mig.model.layout import Layout
 from nova_mig.output import document, terminal
 from nova_mig.output import pool as report
 from nova_mig.output.terminal import paragraph, table, text
-from nova_mig.rules.fleet.audit import specs
-from nova_mig.rules.fleet.plan import balance
-from nova_mig.rules.fleet.plan.cards import ReportedCard, profile_names
+from nova_mig.rules.fleet.plan import balance, demand
+from nova_mig.rules.fleet.plan.cards import ReportedCard, profile_names, up_to_date
+from nova_mig.rules.fleet.plan.demand import Market
 from nova_mig.rules.slices import notation
 from nova_mig.rules.words import count, some
 from nova_mig.systems.openstack.cloud_api import CloudApi
@@ -37,13 +39,15 @@ def _bound(flag: str, words: Sequence[str], cards: Sequence[ReportedCard]) -> di
     return found
 
 
-def _failed_classes(observer: FleetObserver, cloud: Cloud) -> list[str]:
-    since = cloud.observed_at - balance.UNMET_SECONDS
-    lives = observer.attempt(
-        "builds that found no host", lambda: observer.compute.lives(since, only_changed=True)
-    )
-    failed = (life for life in lives or () if life.found_no_host and life.created >= since)
-    return [name for life in failed for name in specs.asked(life.flavor)]
+def _markets(observer: FleetObserver, cloud: Cloud, cards: Sequence[ReportedCard]) -> list[Market]:
+    """Without the flavors, a slice that one needs could be traded for one that none does."""
+    flavors = observer.attempt("flavors", observer.compute.flavors)
+    if flavors is None or cloud.aggregates is None:
+        LOG.warning("nova-mig: no card changes while Nova is away, except with --placement-only.")
+        return []
+    requests = observer.attempt("recent requests", lambda: recent(observer, cloud))
+    matcher = demand.Matcher(cloud, cards)
+    return demand.markets(cards, matcher.usable(flavors), matcher.asks(requests or (), flavors))
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -54,16 +58,21 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         "balance", hosts=pool.scope(observer, cloud, args.zone, args.aggregate, args.host)
     )
     seen = pool.gather(cloud, request)
-    seen.warn()
+    cards = demand.sliced(map(up_to_date, seen.cards))
     floors = _bound("--floor", args.floor, seen.cards)
     ceilings = _bound("--ceiling", args.ceiling, seen.cards)
     for name in (name for name in floors if floors[name] > ceilings.get(name, floors[name])):
         raise BadInput(f"the floor of {name} is above its ceiling. Lower it.")
-    failed = [] if args.placement_only else _failed_classes(observer, cloud)
-    unmet = balance.unmet_by_profile(seen.cards, failed)
-    planned = balance.plan(seen.cards, unmet, balance.Bounds(floors, ceilings, args.max_cards))
-    if hosts := sorted({c.node.name for c in seen.cards if Mark.KEEP_FREE_UNMET in c.report.marks}):
-        LOG.warning("nova-mig: the cards of %s can never meet their keep_free.", some(hosts, 5))
+    if args.placement_only:
+        markets = demand.markets(cards, demand.by_use(cards), ())
+    else:
+        markets = _markets(observer, cloud, cards)
+    is_blind = not (markets or args.placement_only) and bool(observer.unchecked)
+    planned = balance.plan(
+        cards, markets, balance.Bounds(floors, ceilings, 0 if is_blind else args.max_cards)
+    )
+    if planned.layouts or not args.yes:  # A timer's pass with nothing to do says nothing.
+        _warn(seen)
     plan = FleetPlan(request, balance.steps(planned))
     outcome = apply.run(observer, cloud, plan, args.record, really=args.yes)
     layouts = {}
@@ -78,31 +87,42 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
             "version": document.VERSION,
             "dry_run": not args.yes,
             "profiles": [dataclasses.asdict(each) for each in planned.demand],
-            "gpus": [report.card_json(c, layout, c.report.busy) for c, layout in layouts.items()],
+            "gpus": [
+                {**report.card_json(c, layout, c.report.busy), "why": planned.reasons[c]}
+                for c, layout in layouts.items()
+            ],
             "errors": [str(error) for error in outcome.failures],
             "unchecked": document.unchecked(unchecked),
         }
         print(json.dumps(whole, indent=2))
+    elif args.yes:
+        for card, layout in layouts.items():
+            terminal.console().print(text(f"Asked {_line(planned, card, layout)}"))
     else:
-        _print(args, planned, layouts, seen.cards)
+        _print(planned, seen.cards)
     return fleet_status(outcome.failures, unchecked)
 
 
-def _print(
-    args: argparse.Namespace,
-    planned: balance.Balance,
-    layouts: dict[ReportedCard, Layout],
-    cards: Sequence[ReportedCard],
-) -> None:
+def _warn(seen: Pool) -> None:
+    seen.warn()
+    if hosts := sorted({c.node.name for c in seen.cards if Mark.KEEP_FREE_UNMET in c.report.marks}):
+        LOG.warning("nova-mig: the cards of %s can never meet their keep_free.", some(hosts, 5))
+
+
+def _line(planned: balance.Balance, card: ReportedCard, layout: Layout) -> str:
+    return f"{card} for {notation.spell(layout - card.report.slices)}: {planned.reasons[card]}."
+
+
+def _print(planned: balance.Balance, cards: Sequence[ReportedCard]) -> None:
     out = terminal.console()
     rows = [[text(str(cell)) for cell in dataclasses.astuple(each)] for each in planned.demand]
     table(out, ["PROFILE", "BUSY", "NO HOST", "FREE", "WANTED FREE"], rows, numbers=True)
     out.print()
-    for card, layout in layouts.items():
+    for card, layout in planned.layouts.items():
         report.card_text(out, card, layout, card.report.busy)
+        paragraph(out, f"{planned.reasons[card]}.", "  why    ")
     if planned.layouts:
-        number = count(len(layouts), "card")
-        verdict = f"Asked for {number}." if args.yes else f"{number} would change. Add --yes."
+        verdict = f"{count(len(planned.layouts), 'card')} would change. Add --yes."
     elif any(map(balance.is_ours, cards)):
         verdict = "No change of idle space would meet that better."
     else:

@@ -108,8 +108,8 @@ def _add_balance(parser: "argparse._ActionsContainer") -> None:
         ("ceiling", "make no more once so many exist, busy or free; repeats"),
     ):
         flag(f"--{name}", action="append", default=[], metavar="PROFILE:COUNT", help=text)
-    text = "change at most so many cards in this pass (4)"
-    flag("--max-cards", type=_amount, default=4, metavar="N", help=text)
+    text = "change at most so many cards in this pass (100)"
+    flag("--max-cards", type=_amount, default=100, metavar="N", help=text)
     flag("--placement-only", action="store_true", help="go by use alone, and do not ask Nova")
     _add_scope(parser)
 

@@ -106,6 +106,34 @@ class Life:
     ended: float | None
     has_run: bool
     found_no_host: bool
+    name: str = ""
+    user: str = ""
+    zone: str = ""  # That of its host. Without one, that which was asked for.
+    status: str = ""
+    updated: float = 0
+
+
+@dataclass(frozen=True)
+class ServerAction:
+    name: str  # Such as create, resize or unshelve.
+    request: str
+    began: float
+    ended: float  # When it was last worked on.
+    user: str
+    has_failed: bool
+
+
+@dataclass(frozen=True)
+class SliceRequest:
+    """A build, an unshelve or a resize."""
+
+    flavor: Flavor  # For a resize, the former one.
+    time: float
+    user: str
+    project: str
+    zone: str  # Empty for any.
+    found_no_host: bool
+    is_resize: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,22 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from nova_mig.errors import Unavailable
-from nova_mig.model.cloud import Aggregate, Flavor, Hypervisor, Life, Migration, Server, ServerGroup
+from nova_mig.model.cloud import (
+    Aggregate,
+    Flavor,
+    Hypervisor,
+    Life,
+    Migration,
+    Server,
+    ServerAction,
+    ServerGroup,
+)
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.http import NotFound, Rejected, one_line
 
 _SETTLED = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE")
 _MOVING = ("BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBUILD")
+_NO_HOST = "No valid host"
 ENDED = ("cancelled", "completed", "confirmed", "done", "error", "failed", "reverted")
 
 T = TypeVar("T")
@@ -85,6 +95,9 @@ class _Life(msgspec.Struct):
     flavor: _Flavor
     created: datetime
     updated: datetime
+    name: str = ""
+    user_id: str = ""
+    zone: str | None = msgspec.field(default=None, name="OS-EXT-AZ:availability_zone")
     fault: dict[str, Any] = {}
     host: str | None = msgspec.field(default=None, name="OS-EXT-SRV-ATTR:host")
     launched: datetime | None = msgspec.field(default=None, name="OS-SRV-USG:launched_at")
@@ -94,10 +107,13 @@ class _Life(msgspec.Struct):
         """launched_at begins anew at each move, so a life counts from its creation."""
         is_over = self.status in ("DELETED", "SHELVED_OFFLOADED")
         ended = _seconds(self.terminated or self.updated) if is_over else None
-        said = str(self.fault.get("message", "")).startswith("No valid host")
+        said = str(self.fault.get("message", "")).startswith(_NO_HOST)
         no_host = not (self.launched or self.host) and (said or self.status == "DELETED")
         flavor, created = self.flavor.parsed(), _seconds(self.created)
-        return Life(self.id, self.tenant_id, flavor, created, ended, bool(self.launched), no_host)
+        more = self.name, self.user_id, self.zone or "", self.status, _seconds(self.updated)
+        return Life(
+            self.id, self.tenant_id, flavor, created, ended, bool(self.launched), no_host, *more
+        )
 
 
 def _seconds(moment: datetime) -> float:
@@ -142,7 +158,17 @@ class _Event(msgspec.Struct):
 class _Action(msgspec.Struct):
     action: str
     request_id: str
+    start_time: datetime | None = None
+    updated_at: datetime | None = None
+    user_id: str | None = None
+    message: str | None = None
     events: list[_Event] = []
+
+    def parsed(self) -> ServerAction:
+        began = _seconds(self.start_time) if self.start_time else 0
+        ended = _seconds(self.updated_at) if self.updated_at else began
+        who = self.user_id or ""
+        return ServerAction(self.action, self.request_id, began, ended, who, bool(self.message))
 
 
 class _Migration(msgspec.Struct):
@@ -283,6 +309,20 @@ class Compute:
         for event in sorted(failed, key=lambda event: not event.details):
             return f"{one_line(event.details or event.event + ' failed').rstrip('.')} ({request})"
         return "Nova gives no cause"
+
+    def actions(self, server: str) -> list[ServerAction]:
+        """The oldest first. They outlast the server."""
+        path = f"/servers/{quote(server)}/os-instance-actions"
+        try:
+            pages = list(self._pages(path, "instanceActions", _Action, marker="request_id"))
+        except NotFound:
+            return []
+        return sorted((each.parsed() for page in pages for each in page), key=lambda a: a.began)
+
+    def found_no_host(self, server: str, action: ServerAction) -> bool:
+        path = f"/servers/{quote(server)}/os-instance-actions/{quote(action.request)}"
+        events = self._api.part(path, "instanceAction", _Action).events if action.has_failed else ()
+        return any((event.details or "").startswith(_NO_HOST) for event in events)
 
     def named(self, name: str) -> list[Server]:
         return [s.parsed() for s in self._servers(_Server, {"name": f"^{re.escape(name)}$"})]

@@ -1,26 +1,34 @@
-"""Elastic slicing over all cards, with a list of free slices that follows from demand."""
+"""What each free slice is worth, by what users have asked for, and the layouts that follow."""
 
-import math
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from nova_mig.model.channel import ONCE_SECONDS, Mark
+from nova_mig.model.channel import ONCE_SECONDS, CardReport, Mark
 from nova_mig.model.fleet_plan import SetWish
 from nova_mig.model.layout import Layout, Profile
 from nova_mig.rules.fleet.plan import cards
 from nova_mig.rules.fleet.plan.cards import ReportedCard
-from nova_mig.rules.slices import elastic, solver
+from nova_mig.rules.fleet.plan.demand import Market, Stalls, every_stall
+from nova_mig.rules.slices import filling, solver
+from nova_mig.rules.words import count
 
-UNMET_SECONDS = 3600  # For so long, a build that found no host counts as demand.
-_BUSY_FOR_EACH_FREE = 20
+# All worths are for one compute unit. tools/bench balance shows what a change to them does.
+_FLOOR, _REFUSED, _BURST, _FILLER = 1e6, 8.0, 2.0, 0.01
+_PRICE = 0.8  # Of taking idle slices from a card.
+# The requests to expect before the next re-slice: always, for each busy slice, and for each
+# request of the last hour.
+_ALWAYS, _FOR_BUSY, _FOR_ASKED = 0.1, 0.05, 0.1
+_BURST_FROM = 2
+_POWER = 1.0
 
 
 @dataclass(frozen=True)
 class Bounds:
     floors: Mapping[str, int] = field(default_factory=dict)  # Free slices, by profile.
     ceilings: Mapping[str, int] = field(default_factory=dict)  # Slices in all.
-    most_cards: int = 4
+    most_cards: int = 100
 
 
 @dataclass(frozen=True)
@@ -36,16 +44,7 @@ class Demand:
 class Balance:
     demand: tuple[Demand, ...]  # The most important first.
     layouts: dict[ReportedCard, Layout]
-
-
-def unmet_by_profile(pool: Sequence[ReportedCard], classes: Iterable[str]) -> Counter[str]:
-    """Takes the class of each build that found no host. One may stand for several profiles."""
-    profiles: dict[str, set[str]] = {}
-    for report in {card.report for card in pool}:
-        for offer in report.offers:
-            names = (p.name for p in report.profiles if p.id == offer.profile_id)
-            profiles.setdefault(offer.resource_class, set()).update(names)
-    return Counter(profile for name in classes for profile in profiles.get(name, ()))
+    reasons: dict[ReportedCard, str]
 
 
 def is_ours(card: ReportedCard) -> bool:
@@ -53,50 +52,164 @@ def is_ours(card: ReportedCard) -> bool:
     return card.can_change and not card.is_spoken_for and Mark.KEEP_FREE not in card.report.marks
 
 
-def _as_elastic(card: ReportedCard) -> elastic.ElasticCard:
+@dataclass(frozen=True)
+class _Want:
+    market: Market
+    units: int
+    busy: int
+    share: float = 0  # Of all demand.
+    floor: int = 0
+    most: int | None = None
+
+    @functools.cached_property
+    def urgent(self) -> int:
+        """A new offer can go to the next request, so a burst needs more than was refused."""
+        market = self.market
+        is_a_burst = market.refused + market.just_served >= _BURST_FROM and market.refused
+        return (
+            min(market.most, 2 * market.refused + market.just_served)
+            if is_a_burst
+            else market.refused
+        )
+
+    @functools.cached_property
+    def odds(self) -> float:
+        """That one more is asked for, after any number."""
+        expected = _ALWAYS + _FOR_BUSY * self.busy + _FOR_ASKED * self.market.asked
+        return expected / (1 + expected)
+
+    def worth(self, number: int) -> float:
+        if self.floor or self.most is not None:
+            return _FLOOR if number <= self.floor else _FILLER / 100
+        pressing = _REFUSED if number <= self.market.refused else _BURST * (number <= self.urgent)
+        filler = _FILLER * self.share / (self.share + number * self.units / 100)
+        return float(self.units**_POWER * (pressing + self.odds**number) + self.units * filler)
+
+
+@functools.lru_cache(4096)
+def _offered(report: CardReport, names: frozenset[str]) -> tuple[Profile, ...]:
+    limits = cards.limits(report)
+    own = (p for p in report.profiles if p.name in names and limits[p.name])
+    return tuple(replace(p, max_count=min(p.max_count, limits[p.name])) for p in own)
+
+
+def _free(card: ReportedCard) -> Counter[str]:
     """Slices that are on their way count as there, so that a second pass does not ask again."""
-    report, limits = card.report, cards.limits(card.report)
-    busy, slices = report.busy, report.slices
+    report, slices = card.report, card.report.slices
     if card.wished:
-        slices = solver.with_slices(report.profiles, slices, busy, card.wished)
-    offered = limits - Counter(place.profile for place in busy)
-    free = Counter(place.profile for place in slices - busy) & offered
-    if is_ours(card):
-        return elastic.ElasticCard(report.profiles, slices, busy, free, limits)
-    return elastic.ElasticCard(report.profiles, slices, slices, free, Counter())
+        slices = solver.with_slices(report.profiles, slices, report.busy, card.wished)
+    profiles = _offered(report, frozenset(cards.limits(report)))
+    return Counter(dict(filling.free_of(profiles, slices | card.held, report.busy | card.held)))
+
+
+def _wants(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds) -> list[_Want]:
+    busy = Counter((n, place.profile) for n, card in enumerate(pool) for place in card.report.busy)
+    units = {
+        p.name: p.compute_units for profiles in {c.report.profiles for c in pool} for p in profiles
+    }
+
+    def want(market: Market) -> _Want:
+        own = sum(busy[stall] for stall in market.stalls & busy.keys())
+        return _Want(market, units[market.profile], own)
+
+    wants = list(map(want, markets))
+    sizes = [each.units * (_ALWAYS + each.busy + each.market.asked) for each in wants]
+    wants = [
+        replace(each, share=size / sum(sizes)) for each, size in zip(wants, sizes, strict=True)
+    ]
+    for name in dict.fromkeys((*bounds.floors, *bounds.ceilings)):
+        if stalls := every_stall(pool, name):
+            own = want(Market(name, stalls))
+            most = max(0, bounds.ceilings[name] - own.busy) if name in bounds.ceilings else None
+            if most is not None or bounds.floors[name]:
+                wants.append(replace(own, floor=bounds.floors.get(name, 0), most=most))
+    return wants
+
+
+def plan(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds) -> Balance:
+    """A stall of a market has the index of its card in the pool."""
+    wants, serves = (
+        _wants(pool, markets, bounds),
+        defaultdict[int, dict[str, tuple[int, ...]]](dict),
+    )
+    for number, want in enumerate(wants):
+        for index, name in want.market.stalls:
+            serves[index][name] = (*serves[index].get(name, ()), number)
+    ours, lasting, free = {}, Counter[int](), Counter[str]()
+    for index, own in serves.items():
+        card, report = pool[index], pool[index].report
+        free.update(idle := _free(card))
+        # A ceiling alone is no reason to make a slice.
+        names = frozenset(
+            n for n in own if any(wants[w].floor or wants[w].most is None for w in own[n])
+        )
+        if is_ours(card):
+            capped = names.intersection(bounds.ceilings)
+            ours[card] = filling.OpenCard(
+                _offered(report, names),
+                report.slices,
+                report.busy,
+                tuple(sorted(own.items())),
+                capped,
+            )
+        else:
+            lasting.update({want: idle[name] for name in own for want in own[name]})
+    search = filling.Search(
+        list(ours.values()),
+        [filling.Want(want.worth, lasting[n], want.most) for n, want in enumerate(wants)],
+        _PRICE,
+    )
+    open_cards, layouts, reasons = list(ours.items()), {}, {}
+    for index, layout in search.run(bounds.most_cards).items():
+        card, report = open_cards[index][0], open_cards[index][0].report
+        layouts[card] = solver.with_slices(report.profiles, report.slices, report.busy, layout)
+        new = {place.profile for place in layout - report.slices}
+        served = {n for name, own in open_cards[index][1].serves if name in new for n in own}
+        reasons[card] = _reason((wants[n], search.before[n]) for n in sorted(served))
+    return Balance(tuple(_demand(pool, wants, free, bounds)), layouts, reasons)
+
+
+def _reason(served: Iterable[tuple[_Want, int]]) -> str:
+    """Takes the wants that the new slices count for, each with what it had free."""
+    want, free = max(served, key=lambda pair: pair[0].worth(pair[1] + 1))
+    market = want.market
+    where = f" in {market.zone}" if market.zone else ""
+    if free < want.floor:
+        return f"the floor of {market.profile} is {want.floor}, and {free} are free"
+    if free < want.urgent:
+        return f"{count(market.refused, 'request')} for {market.profile} found no host{where}"
+    if want.busy or market.asked:
+        use = f"{want.busy} in use and {market.asked} asked for in the last hour"
+        return f"{market.profile} has {free} free{where}, with {use}"
+    return f"{market.profile} has {free} free{where}"
 
 
 def _demand(
-    elastic_cards: Mapping[ReportedCard, elastic.ElasticCard],
-    unmet: Mapping[str, int],
-    bounds: Bounds,
+    pool: Sequence[ReportedCard], wants: Sequence[_Want], free: Counter[str], bounds: Bounds
 ) -> list[Demand]:
-    """Large slices go first, since idle space that has been cut small seldom comes whole again."""
-    busy = Counter(place.profile for card in elastic_cards for place in card.report.busy)
-    free, offered, plain = Counter[str](), dict[str, Profile](), set[str]()
-    for room in elastic_cards.values():
-        free.update(room.free)
-    for report in {card.report for card in elastic_cards}:
-        offered.update((p.name, p) for p in report.profiles if p.name in cards.limits(report))
-        plain.update(profile.name for profile in solver.plain(report.profiles))
+    busy = Counter(place.profile for card in pool for place in card.report.busy)
     found = []
-    for name in (profile.name for profile in solver.largest_first(offered.values())):
-        asked = busy[name] + unmet.get(name, 0)
-        wanted = math.ceil(asked / _BUSY_FOR_EACH_FREE) or int(name in plain)
+    for name in dict.fromkeys(
+        want.market.profile for want in sorted(wants, key=lambda w: -w.units)
+    ):
+        own = [want for want in wants if want.market.profile == name]
+        widest = _disjoint(want for want in own if not (want.floor or want.most is not None))
+        wanted = sum(max(1, want.urgent, round(want.odds / (1 - want.odds))) for want in widest)
         wanted = max(wanted, bounds.floors.get(name, 0))
-        if name in bounds.ceilings:
-            wanted = min(wanted, max(0, bounds.ceilings[name] - busy[name]))
-        found.append(Demand(name, busy[name], unmet.get(name, 0), free[name], wanted))
+        wanted = min((wanted, *(want.most for want in own if want.most is not None)))
+        unmet = sum(want.market.unmet for want in widest)
+        found.append(Demand(name, busy[name], unmet, free[name], wanted))
     return sorted(found, key=lambda d: (d.profile not in bounds.floors, not (d.busy or d.unmet)))
 
 
-def plan(pool: Sequence[ReportedCard], unmet: Mapping[str, int], bounds: Bounds) -> Balance:
-    elastic_cards = {
-        card: _as_elastic(card) for card in pool if Mark.SHARED not in card.report.marks
-    }
-    demand = _demand(elastic_cards, unmet, bounds)
-    layouts = elastic.decide(elastic_cards, [(each.profile, each.wanted) for each in demand])
-    return Balance(tuple(demand), dict(list(layouts.items())[: bounds.most_cards]))
+def _disjoint(wants: Iterable[_Want]) -> list[_Want]:
+    """The widest, whose figures include those of the others."""
+    found, taken = [], Stalls()
+    for want in sorted(wants, key=lambda want: -len(want.market.stalls)):
+        if not want.market.stalls <= taken:
+            found.append(want)
+            taken |= want.market.stalls
+    return found
 
 
 def steps(planned: Balance) -> tuple[SetWish, ...]:
