@@ -1,6 +1,7 @@
 """Keeps each card's report in Placement, and answers wishes. It writes only differences."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
 from nova_mig.errors import StalePlan, Unavailable
@@ -19,11 +20,20 @@ LOG = logging.getLogger(__name__)
 class Publisher:
     def __init__(self) -> None:
         self.trouble = ""
+        self._written: list[CardProvider] = []  # As the last update has left them.
+
+    def has_news(self, card_providers: CardProviders) -> bool:
+        """Whether an admin has written since. It costs one light request."""
+        try:
+            return bool(self._written) and card_providers.have_changed(self._written)
+        except Unavailable:  # The next pass reports it.
+            return False
 
     def update(self, card_providers: CardProviders, result: Assessment, *, publish: bool) -> bool:
         """False if that should soon be tried again. A failure here stops no repair."""
+        self._written = []
         try:
-            _update(card_providers, result, publish)
+            self._written = list(_update(card_providers, result, publish))
         except StalePlan:  # An admin has just written a wish.
             return False
         except Unavailable as error:
@@ -35,7 +45,9 @@ class Publisher:
         return True
 
 
-def _update(card_providers: CardProviders, result: Assessment, publish: bool) -> None:
+def _update(
+    card_providers: CardProviders, result: Assessment, publish: bool
+) -> Iterator[CardProvider]:
     if (tree := result.host.tree) is None:
         return
     reports = describe.cards(result) if publish else {}
@@ -55,7 +67,8 @@ def _update(card_providers: CardProviders, result: Assessment, publish: bool) ->
         wanted = _numbers(result, provider, verdicts.get(address))
         wanted = _with_drains(result, replace(provider, numbers=wanted), asked.get(address))
         if wanted != provider.numbers:
-            card_providers.set_numbers(provider, wanted)
+            provider = card_providers.set_numbers(provider, wanted)
+        yield provider
 
 
 def _numbers(result: Assessment, provider: CardProvider, verdict: Verdict | None) -> dict[str, int]:

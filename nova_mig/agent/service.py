@@ -150,13 +150,25 @@ class Agent:
         self._backoff.fail(_LONGEST_BACKOFF_SECONDS)
         return min(seconds, self._backoff.left) if seen else self._backoff.left
 
+    def _is_wished_for(self) -> bool:
+        if self._observer is None or not (
+            self._options.accept_layouts or self._options.accept_drains
+        ):
+            return False
+        return self._publisher.has_news(self._observer.placement.card_providers)
+
     def _sleep(self, seconds: float) -> None:
         due = time.monotonic() + seconds
+        listen_at = time.monotonic() + self._options.wish_interval
         while (left := due - time.monotonic()) > 0 and not self._files_changed():
             systemd.feed_watchdog()
             if self._wake.wait(min(left, _TICK_SECONDS)):
                 self._stop.wait(_GATHER_SECONDS)
                 break
+            if listen_at <= time.monotonic() < due:
+                listen_at = time.monotonic() + self._options.wish_interval
+                if self._is_wished_for():
+                    break
         self._wake.clear()
         if self._observer and self._files_changed():
             watched, before = self._observer.conf.watched, None

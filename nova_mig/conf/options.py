@@ -60,6 +60,7 @@ class Options:
     publish: bool
     accept_layouts: bool
     accept_drains: bool
+    wish_interval: float
     boot_timeout: float
     mig_parted_file: str | None
     mig_parted_config: str | None

@@ -183,6 +183,13 @@ OPTIONS: list[cfg.Opt] = [
         help="Whether the agent drains cards when vacate asks, and undrains those when reopen "
         "does. Whoever may write to Placement can ask. It needs publish.",
     ),
+    _seconds(
+        "wish_interval",
+        10,
+        1,
+        "With either of those: seconds between two looks for a wish, beside the passes. Each is "
+        "one request to Placement.",
+    ),
 ]
 
 LAYOUT_OPTIONS: list[cfg.Opt] = [

@@ -97,6 +97,18 @@ class CardReport:
         starts = {holder.start for holder in self.holders}
         return frozenset(place for place in self.slices if place.start in starts)
 
+    @property
+    def in_use(self) -> Layout:
+        """One of those for each server. A stopped one may have any of its profile."""
+        starts, placed = set(), set()
+        for holder in sorted(self.holders, key=lambda holder: (holder.start, holder.function or 0)):
+            if holder.function is None or Mark.SHARED in self.marks:
+                starts.add(holder.start)
+            elif holder.function not in placed and holder.start not in starts:
+                starts.add(holder.start)
+                placed.add(holder.function)
+        return frozenset(place for place in self.slices if place.start in starts)
+
 
 @dataclass(frozen=True)
 class Wish:

@@ -79,12 +79,15 @@ def page(out: Console, result: Survey, by: str) -> None:
 
 
 def report_json(report: CardReport) -> Document:
-    busy = report.busy
+    busy, fixed = report.in_use, report.busy
     return {
         "name": report.model,
         "driver": ".".join(map(str, report.driver)) or None,
         "layout": notation.spell(report.slices),
-        "slices": [{**p.fields, "busy": p in busy} for p in solver.ordered(report.slices)],
+        "slices": [
+            {**p.fields, "busy": p in busy, "fixed": p in fixed}
+            for p in solver.ordered(report.slices)
+        ],
         "marks": sorted(mark.name.lower() for mark in report.marks),
         "unmet": sorted(report.unmet),
     }

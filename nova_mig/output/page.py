@@ -26,7 +26,7 @@ def _cells(row: CardRow) -> Iterator[Cell]:
     """The slices where they are if the host tells, and otherwise the providers side by side."""
     if (report := row.report) and report.profiles:
         whole = max(start + profile.size for profile in report.profiles for start in profile.starts)
-        position, busy = 0, report.busy
+        position, busy = 0, report.in_use
         is_shut = Mark.DRAINED in report.marks or preconditions.closes(report.unmet)
         for place in solver.ordered(report.slices):
             if place.start > position:

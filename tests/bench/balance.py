@@ -234,7 +234,8 @@ def in_bursts():
     served = sum(s * len(each) for s, each in zip(shares, runs, strict=True)) / sum(map(len, runs))
     yield (
         served >= 0.97,
-        f"20 runs of six other bursts on 12 cards: {served:.3f} (target 0.97), the worst {min(shares):.3f}",
+        f"20 runs of six other bursts on 12 cards: {served:.3f} (target 0.97), "
+        f"the worst {min(shares):.3f}",
     )
 
 

@@ -39,7 +39,7 @@ class Shipped(testtools.TestCase):
             (self.folder / unit.name).write_text(text)
             self.assertNotRegex(text, "(?m)^(Requires|RequiredBy|BindsTo)=")
         units = sorted(self.folder.iterdir())
-        self.assertEqual(6, len(units))
+        self.assertEqual(8, len(units))
         self.assertNotIn("nova-mig-", self.call("systemd-analyze", "verify", *units))
 
     def test_and_those_for_the_container(self):

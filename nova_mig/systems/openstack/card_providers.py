@@ -2,7 +2,7 @@
 
 import contextlib
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
@@ -60,6 +60,12 @@ class CardProviders(PlacementReader):
         return replace(
             provider, generation=generation, numbers=numbers, traits=self.traits(provider.uuid)
         )
+
+    def have_changed(self, own: Sequence[CardProvider]) -> bool:
+        """Takes those of one host."""
+        listed = self.providers(member_of=provider_names.retired_aggregate(own[0].host))
+        now = {provider.uuid: provider.generation for provider in listed}
+        return any(now.get(p.uuid, p.generation) != p.generation for p in own)
 
     def create(self, host: str, card: PciAddress) -> CardProvider:
         name = provider_names.card_provider_name(host, card)
