@@ -90,9 +90,7 @@ class Pool(AgentTest):
             "cannot be re-sliced",
             self.nova_mig("make-room", "1g.5gb", "--count=4", LAB, status=3).err,
         )
-        self.assertIn(
-            "No card may change", self.nova_mig("balance", "--yes", "--placement-only", LAB).out
-        )
+        self.assertIn("No card may change", self.nova_mig("balance", "--placement-only", LAB).out)
 
     def test_make_room_waits_for_nova_and_holds_against_balance(self):
         self.start_reporting(s.mapped_once())

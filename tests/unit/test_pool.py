@@ -1,10 +1,13 @@
 """Reports and wishes, and what balance and usage make of them."""
 
 import json
-from collections import Counter
+import random
 from dataclasses import replace
 from pathlib import Path
 
+import fixtures
+
+from nova_mig.errors import BadInput
 from nova_mig.model.channel import Answer, CardProvider, Mark, Wish
 from nova_mig.model.cloud import Life
 from nova_mig.model.goals import Goals, LayoutGoals
@@ -12,12 +15,13 @@ from nova_mig.model.intents import Drain
 from nova_mig.model.layout import Declared
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.audit import survey
-from nova_mig.rules.fleet.plan import balance, usage
+from nova_mig.rules.fleet.plan import balance, demand, usage
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.host.layouts import declarations, wishes
 from nova_mig.rules.slices import notation
 from tests.bench import balance as replay
+from tests.bench import trace
 from tests.support import clouds, depth, hosts, pools
 from tests.support import scenarios as s
 from tests.support.clouds import NOW
@@ -168,7 +172,10 @@ class Wishes(RuleTest):
 
 class Balancing(RuleTest):
     def plan(self, *nodes, unmet=(), **bounds):
-        planned = balance.plan(pool_of(*nodes), Counter(unmet), balance.Bounds(**bounds))
+        pool = pool_of(*nodes)
+        asks = [demand.Ask(demand.every_stall(pool, name), "u", 0, True) for name in unmet]
+        markets = demand.markets(pool, demand.by_use(pool), asks)
+        planned = balance.plan(pool, markets, balance.Bounds(**bounds))
         return {card.node.name: notation.spell(layout) for card, layout in planned.layouts.items()}
 
     def test_it_leaves_alone_what_is_not_its_own(self):
@@ -195,6 +202,33 @@ class Balancing(RuleTest):
         self.assertNotIn(G7, self.plan(node("a", report(NONE, NONE)), ceilings={G7: 0})["a"])
         many = [node(f"h{n}", report(HALVES, NONE)) for n in range(9)]
         self.assertEqual(2, len(self.plan(*many, floors={G7: 9}, most_cards=2)))
+
+    def test_a_floor_costs_no_slice_that_would_have_fitted(self):
+        found = self.plan(node("a", report(NONE, NONE)), floors={G2: 2})
+        self.assertEqual({"a": f"{G3} {G2}:2"}, found)
+
+    def test_nor_one_that_fits_once_another_card_takes_the_floor(self):
+        """Only a has room for a 3g. Neither change gains by itself."""
+        left, right = at("4g.20gb@0"), at("1g.5gb@0", "3g.20gb@4")
+        a = report(left | at("2g.10gb@4", "1g.5gb@6"), left)
+        b = report(right | at("1g.5gb@1", "1g.5gb@2", "1g.5gb@3"), right)
+        found = self.plan(node("a", a), node("b", b), floors={G2: 1, G3: 1})
+        self.assertEqual({"a": f"4g.20gb {G3}", "b": f"{G3} {G2} {G1}:2"}, found)
+
+    def test_the_four_bursts_are_served(self):
+        for shape in replay.COURSES:
+            figures = replay.figures(replay.bursts([shape], random.Random(0)), 16)
+            self.assertGreater(figures["requests"], 0.97, shape)
+
+    def test_a_trace_reads_as_people_save_it_and_a_bad_row_is_named(self):
+        path = Path(self.useFixture(fixtures.TempDir()).path, "trace.csv")
+        path.write_bytes(
+            b'\xef\xbb\xbfseconds,profile,lifetime\r\n9, 1g.5gb,"5"\r\n\r\n2,7g.40gb,1\r\n'
+        )
+        self.assertEqual([(2, G7, 1), (9, G1, 5)], trace.read(str(path)))
+        for row in ("1,1g.5gb", "x,1g.5gb,1", "1,5g,1", "1,1g.5gb,-1", "nan,1g.5gb,1"):
+            path.write_text(f"1,1g.5gb,1\n\n{row}\n")
+            self.assertIn("trace.csv:3: ", str(self.assertRaises(BadInput, trace.read, str(path))))
 
     def test_a_short_replay_serves_nearly_what_a_pool_without_geometry_would(self):
         requests = [each for each in replay.demand(replay.STEADY, 0) if each[0] < 86400]

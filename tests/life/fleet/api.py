@@ -51,12 +51,12 @@ class Api:
             group = compute.groups[match[1]]
             members = [server.uuid for server in compute.members(group)]
             return {"server_group": {"id": group.uuid, "policy": group.policy, "members": members}}
-        return self._of_a_server(method, path, body, by, cell_is_away)
+        return self._of_a_server(method, path, query, body, by, cell_is_away)
 
-    def _of_a_server(self, method, path, body, by, cell_is_away):
+    def _of_a_server(self, method, path, query, body, by, cell_is_away):
         compute = self._compute
         key, part = re.fullmatch("/servers/([^/]+)/?(.*)", path).groups()
-        if (server := compute.servers.get(key)) is None:
+        if (server := compute.servers.get(key) or compute.hostless.get(key)) is None:
             raise Fault(404, f"Instance {key} could not be found.")
         if cell_is_away and not part:
             return {
@@ -69,9 +69,10 @@ class Api:
         if not part:
             groups = [server.group.uuid] if server.group else []
             return {"server": {**_server(server), "server_groups": groups}}
+        actions = [{**a, "start_time": _time(a.get("start_time", 0))} for a in server.actions]
         if part == "os-instance-actions":
-            return {"instanceActions": server.actions}
-        return {"instanceAction": next(a for a in server.actions if part.endswith(a["request_id"]))}
+            return _page("instanceActions", actions, query, "request_id")
+        return {"instanceAction": next(a for a in actions if part.endswith(a["request_id"]))}
 
     def _act(self, server, body, by):
         ((verb, arguments),) = body.items()
@@ -115,11 +116,12 @@ class Api:
         return _page("flavors", rows, query)
 
     def _servers(self, query, is_away):
-        found = self._compute.servers.values()
+        found = (*self._compute.servers.values(), *self._compute.hostless.values())
         rows = [
             _server(server)
             for server in found
-            if query.get("node", server.node.name) == server.node.name
+            if ("node" not in query or (server.node and query["node"] == server.node.name))
+            and ("changes-since" in query or server.status != "DELETED")
             and re.search(query.get("name", ""), f"server-{server.number}")
         ]
         if is_away and set(query) == {"all_tenants"}:
@@ -127,7 +129,8 @@ class Api:
         return {"servers": []} if is_away else _page("servers", rows, query)
 
     def _migrations(self, query, is_away):
-        assert set(query) <= {"instance_uuid", "source_compute", "marker"}, query
+        known = {"instance_uuid", "source_compute", "migration_type", "status"}
+        assert set(query) <= {*known, "marker", "changes-since"}, query
         rows = [
             {
                 "id": migration.number,
@@ -144,7 +147,7 @@ class Api:
             for migration in reversed(self._compute.migrations)
             if migration.status
         ]
-        filters = {key: value for key, value in query.items() if key != "marker"}
+        filters = {key: value for key, value in query.items() if key in known}
         rows = [row for row in rows if filters.items() <= row.items()]
         return _page("migrations", [] if is_away else rows, query, "uuid")
 
@@ -160,16 +163,22 @@ _LISTS = {
 
 
 def _server(server):
+    node, is_refused = server.node, server.status == "ERROR" and not server.node
+    has_run = server.status != "BUILD" and (node or server.status == "SHELVED_OFFLOADED")
     return {
         "id": server.uuid,
-        "name": f"server-{server.number}",
+        "name": server.name or f"server-{server.number}",
         "status": server.status,
         "tenant_id": "physics",
+        "user_id": server.user,
         "flavor": {"original_name": server.flavor.name, **_flavor(server.flavor.specs)},
         "locked": server.locked,
-        "created": _time(0),
-        "updated": _time(0),
+        "created": _time(server.created),
+        "updated": _time(server.created),
+        **({"fault": {"message": server.actions[0]["events"][0]["details"]}} if is_refused else {}),
+        "OS-EXT-AZ:availability_zone": node.zone if node else server.pinned_zone or "",
+        "OS-SRV-USG:launched_at": _time(server.created) if has_run else None,
         "OS-EXT-STS:task_state": server.task,
-        "OS-EXT-SRV-ATTR:host": server.node.service,
-        "OS-EXT-SRV-ATTR:hypervisor_hostname": server.node.name,
+        "OS-EXT-SRV-ATTR:host": node and node.service,
+        "OS-EXT-SRV-ATTR:hypervisor_hostname": node and node.name,
     }

@@ -86,6 +86,9 @@ class Instance:
     task: str | None = None
     locked: bool = False
     actions: list = field(default_factory=list)
+    created: float = 0
+    user: str = "phil"
+    name: str = ""
 
     @property
     def uuid(self):
@@ -118,6 +121,7 @@ class Compute:
     def __init__(self, nodes, placement, clock, rng):
         self.nodes, self._placement, self._clock, self._rng = nodes, placement, clock, rng
         self.servers, self.migrations, self.groups = {}, [], {}
+        self.hostless = {}  # Those that found none, or are shelved.
         self.aggregates = []  # As the API has them.
         self._numbers = itertools.count(1)
 
@@ -166,11 +170,19 @@ class Compute:
         Tenants(node.host, node.nova).stop(server.number)
         node.host.servers.pop(server.number, None)
 
-    def create(self, flavor, group=None, zone=None, nodes=None):
+    def create(self, flavor, group=None, zone=None, nodes=None, **more):
         """None if it finds no host."""
-        server = Instance(next(self._numbers), FLAVORS[flavor], group, zone)
-        server.node = self._claim(server, nodes or self.nodes)
+        server = Instance(next(self._numbers), FLAVORS[flavor], group, zone, **more)
+        server.created, server.node = self._clock.now, self._claim(server, nodes or self.nodes)
+        if server.node is None:
+            server.status, self.hostless[server.uuid] = "ERROR", server
+            self.fail(server, "create")
         return server.node and self.servers.setdefault(server.uuid, server)
+
+    def fail(self, server, verb, why=NO_HOST):
+        events = [{"event": "schedule_instances", "result": "Error", "details": why}]
+        action = {"action": verb, "request_id": f"req-{next(self._numbers)}", "events": events}
+        server.actions.insert(0, {**action, "message": "Error", "start_time": self._clock.now})
 
     def delete(self, server):
         for migration in [m for m in self.migrations if m.server is server]:

@@ -9,7 +9,7 @@ from tests.life import births
 from tests.life.fleet.admins import Command
 from tests.life.fleet.cloud import HostBirth, MemoryCloud
 from tests.life.fleet.compute import FLAVORS, Fault
-from tests.life.fleet.oracle import Oracle, wish_in
+from tests.life.fleet.oracle import BY_HAND, Oracle, wish_in
 from tests.life.machine import table
 from tests.life.oracle import require
 from tests.life.tenants import Tenants
@@ -21,7 +21,10 @@ WEIGHTS = {
     "agent": 4,
     "nova": 4,
     "make_room": 6,
+    "vacate": 2.5,
+    "reopen": 2,
     "balance": 1,
+    "availability": 0.5,
     "build": 6,
     "delete": 3,
     "switch": 1,
@@ -34,7 +37,9 @@ WEIGHTS = {
     "pause": 0.3,
 }
 _WANTED = ["7g.40gb"] * 4 + ["4g.20gb"] * 2 + ["m7", "m7", "m7-fast", "m3-fast", "3g.20gb"]
-_BUILT = ["m1"] * 4 + ["m2"] * 3 + ["m3"] * 3 + ["m7", "m1-disk", "m1-fast", "v3", "v3"]
+_BUILT = (
+    ["m1"] * 4 + ["m2"] * 3 + ["m3"] * 3 + ["m7", "m1-disk", "m1-fast", "v3", "v3", "t4", "a40"]
+)
 _SPOILT = {"/action": 4, "/inventories": 2, "/os-migrations": 3, "/servers/": 2, "/": 2}
 _STEPS_IN_A_LIFE = 250
 
@@ -51,6 +56,7 @@ def _hosts(rng):
             is_fast=rng.random() < 0.4,
             release=rng.choice([29, 34, 34]),
             driver=rng.choice(["580.126.09"] * 9 + ["570.86.10"]),
+            accepts_drains=rng.random() < 0.8,
         )
     if rng.random() < 0.2:
         yield from (HostBirth(("vfio",), "zone0", 0, is_fast=fast) for fast in (True, False))
@@ -75,6 +81,7 @@ class CloudLife:
         self._wanted = _WANTED + ["v3-fast"] * 8 * (specs[-1].cards == ("vfio",))
         self._running, self._interrupted = {}, {admin: [] for admin in ADMINS}
         self.story, self._reruns, self._was_refused = [specs], set(), False
+        self._vacated = []  # The arguments of a reopen for each vacate.
 
     def live(self):
         for node in self.cloud.nodes:  # So that no card is free without a move.
@@ -166,8 +173,8 @@ class CloudLife:
 
     def disable(self):
         self._oracle.changes += 1
-        node = self._pick([n for n in self.cloud.nodes if not n.enabled] or self.cloud.nodes)
-        node.enabled = not node.enabled
+        node = self._pick([n for n in self.cloud.nodes if n.reason == BY_HAND] or self.cloud.nodes)
+        node.enabled, node.reason = (True, None) if node.reason == BY_HAND else (False, BY_HAND)
         return node.name
 
     def migrate(self):
@@ -206,14 +213,47 @@ class CloudLife:
             words.append(f"--exclude={server}")
         return words
 
+    def _leaving(self):
+        rng, node = self._rng, self._pick(self.cloud.nodes)
+        words = ["vacate", node.name, "--wait=200", f"--aliases={self.cloud.aliases}"]
+        words += rng.choice(
+            [["--migrate=cold"]] * 3 + [["--migrate=live"], ["--migrate=live", "--or-cold"]]
+        )
+        words += [f"--gpu={self._pick(node.host.machine.cards).address}"] * (rng.random() < 0.25)
+        return (
+            words + ["--partial"] * (rng.random() < 0.3) + ["--parallel=3"] * (rng.random() < 0.5)
+        )
+
     def make_room(self):
+        return self._moving(self._arguments)
+
+    def vacate(self):
+        return self._moving(self._leaving)
+
+    def reopen(self):
+        admin = self._pick(a for a in ADMINS if a not in self._running)
+        if admin and self._vacated:
+            words = self._vacated.pop(0)
+            self._running[admin] = self._command(admin, ["reopen", *words, "--wait=200", "--yes"])
+            return admin, words
+        return None
+
+    def availability(self):
+        """Nothing else happens while it looks."""
+        words = ["availability", "--publish", f"--aliases={self.cloud.aliases}", "--format=json"]
+        command = self._command(TIMER, words)
+        command.go_on()
+        self._oracle.after_availability(command)
+        return ""
+
+    def _moving(self, arguments):
         """It is a rerun, or follows its own dry run at once, or keeps to a saved plan."""
         if (admin := self._pick(a for a in ADMINS if a not in self._running)) is None:
             return None
         if self._interrupted[admin] and self._rng.random() < 0.7:
             self._running[admin] = self._rerun(admin)
             return admin, "again"
-        words, path = self._arguments(), self.cloud.folder / f"plan-{len(self.story)}.json"
+        words, path = arguments(), self.cloud.folder / f"plan-{len(self.story)}.json"
         dry = self._command(admin, [*words, f"--out={path}", "--format=json"])
         dry.go_on()
         if not dry.has_ended or dry.status:
@@ -289,6 +329,8 @@ class CloudLife:
 
     def _ended(self, command):
         del self._running[command.admin]
+        if command.words[0] == "vacate":
+            self._vacated.append([command.words[1], *(w for w in command.words if "--gpu" in w)])
         self.story.append((command.admin, command.words, command.status, command.out, command.err))
         self._oracle.after_a_command(command)
         self._reached["state another destination is tried"] += "Trying another" in command.err
@@ -298,7 +340,9 @@ class CloudLife:
             self._was_refused |= not is_final or "nova-mig: server" in command.err
         is_open = any(words in command.err for words in ("under way", "until it expires"))
         # One that fails before its first step may have been a rerun.
-        if command.admin in ADMINS and (is_open or command.status in (None, 1, 2)):
+        if command.words[0] in ("make-room", "vacate") and (
+            is_open or command.status in (None, 1, 2)
+        ):
             self._interrupted[command.admin].append(command)
 
     def _finish(self, command):
@@ -325,6 +369,12 @@ class CloudLife:
             require(is_over or is_hold or self._was_refused, "a wish outlasts its rerun", wish)
         self.cloud.pass_time(660)
         self.cloud.rest()
+        for node in self.cloud.nodes:
+            for card in (*(["--gpu", c.address] for c in node.host.machine.cards), []):
+                self._finish(
+                    command := self._command("alice", ["reopen", node.name, *card, "--yes"])
+                )
+                require(command.status == 0, "a sound host cannot be reopened", command.err)
         self._oracle.once_all_is_over()
 
 

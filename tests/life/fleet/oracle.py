@@ -8,6 +8,7 @@ from collections import Counter
 from tests.life.fleet.compute import FAST, FLAVORS, VFIO_CLASS
 from tests.life.oracle import require
 
+BY_HAND = "an operator's reason"
 _WISH = "CUSTOM_NOVA_MIG_WISH"
 
 
@@ -30,10 +31,10 @@ def _units(start, profile):
     return frozenset(range(start, start + profile.size))
 
 
-def _suits(command, server, node):
+def _suits(live, server, node):
     """The hosts' drivers are of two branches that follow each other."""
     here, there = server.node.host.driver, node.host.driver
-    return here == there if flag(command.words, "migrate") == "live" else here <= there
+    return here == there if live else here <= there
 
 
 class Oracle:
@@ -56,9 +57,15 @@ class Oracle:
         self.changes += 1
 
     def before_a_write(self, command, url, body):
+        if command.words[0] == "availability":
+            require("/os-extra_specs" in url, "availability changes the cloud", url)
+            return
         require("--yes" in command.words, "a dry run writes", url)
-        if match := re.fullmatch("/servers/(.*)/action", url):
-            last = entries(command.record / "fleet-history.jsonl")[-1]
+        if match := re.fullmatch("/os-services/(.*)", url):
+            self._before_a_switch(command, match[1], body)
+        elif match := re.fullmatch("/servers/(.*)/action", url):
+            known = entries(command.record / "fleet-history.jsonl")
+            last = [entry for entry in known if entry["step"].get("server") == match[1]][-1]
             is_its = (last["step"].get("server"), last["user"]) == (
                 match[1],
                 f"{command.admin} as admin",
@@ -70,6 +77,19 @@ class Oracle:
             self._before_a_wish(command, self._cloud.placement.providers[match[1]], body)
         self._note_a_change(command)
 
+    def _before_a_switch(self, command, service, body):
+        node = next(node for node in self._cloud.nodes if node.service == service)
+        require(node.name == command.words[1], "another host is switched", service)
+        if self._is_undisturbed(command):
+            require(node.reason != BY_HAND, "an operator's disabling is undone", body)
+        if body["status"] == "enabled" and self._is_undisturbed(command):
+            self._reached["state a host is enabled again"] += 1
+            for card in (card for card in node.host.machine.cards if card.mig and card.mdevs):
+                offered = sum(node.host.provider(vf) is not None for vf in card.possible_vfs)
+                require(
+                    offered == len(card.instances), "enabled before its slices are offered", card
+                )
+
     def _before_a_wish(self, command, provider, body):
         if body["resource_provider_generation"] != provider.generation:
             self._reached["state two writes to one wish meet"] += 1
@@ -79,6 +99,8 @@ class Oracle:
             wish_in(provider.inventories),
             wish_in(body["inventories"]),
         )
+        if old == new:  # It is a drain that is asked for.
+            return
         is_anothers = self._writers.get(provider.uuid) != command.admin
         # A wish can run out between a look and the write.
         is_in_force = old and old["_UNTIL"] * 60 > now + 60
@@ -107,7 +129,11 @@ class Oracle:
         is_shown = server.uuid in named and (server.uuid in shown or not command.out)
         require(is_shown, "F3: a server moves that no plan has named", server.uuid)
         require(to.zone == server.node.zone, "F2: a server leaves its zone", server.uuid)
-        require(_suits(command, server, to), "F1: a server moves to an unsuited driver", to.name)
+        require(
+            _suits(verb != "migrate", server, to),
+            "F1: a server moves to an unsuited driver",
+            to.name,
+        )
         require(not server.flavor.has_disk, "F2: a server moves with a device", server.uuid)
         require(
             flag(command.words, "exclude") != server.uuid, "an excluded server moves", server.uuid
@@ -120,8 +146,51 @@ class Oracle:
                 server.flavor.resource_class == VFIO_CLASS
             )
             require(self._may_move(server, live), "F1: a server moves that must stay", server)
+            if command.words[0] == "vacate":
+                self._before_it_leaves(command, server, named, live)
+                return
             is_reachable = self._is_reachable(command, server, named, live)
             require(is_reachable, "F2: a server moves for a goal out of reach", server.uuid)
+
+    def _occupants(self, command):
+        node = next(node for node in self._cloud.nodes if node.name == command.words[1])
+        address, here = flag(command.words, "gpu"), node.host.servers
+        own = (server for server in self._compute.servers.values() if server.number in here)
+        return node, [s for s in own if address in (None, here[s.number].card.address)]
+
+    def _before_it_leaves(self, command, server, named, live):
+        node, occupants = self._occupants(command)
+        require(server in occupants, "a server of another host or card moves", server.uuid)
+        may_restart = "--or-cold" in command.words or flag(command.words, "migrate") == "cold"
+        require(live or may_restart or server.power == "SHUTOFF", "a restart unasked", server.uuid)
+        own = (
+            m
+            for m in self._compute.migrations
+            if m.by == command.admin and m.began >= command.began
+        )
+        if any(m.status not in ("confirmed", "completed", "error") for m in own):
+            self._reached["state two moves at once"] += 1
+            return
+        self._reached["state a server leaves a vacated host"] += 1
+        require(flag(command.words, "gpu") or not node.enabled, "its host is open", node.name)
+        for other in occupants if "--partial" not in command.words else ():
+            is_ready = self._may_move(other, False) and other.uuid in named
+            require(is_ready, "F2: a server moves, and the host cannot end empty", other.uuid)
+
+    def after_availability(self, command):
+        """By brute force: each free slice of the class counts, up to its host's CPUs."""
+        for row in command.json["flavors"]:
+            flavor, number = FLAVORS[row["flavor"]], 0
+            for node in (node for node in self._cloud.nodes if node.zone == row["zone"]):
+                root, tree = node.host.root, self._cloud.placement.providers.values()
+                free = sum(
+                    p.free.get(flavor.resource_class, 0) for p in tree if p.root == root.uuid
+                )
+                if node.enabled and (FAST in root.traits or not flavor.is_fast):
+                    number += min(free, root.free.get("VCPU", 0))
+            is_unknown = row["now"] is None and (flavor.has_disk or not number)
+            require(is_unknown or row["now"] == number <= row["possible"], "a wrong figure", row)
+            self._reached["state room is published"] += bool(number)
 
     def _is_in_scope(self, command, node):
         return flag(command.words, "zone", node.zone) == node.zone
@@ -194,7 +263,7 @@ class Oracle:
                 node is not server.node and node.zone == server.node.zone and node not in fellows
             )
             has_cpu = spent[node] < node.host.root.free.get("VCPU", 0)
-            suits = suits and _suits(command, server, node)
+            suits = suits and _suits(flag(command.words, "migrate") == "live", server, node)
             if is_free and suits and has_cpu and not self._holders(node, card, units):
                 more = (
                     (*taken, (node, card, units)),
@@ -207,14 +276,17 @@ class Oracle:
 
     def after_a_command(self, command):
         cloud, said = self._cloud, command.err
-        for key in re.findall(r"(\S+) has been deleted", said):
-            require(key not in self._compute.servers, "F4: a server is taken for deleted", said)
-        if (
-            command.status is None
-            or command.words[0] != "make-room"
-            or "--yes" not in command.words
-        ):
+        for entry in entries(command.record / "fleet-history.jsonl"):
+            if "has been deleted" in entry["result"]:
+                is_gone = entry["step"]["server"] not in self._compute.servers
+                require(is_gone, "F4: a server is taken for deleted", entry)
+        moves = command.words[0] in ("make-room", "vacate")
+        if command.status is None or not moves or "--yes" not in command.words:
             return
+        is_whole = command.words[0] == "vacate" and "--partial" not in command.words
+        if is_whole and command.status == 0 and self._is_undisturbed(command):
+            self._reached["state a host or a card is emptied"] += 1
+            require(not self._occupants(command)[1], "success, with a server left", command.out)
         if "may still be under way" not in said:
             self.require_no_open_move(command.admin, since=command.began)
         is_json = "--format=json" in command.words
@@ -254,9 +326,11 @@ class Oracle:
             require(not wish_in(provider.inventories), "a wish is left", provider.name)
             is_open = all(not held["reserved"] for held in provider.inventories.values())
             require(is_open, "a fence is left", provider.name)
+        for node in cloud.nodes:
+            require(node.enabled or node.reason == BY_HAND, "a host stays disabled", node.name)
         for path in cloud.folder.glob("*/fleet-history.jsonl"):
             asked.update(f"wish {entry['wish']}" for entry in entries(path))
         for agent in cloud.agents.values():
             for entry in entries(agent.state_dir / "history.jsonl"):
-                if entry["step"]["action"] in ("create", "destroy"):
+                if entry["step"]["action"] in ("create", "destroy", "drain"):
                     require(entry["asked_by"] in asked, "F6: nobody has asked for a slice", entry)

@@ -59,6 +59,9 @@ class CloudStory(testtools.TestCase):
     def where(self, *servers):
         return [(self.cloud.nodes.index(server.node) + 1, server.status) for server in servers]
 
+    def only_flavors(self, *names):
+        self.cloud.api.specs = {name: self.cloud.api.specs[name] for name in names}
+
     def wishes(self):
         found = {p.name.partition(":")[2][:4]: wish_in(p.inventories) for p in self.cloud.reports()}
         return {name: wish for name, wish in found.items() if wish}

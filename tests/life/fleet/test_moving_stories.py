@@ -96,7 +96,7 @@ class Choosing(CloudStory):
             (["--zone=east"], "gpu1.test"),
             (["--zone=west", "--host=gpu1.test", "--host=gpu3.test"], "gpu3.test"),
         ):
-            for command in (WHOLE, ("balance",)):
+            for command in (WHOLE, ("balance", "--floor=7g.40gb:1")):
                 self.assertEqual([name], [c["host"] for c in self.report(*command, *flags)["gpus"]])
         for flags in (["--zone=north"], ["--zone=east", "--host=gpu2.test"], ["--exclude=nobody"]):
             self.run_(*WHOLE, *flags, status=2)

@@ -57,7 +57,7 @@ def sets(node: Node, needs: Sequence[Need], flavor: Flavor, *, traits: bool, fre
         amounts = needs[0].resources.items()
         return sum(min(left[p.uuid][name] // n for name, n in amounts) for p in suited[0])
     number = 0
-    while True:
+    while needs:
         taken: set[str] = set()
         # The choosiest first, so that it does not lose its VF to one that could take any.
         for need, providers in sorted(zip(needs, suited, strict=True), key=lambda x: len(x[1])):
@@ -69,6 +69,7 @@ def sets(node: Node, needs: Sequence[Need], flavor: Flavor, *, traits: bool, fre
             left[chosen].subtract(need.resources)
             taken.update([chosen] if alone else [])
         number += 1
+    return 0
 
 
 def room(node: Node, name: str, amount: int, most: int) -> int:

@@ -112,7 +112,7 @@ class _Counter:
             Counter[str](),
             Counter[str](),
         )
-        is_open = not is_refused(cloud, flavor)
+        is_open = self.catalogue.is_countable(flavor) and not is_refused(cloud, flavor)
         for node in self.nodes if is_open else ():
             if (able is None or node.uuid in able) and self._takes(node, flavor):
                 free = fitting.sets(node, needs, flavor, traits=True, free=True)

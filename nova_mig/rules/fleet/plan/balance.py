@@ -15,13 +15,13 @@ from nova_mig.rules.slices import filling, solver
 from nova_mig.rules.words import count
 
 # All worths are for one compute unit. tools/bench balance shows what a change to them does.
-_FLOOR, _REFUSED, _BURST, _FILLER = 1e6, 8.0, 2.0, 0.01
-_PRICE = 0.8  # Of taking idle slices from a card.
+_FLOOR, _REFUSED, _BURST, _FILLER = 1e6, 3.0, 1.0, 0.01
+_PRICE = 0.4  # Of taking idle slices from a card.
 # The requests to expect before the next re-slice: always, for each busy slice, and for each
 # request of the last hour.
 _ALWAYS, _FOR_BUSY, _FOR_ASKED = 0.1, 0.05, 0.1
 _BURST_FROM = 2
-_POWER = 1.0
+_POWER = 1.5  # Room that is cut small seldom comes whole again, so a large slice counts for more.
 
 
 @dataclass(frozen=True)

@@ -89,4 +89,5 @@ def _commands(cloud: Cloud, home: Home) -> Iterator[list[str]]:
     if vfs := [f"--provider={p.uuid}" for p in leaver.source.vfs if p.uuid in leaver.mover.held]:
         yield [*_PROVIDER, "allocation", "unset", *vfs, leaver.uuid]
     service = cloud.hypervisors[there.uuid].service_host
-    yield [*_SERVER, "evacuate", f"--host={service}", "--wait", leaver.uuid]
+    # Not with --wait, which in some clients never ends.
+    yield [*_SERVER, "evacuate", f"--host={service}", leaver.uuid]
