@@ -26,7 +26,7 @@ from nova_mig.rules.nova import pci
 from nova_mig.systems.libvirt import libvirt_link
 from nova_mig.systems.nova import nova_compute
 from nova_mig.systems.nova.nova_conf import ParsedNovaConf
-from nova_mig.systems.openstack.placement import Placement
+from nova_mig.systems.openstack.placement import Detail, Placement
 
 LOG = logging.getLogger(__name__)
 ReadCards = Callable[[Sequence[Gpu], Sequence[str], float], list[Gpu]]
@@ -90,26 +90,22 @@ class Observer:
             self._connect_to_placement(found)
         unchecked: list[Unchecked] = []
         types = [group.type for group in found.nova.config.groups]
-        earlier, (gpus, other_parents) = self.systems.mdevs(), self.systems.gpus()
         intents, last_seen = self._intents(unchecked), self.store.last_seen()
-        by_card = {gpu.address for gpu in gpus if not gpu.has_mdevs}
-        by_card.update(vf.first_on_bus for vf in self.options.vf_types)
-        by_card.update((intents or Intents(vgpus=last_seen.vgpus)).vgpus_by_card)
-        by_card.update(seen.card for seen in last_seen.classes)
-        by_card.update(g.address for g in gpus if pci.names_absent_vfs(found.nova, g))
-        specs = found.nova.config.pci and found.nova.config.pci.specs
-        may_migrate = by_card or specs or self.options.publish or found.nova.permits_post_copy
         with ThreadPoolExecutor(1) as pool:
-            asking = pool.submit(self._cards, gpus, types, reuse)
+            listing = pool.submit(lambda: (self.systems.mdevs(), *self.systems.gpus()))
+            asking = pool.submit(lambda: self._cards(listing.result()[1], types, reuse))
+
+            def detail() -> Detail:
+                mdevs, gpus, _ = listing.result()
+                by_card = self._by_card(gpus, intents, last_seen)
+                return Detail({*(m.vf for m in mdevs), *(gpu.address for gpu in gpus)}, by_card)
+
             name = self._hostname(unchecked)
-            tree = self._tree(
-                name,
-                found.conf,
-                {*(m.vf for m in earlier), *(g.address for g in gpus)},
-                by_card,
-                unchecked,
-            )
-            guests = self._guests(earlier, unchecked, with_qemu=bool(may_migrate))
+            tree = self._tree(name, found.conf, detail, unchecked)
+            earlier, gpus, other_parents = listing.result()
+            specs = found.nova.config.pci and found.nova.config.pci.specs
+            may_migrate = specs or self.options.publish or found.nova.permits_post_copy
+            guests = self._guests(earlier, unchecked, with_qemu=bool(may_migrate or detail().cards))
             xids, manager_runs = dict(self.systems.xids().by_card), self.systems.manager_runs()
         cards, active = asking.result(), self.systems.mdevs()
         if active != earlier:  # What the cards have available must not be older than the mdevs.
@@ -147,6 +143,17 @@ class Observer:
             _log(host, found)
         return vfio.as_mdevs(provider_files.set_inventories_aside(host))
 
+    def _by_card(
+        self, gpus: Sequence[Gpu], intents: Intents | None, last_seen: LastSeen
+    ) -> set[PciAddress]:
+        """The cards that Nova may count as a whole."""
+        found = {gpu.address for gpu in gpus if not gpu.has_mdevs}
+        found.update(vf.first_on_bus for vf in self.options.vf_types)
+        found.update((intents or Intents(vgpus=last_seen.vgpus)).vgpus_by_card)
+        found.update(seen.card for seen in last_seen.classes)
+        found.update(g.address for g in gpus if pci.names_absent_vfs(self.found.nova, g))
+        return found
+
     def _intents(self, unchecked: list[Unchecked]) -> Intents | None:
         try:
             return self.store.intents()
@@ -165,8 +172,7 @@ class Observer:
         self,
         name: str,
         conf: ParsedNovaConf,
-        need_total: set[PciAddress | None],
-        by_card: set[PciAddress],
+        detail: Callable[[], Detail],
         unchecked: list[Unchecked],
     ) -> Tree | None:
         if not conf.files:
@@ -179,10 +185,9 @@ class Observer:
             self._root = self._root or _root_of(self.placement, conf, name)
             tree = self.placement.tree(
                 self._root,
-                need_total,
+                detail,
                 aggregates=self._aggregates,
                 ram_ratio=conf.ram_ratio is None,
-                cards=by_card,
             )
             _require_own(tree, name)
             return tree

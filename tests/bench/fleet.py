@@ -1,19 +1,30 @@
 """audit --fleet --placement-only against the raw requests that it needs."""
 
+import contextlib
+import gc
+import io
+import multiprocessing
 import random
 import statistics
+import sys
 import time
 from dataclasses import replace
+from unittest import mock
 
 import requests
 
+from nova_mig.cmd import main
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import paths
 from nova_mig.lab.fixture import LabFixture
+from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import HEARTBEAT
+from nova_mig.model.cloud import Flavor
 from nova_mig.rules.channel import traits
-from nova_mig.rules.fleet.plan import balance, cards, room, verify
+from nova_mig.rules.fleet.plan import cards, room, verify
 from nova_mig.systems.openstack import cloud_api
+from nova_mig.systems.openstack.compute_api import Compute
+from tests.bench import hosts
 from tests.bench.audit import timed
 from tests.support import clouds, pools
 from tests.support import scenarios as s
@@ -68,16 +79,62 @@ def read_and_plan():
         ("7g.40gb", 120),
         ("3g.20gb", 150),
         ("1g.5gb", 200),
-        (None, 0),
     ):
         start = time.monotonic()
-        pool = cards.gather(cloud).cards
-        if name:
-            _plan_and_verify(cloud, pool, room.Need(number, name))
-        else:
-            balance.plan(pool, {}, balance.Bounds())
+        _plan_and_verify(cloud, cards.gather(cloud).cards, room.Need(number, name))
         plans.append(time.monotonic() - start)
-    return read, max(plans[:-1]), plans[-1]
+    return read, max(plans), _vacate(cloud)
+
+
+def _vacate(cloud):
+    """A host with eight full cards, in the place of the first."""
+    rng, addresses = random.Random(1), [PciAddress(card) for card in hosts.CARDS]
+    told = [(address, pools.random_report(rng, 1)) for address in addresses]
+    reports = tuple(
+        pools.card_provider(cloud.nodes[0].name, *pair, heard_at=cloud.observed_at) for pair in told
+    )
+    full = pools.with_busy_providers(replace(cloud.nodes[0], card_providers=reports), told)
+    start = time.monotonic()
+    movers = [pools.mover(full, provider) for provider in full.vfs]
+    cloud, found, plan = pools.vacated(replace(cloud, nodes=(full, *cloud.nodes[1:])), movers)
+    assert (found.homeless, verify.verify(cloud, plan)) == ({}, [])
+    return time.monotonic() - start
+
+
+def whole_commands():
+    """Seconds for each of three commands. Nova's side is answered from memory, and not counted."""
+    cloud = FleetObserver(cloud_api.CloudApi(cloud_api.connect("lab", 600)), len).all_trees()
+    known = pools.cloud_of(
+        *cloud.nodes, zones={n.name: f"z{i % 4}" for i, n in enumerate(cloud.nodes)}
+    )
+    flavors = tuple(
+        Flavor(
+            f"{name}{size}", f"{name}{size}", size, 1024 * size, 0, ((f"resources:{name}", "1"),)
+        )
+        for name in (s.CLASSES[kind] for kind in pools.KINDS.values())
+        for size in (1, 2, 4, 8)
+    )
+    answers = {"hypervisors": known.hypervisors, "flavors": flavors}
+    answers.update(dict.fromkeys(("aggregates", "lives", "migrations"), ()), servers=None)
+    seconds = {("audit", "--fleet"): [], ("availability",): [], ("balance",): []}
+    fixed = {name: lambda *args, value=value, **more: value for name, value in answers.items()}
+    with mock.patch.multiple(Compute, **fixed), contextlib.redirect_stdout(io.StringIO()):
+        for words in [*seconds] * 3:
+            start = time.monotonic()
+            child = multiprocessing.get_context("fork").Process(target=_run, args=words)
+            child.start()
+            child.join()
+            assert child.exitcode in (0, 3), words
+            seconds[words].append(time.monotonic() - start)
+    return list(map(statistics.median, seconds.values()))
+
+
+def _run(*words):
+    """With no cache left from what has run before."""
+    for cached in (it for it in gc.get_objects() if type(it) is type(traits.decode)):
+        cached.cache_clear()
+    sys.argv = ["nova-mig", *words, "--os-cloud=lab"]
+    sys.exit(main.main())
 
 
 def _rounds(lab, *more):
@@ -93,17 +150,21 @@ def measure():
         floor, large, megabytes = _rounds(lab)
         lab.call(plant_reports)
         least, reported, _ = _rounds(lab, f"/allocation_candidates?resources={HEARTBEAT}:1")
-        read, plan, balanced = lab.call(read_and_plan)
+        read, plan, vacate = lab.call(read_and_plan)
+        audit, available, balanced = lab.call(whole_commands)
     yield (
         reported / least <= 1.5,
         f"with 4,000 reports: {reported:.1f} s, "
         f"{reported / least:.2f} times the raw requests (target 1.5)",
     )
-    yield (
-        plan < read,
-        f"make-room plans in {plan / read:.2f} of the read's {read:.1f} s, "
-        f"balance in {balanced / read:.2f}",
-    )
+    yield plan < read, f"make-room plans in {plan / read:.2f} of the read's {read:.1f} s"
+    yield vacate < read, f"vacate plans for 8 full cards in {vacate / read:.2f} of that"
+    for name, seconds, target in (("availability", available, 2), ("balance", balanced, 1.2)):
+        ratio = seconds / audit
+        yield (
+            ratio < target,
+            f"{name}: {seconds:.1f} s, {ratio:.2f} times the audit (target {target})",
+        )
     ratio = large / floor
     yield ratio <= 2, f"1,000 hosts: {large:.1f} s, {ratio:.2f} times the raw requests (target 2)"
     yield megabytes < 400, f"1,000 hosts: {megabytes:.0f} MB (target 400)"

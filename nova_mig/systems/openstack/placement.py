@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import tenacity
 
@@ -50,6 +50,13 @@ class Record:
         return "; ".join(f"{name} {', '.join(items) or 'none'}" for name, items in parts.items())
 
 
+class Detail(NamedTuple):
+    """Where a tree is read beyond its summaries."""
+
+    need_total: Collection[PciAddress | None] = ()
+    cards: Collection[PciAddress] = ()  # Nova may pass their VFs through. They cost one request.
+
+
 class Placement(PlacementReader):
     def __init__(self, api: PlacementApi) -> None:
         super().__init__(api)
@@ -78,15 +85,14 @@ class Placement(PlacementReader):
     def tree(
         self,
         root: str,
-        need_total: Collection[PciAddress | None] = (),
+        detail: Callable[[], Detail] = Detail,
         *,
         aggregates: bool = False,
         ram_ratio: bool = False,
-        cards: Collection[PciAddress] = (),
     ) -> Tree:
         """Three requests, and more only for what is retired or has changed since the last time.
 
-        Takes the cards whose VFs Nova may pass through, which cost one more in all.
+        detail is called only after the second, so that it can be found out meanwhile.
         """
 
         def read() -> Tree:
@@ -100,7 +106,7 @@ class Placement(PlacementReader):
             name = listed[root].name
             tree = [found for found in listed.values() if found.parent_provider_uuid == root]
             summaries = self.summaries_of(tree)
-            own = children(listed[root], tree, summaries)
+            own, (need_total, cards) = children(listed[root], tree, summaries), detail()
             ours = [provider for provider in own.cards if provider.vf in cards]
             # On a card without VFs, a fence beside servers shows only in the total.
             fenced = (

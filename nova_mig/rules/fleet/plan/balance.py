@@ -83,7 +83,9 @@ class _Want:
             return _FLOOR if number <= self.floor else _FILLER / 100
         pressing = _REFUSED if number <= self.market.refused else _BURST * (number <= self.urgent)
         filler = _FILLER * self.share / (self.share + number * self.units / 100)
-        return float(self.units**_POWER * (pressing + self.odds**number) + self.units * filler)
+        worth = float(self.units**_POWER * (pressing + self.odds**number) + self.units * filler)
+        # Room that nobody is likely to miss is cut, so that each flavor has a slice.
+        return max(worth, 1.25 * _PRICE) if number == 1 else worth
 
 
 @functools.lru_cache(4096)
