@@ -1,6 +1,6 @@
 about: >
   Three hosts under a real Nova. The agent of gpu1 only observes, so that host offers 16 VFs for
-  its 7 slices. gpu2 and gpu3 are mapped once, and take layouts from the admin.
+  its 7 slices. gpu2 and gpu3 are mapped once, and take layouts and drains from the admin.
   "tools/demo fill" starts the agents and some servers.
 cloud: true
 host: gpu1.example
@@ -33,6 +33,7 @@ others:
       [DEFAULT]
       publish = true
       accept_layouts = true
+      accept_drains = true
       interval = 5
       nova_start_wait = 0
     nova_conf: &mapped_once |

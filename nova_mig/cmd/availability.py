@@ -10,6 +10,7 @@ from nova_mig.fleet import availability
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.output import availability as report
 from nova_mig.output import terminal
+from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.plan.availability import totals
 from nova_mig.rules.words import count, some
 from nova_mig.systems.openstack.cloud_api import CloudApi
@@ -24,7 +25,8 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     flavors = observer.attempt("flavors", observer.compute.flavors)
     rooms = availability.count(observer, cloud, flavors) if flavors else []
     is_whole, failures = not observer.unchecked, list[Exception]()
-    if is_whole and (names := sorted({room.flavor.name for room in rooms if room.now is None})):
+    unknown = (room.flavor for room in rooms if room.now is None and specs.aliases(room.flavor))
+    if is_whole and (names := sorted({flavor.name for flavor in unknown})):
         LOG.warning(
             "nova-mig: the devices of %s cannot be counted. That takes --aliases, and Nova's "
             "report_in_placement.",

@@ -40,14 +40,14 @@ def _bound(flag: str, words: Sequence[str], cards: Sequence[ReportedCard]) -> di
 
 
 def _markets(observer: FleetObserver, cloud: Cloud, cards: Sequence[ReportedCard]) -> list[Market]:
-    """Without the flavors, a slice that one needs could be traded for one that none does."""
+    """With any of that unread, a slice that is needed could be traded for one that is not."""
     flavors = observer.attempt("flavors", observer.compute.flavors)
-    if flavors is None or cloud.aggregates is None:
+    requests = observer.attempt("recent requests", lambda: recent(observer, cloud))
+    if flavors is None or requests is None or cloud.aggregates is None:
         LOG.warning("nova-mig: no card changes while Nova is away, except with --placement-only.")
         return []
-    requests = observer.attempt("recent requests", lambda: recent(observer, cloud))
     matcher = demand.Matcher(cloud, cards)
-    return demand.markets(cards, matcher.usable(flavors), matcher.asks(requests or (), flavors))
+    return demand.markets(cards, matcher.usable(flavors), matcher.asks(requests, flavors))
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:

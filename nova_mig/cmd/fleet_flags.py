@@ -74,6 +74,11 @@ def _add_host_or_card(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--yes", action="store_true", help="really do it")
 
 
+def _add_reopen(parser: "argparse._ActionsContainer") -> None:
+    text = "this card stays drained; repeats"
+    parser.add_argument("--keep", action="append", default=[], metavar="ADDRESS", help=text)
+
+
 def _add_vacate(parser: "argparse._ActionsContainer") -> None:
     flag = parser.add_argument
     _add_host_or_card(parser)
@@ -82,6 +87,10 @@ def _add_vacate(parser: "argparse._ActionsContainer") -> None:
     flag("--or-cold", action="store_true", help="with live: restart those that cannot move so")
     flag("--partial", action="store_true", help="move what can move, though others must stay")
     flag("--parallel", type=_amount, default=1, metavar="N", help="move so many at a time (1)")
+    text = "servers go to this host if they can, as to one that is patched already; repeats"
+    flag("--prefer", action="append", default=[], metavar="HOST", help=text)
+    text = "allow a cold move to a driver that may not support the guest's"
+    flag("--any-driver", action="store_true", help=text)
     _add_moving(parser, 300)
 
 
@@ -175,7 +184,7 @@ _GROUPS = {
     "explain": (_add_aliases, _add_explain),
     "make-room": (_add_aliases, _add_make_room, add_record),
     "vacate": (_add_aliases, _add_vacate, add_record),
-    "reopen": (_add_host_or_card, _add_wait_and_reason, add_record),
+    "reopen": (_add_host_or_card, _add_reopen, _add_wait_and_reason, add_record),
     "balance": (_add_balance, add_record),
     "availability": (_add_aliases, _add_availability),
     "usage": (_add_aliases, _add_usage),

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.cmd.vacate import card_named
 from nova_mig.errors import Error, Refused, Unavailable
-from nova_mig.fleet import apply, pool
+from nova_mig.fleet import apply, own_moves, pool
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.record import Record
 from nova_mig.fleet.site import FleetSite
@@ -34,7 +34,12 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     node = node_named(cloud, args.name)
     goal = Emptying(node.name, card_named(node, args.gpu))
     words = shlex.join(["reopen", node.name, *([f"--gpu={goal.card}"] if goal.card else [])])
-    request, stop = Request(words, args.reason), signals.stop_on_signals()
+    kept = tuple(str(card_named(node, name)) for name in args.keep)
+    request, stop = Request(words, args.reason, staying=kept), signals.stop_on_signals()
+    record = Record(args.record, observer, request)
+    begun = own_moves.unfinished(
+        observer, cloud, replace(request, hosts=(node.name,)), record.own_entries()
+    )
     if args.yes:
         cloud = _once_heard(observer, cloud, node, args.wait, stop)
         node = node_named(cloud, node.name)
@@ -46,12 +51,15 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         closing_text(out, found.plan)
     if args.yes and not refusal:
         site = FleetSite(observer, cloud, found.plan, args.wait)
-        outcome = apply.apply(site, found.plan, Record(args.record, observer, request), stop)
+        outcome = apply.apply(site, found.plan, record, stop)
     failures = [refusal] if refusal else outcome.failures
     skipped = (
         r for r in outcome.results if isinstance(r.step, Enable) and r.state is State.SKIPPED
     )
     left = [*found.left, *(f"nova-compute stays disabled, since {r.error}" for r in skipped)]
+    left += (
+        f"The move of {m.server} has not ended. Confirm it once it is VERIFY_RESIZE." for m in begun
+    )
     if args.format == "json":
         whole = {"version": document.VERSION, "host": node.name, "address": goal.card}
         ending = {"left": left, "commands": commands, "errors": list(map(str, failures))}
@@ -93,6 +101,6 @@ def _refusal(cloud: Cloud, node: Node, commands: list[str]) -> Error | None:
     if commands:
         return Refused(
             f"the agent of {node.name} does not take drains (accept_drains). Undrain its cards "
-            "with those commands, and run this again."
+            "with those commands, and run this again. For one that is to stay drained, add --keep."
         )
     return None

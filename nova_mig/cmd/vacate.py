@@ -54,8 +54,10 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
         saved_plan.require_fit(args.plan, saved, api.placement.endpoint(), request.words)
     ways = (True, False) if args.or_cold else (args.migrate == "live",)
     kept = record.Record(args.record, observer, request)
-    vacater = Vacater(observer, request, Times(args.wait, 0), kept, ways, is_partial=args.partial)
     stop = signals.stop_on_signals() if args.yes else threading.Event()
+    vacater = Vacater(
+        observer, request, Times(args.wait, 0), kept, ways, is_partial=args.partial, stop=stop
+    )
     begun = vacater.unfinished(cloud)
     if args.yes and begun:
         if failures := vacater.finish(cloud, begun, stop):
@@ -95,7 +97,7 @@ def _request(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) ->
     node = node_named(cloud, args.name)
     goal = Emptying(node.name, card_named(node, args.gpu))
     words = ["vacate", node.name, *([f"--gpu={goal.card}"] if goal.card else [])]
-    words += ["--partial"] if args.partial else []
+    words += ["--partial"] * args.partial + ["--any-driver"] * args.any_driver
     for flag in ("zone", "aggregate", "host"):
         words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
     scope = pool.scope(observer, cloud, args.zone, args.aggregate, args.host)
@@ -108,6 +110,8 @@ def _request(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) ->
         most_moves=args.max_moves,
         emptying=goal,
         moves_at_once=args.parallel,
+        preferred=tuple(node_named(cloud, name).name for name in args.prefer),
+        takes_any_driver=args.any_driver,
     )
 
 
@@ -136,6 +140,11 @@ def _propose(
         return proposal, Refused(f"that moves {moves}, and --max-moves is {args.max_moves}.")
     if args.yes and plan.moves and not args.migrate:
         return proposal, Refused(f"{moves} must move. Add --migrate cold or live.")
+    if args.yes and plan.moves and args.gpu and proposal.by_hand:
+        return proposal, Refused(
+            "the agent does not take drains (accept_drains), so the card would fill up again. "
+            f"First run: {_commands(proposal)[0]}"
+        )
     # While an earlier move is under way, its slice is not yet free in the cloud that is judged.
     return proposal, None if begun else apply.refusal(proposal.cloud, plan)
 

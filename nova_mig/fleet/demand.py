@@ -14,15 +14,16 @@ _MOST_LOOKUPS = 100  # Each costs up to three requests, in every pass.
 def recent(observer: FleetObserver, cloud: Cloud) -> list[SliceRequest]:
     since, catalogue = cloud.observed_at - RECENT_SECONDS, Catalogue(cloud)
     lives = observer.compute.lives(since, only_changed=True)
-    lives = sorted(
-        (life for life in lives if catalogue.wanted(life.flavor)), key=lambda x: -x.updated
-    )
-    found = list(_builds(observer, [life for life in lives if life.created >= since], cloud))
+    lives = sorted(lives, key=lambda life: -life.updated)
+    with_gpu = {life.uuid for life in lives if catalogue.wanted(life.flavor)}
+    new = [life for life in lives if life.uuid in with_gpu and life.created >= since]
+    found = list(_builds(observer, new, cloud))
     # These leave the server as it was, and show only among its actions.
     moment = f"{datetime.fromtimestamp(since, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
     query = {"migration_type": "resize", "status": "error", "changes-since": moment}
     resized = {migration.server for migration in observer.compute.migrations(**query)}
-    suspects = [x for x in lives if x.status == "SHELVED_OFFLOADED" or x.uuid in resized]
+    shelved = {life.uuid for life in lives if life.status == "SHELVED_OFFLOADED"} & with_gpu
+    suspects = [life for life in lives if life.uuid in shelved or life.uuid in resized]
     for life in suspects[:_MOST_LOOKUPS]:
         actions = observer.compute.actions(life.uuid)
         last = next((a for a in reversed(actions) if a.name in ("unshelve", "resize")), None)
@@ -47,9 +48,10 @@ def _builds(observer: FleetObserver, lives: Sequence[Life], cloud: Cloud) -> Ite
             continue
         seen.add(key)
         # Deleting drops the fault. It may have been a quota's, or there may have been none.
-        is_fresh = cloud.observed_at - life.created < BURST_SECONDS
-        if is_refused and is_deleted and is_fresh and (lookups := lookups + 1) <= _MOST_LOOKUPS:
-            actions = observer.compute.actions(life.uuid)
+        if is_refused and is_deleted:
+            is_fresh = cloud.observed_at - life.created < BURST_SECONDS
+            is_due = is_fresh and (lookups := lookups + 1) <= _MOST_LOOKUPS
+            actions = observer.compute.actions(life.uuid) if is_due else []
             is_refused = any(observer.compute.found_no_host(life.uuid, a) for a in actions[:1])
         if is_refused or life.has_run or life.status == "BUILD":
             yield SliceRequest(

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 from nova_mig.errors import Error
 from nova_mig.fleet import apply, own_moves, pool
-from nova_mig.fleet.actions.action import NoDestination
+from nova_mig.fleet.actions.action import NoDestination, Overtaken
 from nova_mig.fleet.apply import Unfinished
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.record import Record
@@ -20,7 +20,7 @@ from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room_steps import Times
 
 LOG = logging.getLogger(__name__)
-_SETTLING_SECONDS, _POLL_SECONDS = 120, 2
+SETTLING_SECONDS, POLL_SECONDS = 120, 2
 Refusals = set[tuple[str, str]]  # Each is a server and a host.
 
 
@@ -74,9 +74,9 @@ class MovingRun:
     def once_settled(self, cloud: Cloud, stop: threading.Event) -> Cloud:
         """A card in the middle of an earlier run's work can look hopeless for a pass or two."""
         timer = self._observer.timer
-        limit = timer.monotonic() + min(self._times.wait, _SETTLING_SECONDS)
+        limit = timer.monotonic() + min(self._times.wait, SETTLING_SECONDS)
         while self._is_in_flux(cloud) and timer.monotonic() < limit:
-            if timer.wait(stop, _POLL_SECONDS):
+            if timer.wait(stop, POLL_SECONDS):
                 break
             cloud = pool.read(self._observer)
         return cloud
@@ -123,7 +123,7 @@ class MovingRun:
             if not outcome.is_cut_short or any(isinstance(f, Unfinished) for f in failures):
                 return proposal, failures
             closed = [failure for failure in failures if isinstance(failure, NoDestination)]
-            if not tries_left or len(closed) < len(failures):
+            if not (tries_left and all(isinstance(f, NoDestination | Overtaken) for f in failures)):
                 break
             for failure in closed:
                 going = (
@@ -138,8 +138,8 @@ class MovingRun:
             except Error as error:
                 LOG.warning("nova-mig: no other destination can be tried: %s", error)
                 break
-            for failure in closed:
-                LOG.warning("nova-mig: %s Trying another destination.", failure)
+            for cause in failures:
+                LOG.warning("nova-mig: %s Trying another destination.", cause)
             show(proposal := other)
         back = self._apply(site, room_steps.way_back(proposal.plan), None)
         return proposal, [*failures, *back.failures]

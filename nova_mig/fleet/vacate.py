@@ -1,19 +1,22 @@
 """From a host or a card to the plan that empties it."""
 
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nova_mig.errors import BadInput, Error, Refused
 from nova_mig.fleet import pool, saved_plan, servers
-from nova_mig.fleet.moving_run import MovingRun, Refusals
+from nova_mig.fleet.moving_run import POLL_SECONDS, SETTLING_SECONDS, MovingRun, Refusals
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.fleet.record import Record
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import Mark, Wish
 from nova_mig.model.cloud import Cloud, Migration, Node, Server
 from nova_mig.model.fleet_plan import FleetPlan, FleetStep, Request
 from nova_mig.rules.fleet.plan import cards, rehoming, room_steps, vacating
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.rehoming import MayMove, Rehoming
 from nova_mig.rules.fleet.plan.room_steps import Times
 from nova_mig.rules.fleet.plan.vacating import Occupants, Stay
@@ -48,6 +51,11 @@ class Proposal:
         return [stay for stay in self.stays if not stay.is_excluded]
 
 
+def _is_changing(card: ReportedCard) -> bool:
+    is_asked = isinstance(card.wish, Wish) and not card.wish.purpose
+    return is_asked or Mark.RESLICING in card.report.marks
+
+
 class Vacater(MovingRun):
     """ways says whether live, for each way in which a running server may go."""
 
@@ -60,9 +68,10 @@ class Vacater(MovingRun):
         ways: tuple[bool, ...],
         *,
         is_partial: bool,
+        stop: threading.Event,
     ) -> None:
         super().__init__(observer, request, times, record)
-        self._ways, self._is_partial = ways, is_partial
+        self._ways, self._is_partial, self._stop = ways, is_partial, stop
 
     def _occupants(
         self,
@@ -77,7 +86,7 @@ class Vacater(MovingRun):
                 held[consumer] += sum(amounts.values())
         going = {key for migration in leaving for key in (migration.uuid, migration.server)}
         found = {key: finder.read(key, node) for key in sorted(held.keys() - going)}
-        listed = () if card else observer.compute.servers(node.name)
+        listed = observer.compute.servers(node.name)
         return Occupants(
             node,
             card,
@@ -88,6 +97,19 @@ class Vacater(MovingRun):
 
     def propose(
         self, cloud: Cloud, may_move: MayMove | None = None, leaving: Sequence[Migration] = ()
+    ) -> Proposal:
+        """A card that balance is changing at that moment may be just what a server lacks."""
+        timer = self._observer.timer
+        limit = timer.monotonic() + min(self._times.wait, SETTLING_SECONDS)
+        while True:
+            proposal = self._propose(cloud, may_move, leaving)
+            is_passing = proposal.found.homeless and any(map(_is_changing, proposal.pool.cards))
+            if not is_passing or timer.monotonic() > limit or timer.wait(self._stop, POLL_SECONDS):
+                return proposal
+            cloud = pool.with_all_hosts(self._observer, self._observer.all_trees())
+
+    def _propose(
+        self, cloud: Cloud, may_move: MayMove | None, leaving: Sequence[Migration]
     ) -> Proposal:
         """leaving has moves under way, whose servers count as gone."""
         request, goal, finder = (
@@ -102,7 +124,13 @@ class Vacater(MovingRun):
         leavers, stays, plain = vacating.sort_out(cloud, occupants, request.staying, self._ways)
         seen = pool.gather(cloud, request)
         others = (cards.up_to_date(card) for card in seen.cards if card.node is not node)
-        found = rehoming.Search(cloud, others if leavers else (), may_move).run(leavers)
+        found = rehoming.Search(
+            cloud,
+            others if leavers else (),
+            may_move,
+            preferred=request.preferred,
+            any_driver=request.takes_any_driver,
+        ).run(leavers)
         stays += vacating.without_a_home(found, goal.card)
         request = vacating.consenting(request, stays, is_partial=self._is_partial)
         plan = vacating.plan(cloud, request, node, found, self._times.working)

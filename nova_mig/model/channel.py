@@ -1,6 +1,7 @@
 """What an agent says of a card in Placement, and what an admin asks of it there."""
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
@@ -92,12 +93,12 @@ class CardReport:
         """A server that is moved to a host with errors can end in ERROR, with no way back."""
         return self.marks.isdisjoint((Mark.DRAINED, Mark.UNCHECKED, Mark.ERRORS))
 
-    @property
+    @functools.cached_property
     def busy(self) -> Layout:
         starts = {holder.start for holder in self.holders}
         return frozenset(place for place in self.slices if place.start in starts)
 
-    @property
+    @functools.cached_property
     def in_use(self) -> Layout:
         """One of those for each server. A stopped one may have any of its profile."""
         starts, placed = set(), set()

@@ -206,11 +206,13 @@ class Request:
     hosts: tuple[str, ...] | None = None  # The scope. None is the whole cloud.
     purpose: int = 0  # That of its wishes. It stands for the admin and for what is wanted.
     flavor: Flavor | None = None  # The one that is to boot.
-    staying: tuple[str, ...] = ()  # Servers.
+    staying: tuple[str, ...] = ()  # Servers that do not move, or cards that stay drained.
     most_moves: int = 0
     may_shrink: bool = False
     emptying: Emptying | None = None
     moves_at_once: int = 1
+    preferred: tuple[str, ...] = ()  # Hosts to which servers go if they can.
+    takes_any_driver: bool = False  # For a cold move.
 
     def covers(self, host: str) -> bool:
         return self.hosts is None or host in self.hosts

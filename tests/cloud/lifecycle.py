@@ -62,6 +62,16 @@ def resize(server, flavor):
     return _confirm(server)
 
 
+def move(server, action, arguments):
+    """To any host, so it does not look at the domain. Returns that host."""
+    assert servers.act(server, action, arguments)["status"] == "VERIFY_RESIZE", servers.errors(
+        server
+    )
+    servers.act(server, "confirmResize")
+    servers.until(lambda: servers.show(server)["status"] == "ACTIVE", "the confirmation")
+    return servers.show(server)["OS-EXT-SRV-ATTR:host"]
+
+
 def migrate(server, host):
     _act(server, "migrate", {"host": host}, "VERIFY_RESIZE")
     return _confirm(server)

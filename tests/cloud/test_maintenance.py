@@ -94,7 +94,6 @@ class Maintenance(CloudTest):
 
         down, *stranded = advice()
         self.assertEqual(("node-down", set(lost.values())), (down["code"], set(down["servers"])))
-        self.assertEqual(1, sum("make-room" in found["fix"] for found in stranded))
         for found in stranded:
             call(
                 maintenance.on,

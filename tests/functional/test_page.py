@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import fixtures
@@ -10,8 +12,9 @@ from selenium import webdriver
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.support.select import Select
 
-from nova_mig.output import page
+from nova_mig.output import availability, page
 from nova_mig.rules.fleet.audit import survey
+from nova_mig.rules.fleet.plan.availability import Room
 from tests.support import clouds
 from tests.support import scenarios as s
 
@@ -67,3 +70,16 @@ class Page(testtools.TestCase):
         driver.set_window_size(420, 900)
         words = next(row for row in rows if row.is_displayed()).find_elements("tag name", "td")[-1]
         self.assertIn(round(words.rect["x"] + words.rect["width"]), range(300, 420))
+
+    def test_the_users_page_lacks_private_flavors_and_hides_figures_once_it_is_old(self):
+        folder = Path(self.useFixture(fixtures.TempDir()).path)
+        driver = browser(folder / "profile")
+        self.addCleanup(driver.quit)
+        public = clouds.flavor(MARKUP)
+        rooms = [Room(public, "a", 3, 5), Room(replace(public, is_public=False), "a", 1, 1)]
+        for age, figures in ((60, ["3", "5"]), (3600, ["unknown"] * 2)):
+            path = folder / f"{age}.html"
+            path.write_text(availability.as_page(rooms, time.time() - age, is_whole=True))
+            driver.get(path.as_uri())
+            cells = [cell.text for cell in driver.find_elements("tag name", "td")]
+            self.assertEqual([MARKUP, "a", *figures], cells)

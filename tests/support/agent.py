@@ -88,9 +88,9 @@ class AgentTest(LabTest):
     def metric(self, name, **labels):
         return self.lab.call(total, name, labels)
 
-    def until(self, condition):
+    def until(self, condition, seconds=90):
         """The limit only ends a test that has failed."""
-        give_up = time.monotonic() + 90
+        give_up = time.monotonic() + seconds
         while not condition():
             if time.monotonic() > give_up:
                 self.fail(f"It never came to pass. The agent's log:\n{self.log()}")

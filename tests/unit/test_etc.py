@@ -11,6 +11,9 @@ import testtools
 import yaml
 
 from nova_mig.agent.metrics import Metrics
+from nova_mig.output import availability, fleet_metrics
+from nova_mig.rules.fleet.audit import survey
+from tests.support import clouds
 from tests.support import scenarios as s
 from tests.support.world import World
 
@@ -98,6 +101,8 @@ class Shipped(testtools.TestCase):
         metrics = Metrics()
         metrics.observed(World(s.broken()).assess())
         real = {m.name + "_total" * (m.type == "counter") for m in metrics.collect()}
+        real |= metric_names(fleet_metrics.render(survey.survey(clouds.cloud_of(), {}, [], 0), []))
+        real |= metric_names(availability.as_metrics([], 0, is_whole=True))
         self.assertEqual(set(), metric_names(RULES.read_text() + DASHBOARD.read_text()) - real)
         self.assertEqual(
             real, metric_names((ROOT / "doc/source/reference/metrics.rst").read_text())

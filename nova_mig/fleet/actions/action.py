@@ -1,6 +1,6 @@
 """What the executor needs of a step."""
 
-from nova_mig.errors import Error, Unavailable
+from nova_mig.errors import Error, Refused, Unavailable
 from nova_mig.model.fleet_plan import Progress
 
 OUTAGE_SECONDS = 60
@@ -21,6 +21,10 @@ class Action:
 
     def take(self) -> None:
         raise NotImplementedError
+
+
+class Overtaken(Refused):
+    """Someone else has asked for a card between our look and our wish. A new plan may do."""
 
 
 class NoDestination(Error):

@@ -96,7 +96,7 @@ class AwaitingHost(Action):
         heard = reports.hear(node, cloud.observed_at)
         if Mark.ERRORS in heard.marks and not heard.unchecked:
             self.lateness = Refused
-        return vacating.why_not_clean(cloud, node, step.card)
+        return vacating.why_not_clean(cloud, node, step.card, self._watch.plan.request.staying)
 
     def _why_unanswered(self, provider: CardProvider) -> str:
         wishes, card = self._watch.wishes, f"{provider.host} {provider.card}"

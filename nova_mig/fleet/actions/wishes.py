@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from nova_mig.errors import Error, Refused, StalePlan, Unavailable
-from nova_mig.fleet.actions.action import Action
+from nova_mig.fleet.actions.action import Action, Overtaken
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
 from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, DrainWish, Wish
@@ -130,9 +130,7 @@ class Wishing(Action):
         if not wishes.purpose and (is_taken or provider.traits != wishes.seen[self._key].traits):
             raise StalePlan("it has changed meanwhile, and is left for the next pass.")
         if is_taken:
-            raise Refused(
-                f"another admin, or balance, has just asked for {step.subject}. Run this again."
-            )
+            raise Overtaken(f"another admin, or balance, has just asked for {step.subject}.")
         return Progress.DUE
 
     def take(self) -> None:

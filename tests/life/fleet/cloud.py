@@ -36,11 +36,12 @@ class HostBirth:
     release: int = 34
     driver: str = "580.126.09"
     accepts_drains: bool = True
+    is_reported: bool = True  # Nova's report_in_placement.
 
 
 def _birth(spec):
     nova, ours, gpus, rng = (
-        NovaConf(tags={"live_migratable": "yes"}),
+        NovaConf(tags={"live_migratable": "yes"}, reported=spec.is_reported),
         OurConf({**_OPTIONS, "accept_drains": spec.accepts_drains}),
         [],
         random.Random(0),

@@ -54,10 +54,20 @@ class Following(Story):
         cards = [layout_of(node.host.machine.cards[0]) for node in self.cloud.nodes]
         self.assertEqual([7] * 4, [sum(int(name[0]) for name, _ in card) for card in cards])
 
-    def test_without_the_flavors_nothing_changes(self):
+    def test_with_any_of_novas_side_unread_nothing_changes(self):
         self.whole_cards()
-        done = self.run_("balance", "--yes", status=1, spoil=once("/flavors", "request lost"))
-        self.assert_untouched(done)
+        for words in ("/flavors", "/servers/detail", "/os-aggregates"):
+            done = self.run_("balance", "--yes", status=1, spoil=once(words, "request lost"))
+            self.assert_untouched(done)
+
+    def test_the_slices_beside_a_stopped_server_count_as_free(self):
+        self.whole_cards(host(s.SEVEN), host(WHOLE))
+        self.only_flavors("m1", "m7")
+        self.nova.switch(self.build("m1", 1), "SHUTOFF")
+        self.cloud.rest()
+        found = self.report("balance")
+        rows = {row["profile"]: (row["busy"], row["free"]) for row in found["profiles"]}
+        self.assertEqual(((1, 6), []), (rows["1g.5gb"], found["gpus"]))
 
     def test_demand_is_met_in_its_zone_and_by_its_trait(self):
         self.born(host(s.SEVEN), host(WHOLE, zone="west"), host(WHOLE, is_fast=True), host(WHOLE))
@@ -118,7 +128,7 @@ class Following(Story):
 
     def test_one_users_loop_leaves_room_for_the_others(self):
         self.whole_cards(*[host(WHOLE, WHOLE)] * 4)
-        self.refuse("m1", 100, user="loop")
+        self.refuse("m1", 100, user="loop"), self.refuse("m1", 1)
         self.balance()
         self.assertIn(self.free("m1"), range(35, 50))
         self.assertGreater(self.free("m7"), 0)

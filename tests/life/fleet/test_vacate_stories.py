@@ -2,6 +2,8 @@
 
 import shlex
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from tests.life.fleet.story import CloudStory, host, once
 from tests.life.host import layout_of
 from tests.support import scenarios as s
@@ -140,6 +142,42 @@ class Vacating(Story):
         self.run_(*REOPEN)
         self.refused("takes no guest of the branch", "vacate", "gpu2.test")
 
+    def test_a_patched_host_is_preferred_and_a_far_driver_needs_consent(self):
+        old = {"driver": "550.54.10"}
+        self.born(host(**old), host(**old), host())
+        self.build("m1", 1)
+        for flags, to in (((), "gpu2.test"), (("--any-driver",), "gpu3.test")):
+            (move,) = self.report(*VACATE[:2], "--prefer=gpu3", *flags)["moves"]
+            self.assertEqual(to, move["to"])
+        self.assertIn("may have no GPU", move["warning"])
+        self.run_(*VACATE, "--prefer=gpu3", "--any-driver")
+
+    def test_it_waits_for_a_card_that_balance_is_changing(self):
+        for is_first in (True, False):
+            self.born(host(), host([]))
+            server = self.build("m3", 1)
+            command = self.begin(*VACATE)
+            command.go_on(0 if is_first else 1000, until=lambda: not self.first.enabled)
+            self.run_("balance", "--yes", "--host=gpu2.test", admin="timer")
+            self.assertEqual(0, command.finish().status, command.err)
+            self.assertEqual([(2, "ACTIVE")], self.where(server))
+
+    def test_no_server_leaves_a_card_that_cannot_be_closed(self):
+        self.born(host(accepts_drains=False), host())
+        self.build("m1", 1)
+        self.refused("First run: ssh", *VACATE, f"--gpu={s.GPU}")
+        self.follow(*self.report(*VACATE[:2], f"--gpu={s.GPU}")["commands"])
+        self.run_(*VACATE, f"--gpu={s.GPU}")
+
+    def test_a_card_that_nova_does_not_report_is_not_called_empty(self):
+        self.born(host("vfio", is_reported=False), host("vfio"))
+        server = self.build("v3", 1)
+        for flags in ((), (f"--gpu={s.GPU}",)):
+            self.refused("Placement has no slice of it", *VACATE, *flags)
+        self.nova.delete(server)
+        self.cloud.rest()
+        self.run_(*VACATE)
+
     def test_several_move_at_a_time_but_each_claims_its_slice_alone(self):
         self.born(host(s.SEVEN), host(WHOLE))
         servers, most = [self.build("m1", 1) for _ in range(5)], []
@@ -271,6 +309,14 @@ class Reopening(Story):
         self.run_(*REOPEN, f"--gpu={s.GPU2}")
         self.assertEqual(4, self.slices(1))
 
+    def test_and_one_that_is_vacated_after_its_host_or_is_to_be_kept(self):
+        for drain, flags in (((*VACATE, f"--gpu={s.GPU2}"), ()), (VACATE, (f"--keep={s.GPU2}",))):
+            self.born(host(s.MIXED, s.MIXED), host())
+            self.run_(*VACATE)
+            self.run_(*drain, admin="bob")
+            self.run_(*REOPEN, *flags)
+            self.assertEqual((True, 4, 0), (self.first.enabled, self.slices(0), self.slices(1)))
+
     def test_the_drain_lasts_through_a_reboot_and_weeks(self):
         self.born(host(), host())
         self.run_(*VACATE)
@@ -337,3 +383,37 @@ class DeadHost(Story):
         self.first.nova.stop()
         found = self.report("audit", "--fleet")["findings"]
         self.assertIn(("node-down", "warning"), [(f["code"], f["severity"]) for f in found])
+
+
+class Seen(Story):
+    def test_the_metrics_and_the_page_have_each_state_with_its_reason(self):
+        self.born(host(), host(), host(), host())
+        self.run_(*VACATE, '--reason=<b>"fans"')
+        self.run_("make-room", "m7", "--yes", "--host=gpu2.test", "--reason=workshop")
+        self.cloud.nodes[2].host.machine.cards[0].fail("reset-needed")
+        self.cloud.silent.add(self.cloud.nodes[3])
+        self.cloud.pass_time(1000)
+        text = self.run_("audit", "--fleet", "--format=prometheus", status=1).out
+        samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+
+        def where(name, label="host"):
+            return [
+                s.labels[label] for s in samples if s.name == f"nova_mig_fleet_{name}" and s.value
+            ]
+
+        self.assertEqual(["gpu3.test"], where("gpu_sick"))
+        self.assertEqual(["gpu4.test"], where("agent_silent"))
+        self.assertEqual(
+            ['nova-mig vacate: <b>"fans"'], where("drain_start_timestamp_seconds", "reason")
+        )
+        self.assertEqual(["workshop"], where("hold_slices", "reason"))
+        self.assertEqual({"gpu2.test", "gpu4.test"}, set(where("capacity_free")))
+        self.assertEqual(["m1", "m2", "m3", "m7"], where("flavor_room", "flavor"))
+        page = self.run_("audit", "--fleet", "--format=html", status=1).out
+        for words in (
+            "Driver 580.126.9, healthy",
+            "vacate: &lt;b&gt;",
+            "UTC: workshop",
+            "It is sick",
+        ):
+            self.assertIn(words, page)

@@ -16,6 +16,18 @@
   loop: [begun, done]
   register: nova_mig_progress
 
+- name: Audit the host
+  ansible.builtin.command:
+    argv: ["{{ _nova_mig_installed }}", audit, --format=json]
+  register: nova_mig_audit
+  failed_when: nova_mig_audit.stdout | length == 0
+  check_mode: false
+  changed_when: false
+
+- name: Keep the name that Nova knows it by
+  ansible.builtin.set_fact:
+    nova_mig_hypervisor: "{{ (nova_mig_audit.stdout | from_json).host }}"
+
 - name: Unless the host is done
   when: not nova_mig_progress.results[1].stat.exists
   block:

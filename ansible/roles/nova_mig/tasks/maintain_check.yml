@@ -1,11 +1,3 @@
-- name: Audit the host
-  ansible.builtin.command:
-    argv: ["{{ _nova_mig_installed }}", audit, --format=json]
-  register: nova_mig_audit
-  failed_when: nova_mig_audit.stdout | length == 0
-  check_mode: false
-  changed_when: false
-
 - name: Ask which guests the new driver would break
   when: nova_mig_new_driver | string | length > 0
   ansible.builtin.command:
@@ -43,8 +35,14 @@
         or not nova_mig_audit_first | bool }}
       why: Run nova-mig audit on {{ inventory_hostname }}, or set nova_mig_audit_first to false.
     - name: can be emptied
-      holds: "{{ nova_mig_planned.rc == 0 }}"
-      why: "{{ nova_mig_planned.stderr }}"
+      # Not by the exit status, which is 1 for a host whose agent cannot see all of it.
+      holds: "{{ _nova_mig_plan.errors + _nova_mig_plan.staying == [] }}"
+      why: Not every server with a GPU would leave. {{ nova_mig_planned.stderr }}
+    - name: servers without a GPU
+      holds: >-
+        {{ _nova_mig_plan.without_gpu == [] or nova_mig_tasks | length > 0
+        or nova_mig_reboot_with_servers | bool }}
+      why: Move those in nova_mig_tasks, or set nova_mig_reboot_with_servers.
     - name: guests
       holds: "{{ _nova_mig_broken_guests | length == 0 or nova_mig_break_guests | bool }}"
       why: Have the owners upgrade those guests' drivers, or set nova_mig_break_guests.

@@ -10,6 +10,7 @@
   ansible.builtin.command:
     argv: "{{ _nova_mig_vacate + ['--yes'] }}"
   register: nova_mig_vacated
+  failed_when: nova_mig_vacated.stdout | length == 0 or not (nova_mig_vacated.stdout | from_json).empty
   changed_when: true
 
 - name: Drain the cards that its agent does not
@@ -35,7 +36,7 @@
 - name: Reboot no host that has a server
   ansible.builtin.assert:
     that:
-      - nova_mig_planned.rc == 0
+      - _nova_mig_plan.errors == []
       - _nova_mig_plan.moves + _nova_mig_plan.staying == []
       - _nova_mig_plan.without_gpu == [] or nova_mig_reboot_with_servers | bool
     fail_msg: >-

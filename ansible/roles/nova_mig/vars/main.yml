@@ -42,13 +42,18 @@ _nova_mig_ways:
   cold: [--migrate=cold]
   live: [--migrate=live]
   live-or-cold: [--migrate=live, --or-cold]
-# Its audit has the name that Nova knows it by.
 _nova_mig_for_the_host: >-
-  {{ [(nova_mig_audit.stdout | from_json).host, '--reason=' ~ nova_mig_maintenance, '--format=json']
+  {{ [nova_mig_hypervisor, '--reason=' ~ nova_mig_maintenance, '--format=json']
   + nova_mig_admin_flags }}
+# A server that goes to a host which is done need not move again.
+_nova_mig_done: >-
+  {{ [] if ansible_check_mode
+  else ansible_play_hosts_all[:ansible_play_hosts_all.index(inventory_hostname)]
+  | map('extract', hostvars, 'nova_mig_hypervisor') | list }}
 _nova_mig_vacate: >-
   {{ [nova_mig_admin_command, 'vacate'] + _nova_mig_for_the_host
-  + _nova_mig_ways[nova_mig_migrate] + nova_mig_vacate_flags }}
+  + _nova_mig_ways[nova_mig_migrate] + _nova_mig_done | map('regex_replace', '^', '--prefer=') | list
+  + (['--any-driver'] if nova_mig_break_guests | bool else []) + nova_mig_vacate_flags }}
 _nova_mig_plan: "{{ nova_mig_planned.stdout | from_json }}"
 _nova_mig_with_driver: >-
   {{ nova_mig_foreseen.stdout | from_json if 'stdout' in nova_mig_foreseen

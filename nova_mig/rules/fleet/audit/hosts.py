@@ -79,7 +79,7 @@ def stranded(cloud: Cloud, node: Node) -> list[Server]:
     return [
         server
         for server in cloud.servers or ()
-        if server.node == node.name
+        if server.node == node.name and server.status != "SOFT_DELETED"
         if specs.slices(server.flavor, known) or (passes_through and specs.aliases(server.flavor))
     ]
 

@@ -99,6 +99,8 @@ class _Counter:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._hosts, self.catalogue = cloud, scheduling.Hosts(cloud), Catalogue(cloud)
         self.nodes = [n for n in cloud.nodes if n.vfs or n.card_providers or any(audited.of(n))]
+        shared = (n for n in self.nodes if not scheduling.projects_of(self._hosts.metadata(n)))
+        self._open_zones = set(map(self._hosts.zone, shared))
         self._changing: defaultdict[str, list[tuple[ReportedCard, Layout]]] = defaultdict(list)
         for card in (card for card in cards.gather(cloud).cards if card.can_change):
             busy = card.report.busy
@@ -121,7 +123,13 @@ class _Counter:
                 now[self._hosts.zone(node)] += min(free, most)
                 possible[self._hosts.zone(node)] += most
         for zone in sorted({self._hosts.zone(node) for node in self.nodes} - {""}) or [""]:
-            figures = (now[zone], possible[zone]) if self.catalogue.is_countable(flavor) else ()
+            # Where each host is set aside for some projects, the figure depends on who asks.
+            is_known = zone in self._open_zones or not (flavor.is_public and zone)
+            figures = (
+                (now[zone], possible[zone])
+                if is_known and self.catalogue.is_countable(flavor)
+                else ()
+            )
             yield Room(flavor, zone or None, *figures)
 
     def _takes(self, node: Node, flavor: Flavor) -> bool:

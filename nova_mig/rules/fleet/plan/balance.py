@@ -20,7 +20,6 @@ _PRICE = 0.4  # Of taking idle slices from a card.
 # The requests to expect before the next re-slice: always, for each busy slice, and for each
 # request of the last hour.
 _ALWAYS, _FOR_BUSY, _FOR_ASKED = 0.1, 0.05, 0.1
-_BURST_FROM = 2
 _POWER = 1.5  # Room that is cut small seldom comes whole again, so a large slice counts for more.
 
 
@@ -62,17 +61,6 @@ class _Want:
     most: int | None = None
 
     @functools.cached_property
-    def urgent(self) -> int:
-        """A new offer can go to the next request, so a burst needs more than was refused."""
-        market = self.market
-        is_a_burst = market.refused + market.just_served >= _BURST_FROM and market.refused
-        return (
-            min(market.most, 2 * market.refused + market.just_served)
-            if is_a_burst
-            else market.refused
-        )
-
-    @functools.cached_property
     def odds(self) -> float:
         """That one more is asked for, after any number."""
         expected = _ALWAYS + _FOR_BUSY * self.busy + _FOR_ASKED * self.market.asked
@@ -81,7 +69,9 @@ class _Want:
     def worth(self, number: int) -> float:
         if self.floor or self.most is not None:
             return _FLOOR if number <= self.floor else _FILLER / 100
-        pressing = _REFUSED if number <= self.market.refused else _BURST * (number <= self.urgent)
+        pressing = (
+            _REFUSED if number <= self.market.refused else _BURST * (number <= self.market.expected)
+        )
         filler = _FILLER * self.share / (self.share + number * self.units / 100)
         worth = float(self.units**_POWER * (pressing + self.odds**number) + self.units * filler)
         # Room that nobody is likely to miss is cut, so that each flavor has a slice.
@@ -101,11 +91,13 @@ def _free(card: ReportedCard) -> Counter[str]:
     if card.wished:
         slices = solver.with_slices(report.profiles, slices, report.busy, card.wished)
     profiles = _offered(report, frozenset(cards.limits(report)))
-    return Counter(dict(filling.free_of(profiles, slices | card.held, report.busy | card.held)))
+    return Counter(dict(filling.free_of(profiles, slices | card.held, report.in_use | card.held)))
 
 
 def _wants(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds) -> list[_Want]:
-    busy = Counter((n, place.profile) for n, card in enumerate(pool) for place in card.report.busy)
+    busy = Counter(
+        (n, place.profile) for n, card in enumerate(pool) for place in card.report.in_use
+    )
     units = {
         p.name: p.compute_units for profiles in {c.report.profiles for c in pool} for p in profiles
     }
@@ -154,8 +146,9 @@ def plan(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds
                 tuple(sorted(own.items())),
                 capped,
             )
-        else:
-            lasting.update({want: idle[name] for name in own for want in own[name]})
+            # Those beside a stopped server's are free, but cannot go.
+            idle = Counter(place.profile for place in report.busy - report.in_use)
+        lasting.update({want: idle[name] for name in own for want in own[name]})
     search = filling.Search(
         list(ours.values()),
         [filling.Want(want.worth, lasting[n], want.most) for n, want in enumerate(wants)],
@@ -178,7 +171,7 @@ def _reason(served: Iterable[tuple[_Want, int]]) -> str:
     where = f" in {market.zone}" if market.zone else ""
     if free < want.floor:
         return f"the floor of {market.profile} is {want.floor}, and {free} are free"
-    if free < want.urgent:
+    if free < want.market.expected:
         return f"{count(market.refused, 'request')} for {market.profile} found no host{where}"
     if want.busy or market.asked:
         use = f"{want.busy} in use and {market.asked} asked for in the last hour"
@@ -189,14 +182,16 @@ def _reason(served: Iterable[tuple[_Want, int]]) -> str:
 def _demand(
     pool: Sequence[ReportedCard], wants: Sequence[_Want], free: Counter[str], bounds: Bounds
 ) -> list[Demand]:
-    busy = Counter(place.profile for card in pool for place in card.report.busy)
+    busy = Counter(place.profile for card in pool for place in card.report.in_use)
     found = []
     for name in dict.fromkeys(
         want.market.profile for want in sorted(wants, key=lambda w: -w.units)
     ):
         own = [want for want in wants if want.market.profile == name]
         widest = _disjoint(want for want in own if not (want.floor or want.most is not None))
-        wanted = sum(max(1, want.urgent, round(want.odds / (1 - want.odds))) for want in widest)
+        wanted = sum(
+            max(1, want.market.expected, round(want.odds / (1 - want.odds))) for want in widest
+        )
         wanted = max(wanted, bounds.floors.get(name, 0))
         wanted = min((wanted, *(want.most for want in own if want.most is not None)))
         unmet = sum(want.market.unmet for want in widest)

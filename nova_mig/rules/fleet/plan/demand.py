@@ -1,7 +1,6 @@
 """Matches requests with the cards on which they could be built."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -29,8 +28,7 @@ class Market:
     asked: int = 0  # Recently, whether served or not.
     unmet: int = 0  # Those among them that found no host.
     refused: int = 0  # And those among these that are expected back.
-    just_served: int = 0
-    most: int = 1 << 30  # The free slices that its users may claim.
+    expected: int = 0  # In a burst, with those that will come before them.
 
 
 @dataclass(frozen=True)
@@ -83,15 +81,21 @@ def _with_asks(pool: Sequence[ReportedCard], market: Market, asks: Sequence[Ask]
     refused, most = Counter(ask.user for ask in fresh if ask.is_refused), 0
     if unmet:
         room = sum(_room(pool[index].report, name) for index, name in market.stalls)
-        most = math.ceil(room * _ONE_USERS_SHARE)
-    counted = sum(min(number, most) for number in unmet.values())
+        most = max(1, int(room * _ONE_USERS_SHARE))
+
+    def counted(numbers: Counter[str], times: int = 1) -> int:
+        return sum(min(times * number, most) for number in numbers.values())
+
+    # A new offer can go to the next request, so a burst needs more slices than were refused.
+    is_a_burst = refused and len(fresh) > 1
     return replace(
         market,
-        asked=len(asks) - unmet.total() + counted,
+        asked=len(asks) - unmet.total() + counted(unmet),
         unmet=unmet.total(),
-        refused=sum(min(number, most) for number in refused.values()),
-        just_served=len(fresh) - refused.total(),
-        most=most * len(refused) if refused else market.most,
+        refused=counted(refused),
+        expected=counted(refused, 2) + len(fresh) - refused.total()
+        if is_a_burst
+        else counted(refused),
     )
 
 

@@ -1,6 +1,7 @@
 """Where the servers of a dead host could go, and the commands that take them there."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from nova_mig.model.cloud import Cloud, MovableServer, Node
@@ -34,7 +35,7 @@ def check(
     pool = map(cards.up_to_date, cards.gather(cloud).cards)
     found = rehoming.Search(cloud, pool, is_urgent=True).run(x for x in leavers if not whys[x])
     homes = {home.leaver: home for home in found.homes}
-    for leaver in leavers:
+    for leaver in dict.fromkeys((*homes, *leavers)):  # The largest first, as they must be taken.
         server = leaver.mover.server
         message = f"Server {server.uuid} ({server.name}, project {server.project}) is cut off."
         if home := homes.get(leaver):
@@ -76,12 +77,9 @@ def _cost(leaver: Leaver) -> str:
 def _commands(cloud: Cloud, home: Home) -> Iterator[list[str]]:
     assert cloud.hypervisors
     leaver, there = home.leaver, home.node
-    new = [s.place.profile for s in home.spots if s.place and s.place not in s.card.report.slices]
-    for profile in dict.fromkeys(new):
-        number = sum(
-            spot.place is not None and spot.place.profile == profile for spot in home.spots
-        )
-        flags = (f"--count={number}", f"--host={there.name}", "--hold=5", "--yes")
+    # Also for a slice that exists: an earlier server's make-room may have taken its place.
+    for profile, number in Counter(s.place.profile for s in home.spots if s.place).items():
+        flags = (f"--count={number}", f"--host={there.name}", "--hold=0", "--yes")
         yield ["nova-mig", "make-room", profile, *flags]
     if leaver.mover.server.status not in _EVACUABLE:
         yield [*_SERVER, "set", "--state=error", leaver.uuid]

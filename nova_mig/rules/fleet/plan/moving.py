@@ -165,7 +165,13 @@ def against_group(
 
 
 def against_card(
-    mover: MovableServer, held: HeldSlice, node: Node, there: CardReport | None, *, live: bool
+    mover: MovableServer,
+    held: HeldSlice,
+    node: Node,
+    there: CardReport | None,
+    *,
+    live: bool,
+    any_driver: bool = False,
 ) -> str | None:
     if there is None:
         return "Its type and its driver are not known, since its agent does not report."
@@ -178,7 +184,10 @@ def against_card(
     if len(types) != 1 or (held.types and types != held.types):
         return f"There {name} is {', '.join(sorted(types))}, another type."
     traits = scheduling.against_traits(mover.server.flavor, node, there, name)
-    return next(traits, None) or _against_driver(held.report, there, live=live)
+    why = next(traits, None)
+    return (
+        why if why or (any_driver and not live) else _against_driver(held.report, there, live=live)
+    )
 
 
 def _spell(report: CardReport) -> str:
@@ -202,6 +211,8 @@ def warning(here: CardReport | None, there: CardReport) -> str:
     """What may yet go wrong with a cold move that is allowed."""
     if not (here and here.driver):
         return "The server's card or driver cannot be read. Check that the type and driver suit."
+    if _against_driver(here, there, live=False):
+        return f"The driver there is {_spell(there)}. The guest may have no GPU until it has that."
     if here.driver[:1] != there.driver[:1]:
         return (
             f"The driver there is {_spell(there)}. A guest whose own is older than "
@@ -218,6 +229,7 @@ def against_a_plan(
     cards: Sequence[ReportedCard],
     *,
     live: bool,
+    any_driver: bool = False,
 ) -> str | None:
     """Takes all cards of one host, since Nova picks among those with a slice's class."""
     node = cards[0].node
@@ -227,7 +239,9 @@ def against_a_plan(
         if held.resource_class in held_classes(card):
             return f"Nova could give it the slice that is held on {card.address}."
         offers = any(offer.resource_class == held.resource_class for offer in card.report.offers)
-        if offers and (why := against_card(mover, held, node, card.report, live=live)):
+        if offers and (
+            why := against_card(mover, held, node, card.report, live=live, any_driver=any_driver)
+        ):
             return why
     return None
 

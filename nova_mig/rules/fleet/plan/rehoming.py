@@ -7,7 +7,7 @@ are placed anew by a search that tries every way, up to a limit.
 import functools
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from nova_mig.rules.fleet.plan import cards, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.moving import HeldSlice
 from nova_mig.rules.slices import solver
+from nova_mig.rules.words import some
 
 _TRIES_FOR_ONE, _TRIES_FOR_ALL = 5000, 20_000
 Cost = tuple[object, ...]
@@ -106,7 +107,10 @@ class Search:
         may_move: MayMove | None = None,
         *,
         is_urgent: bool = False,
+        preferred: Container[str] = (),
+        any_driver: bool = False,
     ) -> None:
+        self._preferred, self._any_driver = preferred, any_driver
         self._hosts, self._may_move, self._is_urgent = scheduling.Hosts(cloud), may_move, is_urgent
         self._on_host: defaultdict[str, list[ReportedCard]] = defaultdict(list)
         self._order: dict[ReportedCard, int] = {}
@@ -155,6 +159,8 @@ class Search:
     def _why_homeless(self, leaver: Leaver) -> str:
         names = " and ".join(held.resource_class for held in leaver.slices)
         why = f"No host that could take it has idle room left for {names}."
+        if taken := [str(c) for own in self._on_host.values() for c in own if c.is_spoken_for]:
+            why += f" Others have asked for {some(taken, 3)}."
         return f"{why} {self._obstacles.get(self._kinds[leaver], '')}".strip()
 
     def _enter(self, home: Home) -> None:
@@ -215,7 +221,10 @@ class Search:
     ) -> tuple[Cost, ReportedCard] | None:
         """Among equals, a card that an earlier run has begun to change goes first."""
         spots = self._spots(card, name, claimed)
-        return ((spots[0][0], not card.own_wish, self._order[card]), card) if spots else None
+        if not spots:
+            return None
+        is_other = card.node.name not in self._preferred
+        return (is_other, spots[0][0], not card.own_wish, self._order[card]), card
 
     def _rank_all(self, name: str, zone: str) -> list[tuple[Cost, ReportedCard]]:
         near = (card for card in self._order if self._hosts.zone(card.node) == zone)
@@ -235,7 +244,8 @@ class Search:
             for card in self._cards(name, zone):
                 if not self._may_arrive(leaver, card.node, live):
                     continue
-                if moving.warning(leaver.slices[0].report, card.report):
+                is_preferred = card.node.name in self._preferred
+                if moving.warning(leaver.slices[0].report, card.report) and not is_preferred:
                     risky.append(card)
                 else:
                     yield from self._homes_on(leaver, card, live)
@@ -265,7 +275,13 @@ class Search:
         if key not in self._verdicts:
             there = self._on_host[node.uuid]
             self._verdicts[key] = moving.against_a_plan(
-                self._hosts, mover, source, leaver.slices, there, live=live
+                self._hosts,
+                mover,
+                source,
+                leaver.slices,
+                there,
+                live=live,
+                any_driver=self._any_driver,
             )
         why = self._verdicts[key] or self._against_the_others(leaver, node)
         if why and node.uuid != source.uuid:

@@ -1,7 +1,7 @@
 """Who is on a host or a card, who of them can leave, and the steps of vacate and reopen."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
@@ -38,7 +38,7 @@ class Occupants:
     card: PciAddress | None  # None for the whole host.
     holders: tuple[MovableServer, ...]
     strangers: dict[str, int]  # Consumers that are no servers, each with its number of slices.
-    others: tuple[Server, ...]  # The host's servers that hold no slice.
+    others: tuple[Server, ...]  # The host's other servers.
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,10 @@ class Stay:
     is_excluded: bool = False
 
 
-def _has_an_unseen_gpu(
-    cloud: Cloud, node: Node, server: Server, heard: Iterable[CardReport]
-) -> bool:
-    """Without report_in_placement, a VF that is passed through has no allocation."""
-    is_unreported = sum(Mark.VFIO in report.marks for report in heard) > sum(
-        card.pci for card in audited.of(node)
-    )
-    return bool(
-        explain.wanted(cloud, server.flavor) or (is_unreported and specs.aliases(server.flavor))
-    )
+def _unreported(node: Node, heard: Mapping[PciAddress, CardReport]) -> set[PciAddress]:
+    """Without report_in_placement, a card without mdevs has no provider, and so no allocation."""
+    passed = {address for address, report in heard.items() if Mark.VFIO in report.marks}
+    return passed - {provider.vf for provider in node.pci}
 
 
 def sort_out(
@@ -81,11 +75,13 @@ def sort_out(
         else:
             possible = tuple(way for way, why in zip(own, whys, strict=True) if not why)
             leavers.append(Leaver(mover, node, slices, possible))
+    unreported = any(found.card in (None, card) for card in _unreported(node, heard))
     for server in found.others:
-        if _has_an_unseen_gpu(cloud, node, server, heard.values()):
+        is_bereft = not found.card and explain.wanted(cloud, server.flavor)
+        if is_bereft or (unreported and specs.aliases(server.flavor)):
             why = "Placement has no slice of it here. Wait if it is moving, or migrate it by hand."
             stays.append(Stay(server.uuid, why, 0, server, server.uuid in staying))
-        else:
+        elif not found.card:
             plain.append(server)
     why = (
         "It is a migration, which must be confirmed or reverted. If there is none, nova-mig audit "
@@ -133,8 +129,11 @@ def to_drain(cloud: Cloud, node: Node, card: PciAddress | None) -> dict[PciAddre
     known = dict.fromkeys((c.address for c in audited.of(node) if not c.pci), False)
     for provider, report in _reports(cloud, node, card):
         known[provider.card] = Mark.ACCEPTS_DRAINS in report.marks
-        wish = drains.wish_of(provider, cloud.observed_at)
-        if Mark.DRAINED in report.marks and not (wish and wish.ends):
+        wish, told = drains.wish_of(provider, cloud.observed_at), drains.drained(provider)
+        # The host's reopen would end such a drain, which is to last for the card.
+        is_the_hosts = card and told and drains.is_signed(told.reason, VACATED)
+        is_drained = Mark.DRAINED in report.marks and not (is_the_hosts or (wish and wish.ends))
+        if is_drained or _unreported(node, {provider.card: report}):  # Nothing can fence that.
             del known[provider.card]
     return {address: asks for address, asks in known.items() if card in (None, address)}
 
@@ -206,9 +205,11 @@ def consenting(request: Request, stays: Iterable[Stay], *, is_partial: bool) -> 
     return replace(request, emptying=replace(request.emptying, left=left, leaves_guests=is_partial))
 
 
-def is_ours_to_undrain(provider: CardProvider, report: CardReport, card: PciAddress | None) -> bool:
+def is_ours_to_undrain(
+    provider: CardProvider, report: CardReport, card: PciAddress | None, kept: Container[str]
+) -> bool:
     """An earlier release's agent tells no reason, so its drain may be what vacate has printed."""
-    if Mark.DRAINED not in report.marks:
+    if Mark.DRAINED not in report.marks or provider.card in kept:
         return False
     if (told := drains.drained(provider)) is None:
         return True
@@ -228,7 +229,7 @@ def reopening(cloud: Cloud, request: Request, node: Node, card: PciAddress | Non
     by_hand, left = [], []
     for provider, report in _reports(cloud, node, card):
         wish, told = drains.wish_of(provider, cloud.observed_at), drains.drained(provider)
-        is_ours = is_ours_to_undrain(provider, report, card)
+        is_ours = is_ours_to_undrain(provider, report, card, request.staying)
         if Mark.DRAINED in report.marks and not is_ours:
             why = f" ({told.reason})" if told and told.reason else ""
             left.append(f"{provider.card} stays drained{why}.")
@@ -262,7 +263,7 @@ def why_not_empty(cloud: Cloud, node: Node, goal: Emptying) -> str:
     return ""
 
 
-def why_not_clean(cloud: Cloud, node: Node, card: PciAddress | None) -> str:
+def why_not_clean(cloud: Cloud, node: Node, card: PciAddress | None, kept: Container[str]) -> str:
     """For one card, its host must be clean too, or a build could still fail there."""
     heard = reports.hear(node, cloud.observed_at)
     if not (cloud.hypervisors and cloud.hypervisors[node.uuid].up):
@@ -272,7 +273,7 @@ def why_not_clean(cloud: Cloud, node: Node, card: PciAddress | None) -> str:
     if Mark.ERRORS in heard.marks:
         return f"{node.name} reports errors. Run nova-mig audit there."
     for provider, report in _reports(cloud, node, card):
-        if Mark.RESLICING in report.marks or is_ours_to_undrain(provider, report, card):
+        if Mark.RESLICING in report.marks or is_ours_to_undrain(provider, report, card, kept):
             return f"{node.name} {provider.card} does not have its layout back. Audit that host."
         providers = cards.gpu_providers(node, provider.card)
         if Mark.DRAINED in report.marks or (Mark.VFIO in report.marks and not providers):

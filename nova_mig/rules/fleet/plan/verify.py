@@ -180,7 +180,13 @@ def _moves_only_where_it_can_run(forecast: _Forecast) -> Iterator[Violation]:
             why = f"It has too few free slices of {short[0]}."
         else:
             why = moving.against_a_plan(
-                forecast.hosts, mover, source, slices, there, live=move.live
+                forecast.hosts,
+                mover,
+                source,
+                slices,
+                there,
+                live=move.live,
+                any_driver=forecast.request.takes_any_driver,
             ) or moving.against_group(mover, there[0].node, arriving[move.to])
         arriving[move.to].append(mover)
         if why:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import DrainAnswer, DrainWish
+from nova_mig.model.channel import VACATED, VACATED_CARD, DrainAnswer, DrainWish
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.intents import Drain, Intents, Reslice
 from nova_mig.rules.channel import drains
@@ -50,12 +50,16 @@ def verdicts(result: HostState, goals: LayoutGoals) -> Iterator[Verdict]:
 def _to_begin(
     result: HostState, intents: Intents, card: Card, wish: DrainWish
 ) -> Drain | DrainAnswer:
-    if intents.drain(card.address):  # Whoever began it may also end it, and nobody else.
-        return DrainAnswer.DONE
+    # Whoever began it may also end it, and nobody else. Only a card's outranks that of its host.
+    if drain := intents.drain(card.address):
+        outranks = drains.is_signed(drain.reason, VACATED) and drains.is_signed(
+            wish.reason, VACATED_CARD
+        )
+        return replace(drain, reason=wish.reason) if outranks else DrainAnswer.DONE
     if result.doubt and not requests.is_drained_by_fences(result, card):
         return DrainAnswer.UNSEEN
-    drain = requests.to_drain(result, card, wish.reason)
-    return DrainAnswer.UNDRAINABLE if isinstance(drain, Refusal) else drain
+    asked = requests.to_drain(result, card, wish.reason)
+    return DrainAnswer.UNDRAINABLE if isinstance(asked, Refusal) else asked
 
 
 def _to_end(
