@@ -88,6 +88,10 @@ class CardReport:
     marks: frozenset[Mark]
     unmet: frozenset[str] = frozenset()  # The codes of the preconditions that it does not meet.
 
+    def __hash__(self) -> int:
+        """Many caches have a report for their key. These tell most apart, and know their own."""
+        return hash((self.slices, self.holders, self.marks))
+
     @property
     def is_sound(self) -> bool:
         """A server that is moved to a host with errors can end in ERROR, with no way back."""

@@ -1,5 +1,6 @@
 """balance and availability under a real Nova, with the intervals as they are shipped."""
 
+import functools
 import subprocess
 import sys
 import time
@@ -53,7 +54,7 @@ class Demand(CloudTest):
             300,
         )
         call(servers.add_flavor, "1g", s.CLASS_1G)
-        refused = [call(servers.launch, "1g", name=f"s{n}") for n in range(10)]
+        refused = [call(functools.partial(servers.launch, "1g", name=f"s{n}")) for n in range(10)]
         began = time.monotonic()
         self.assertEqual({"ERROR"}, {call(servers.settled, each)["status"] for each in refused})
         call(start_the_timer)
@@ -76,7 +77,7 @@ class Demand(CloudTest):
             call(servers.add_flavor, size, name)
         self.until(lambda: [call(servers.offered, c) for c in (s.CLASS_1G, s.CLASS_2G)] == [3, 3])
         self.nova_mig("availability", "--publish", LAB)
-        server = call(servers.build, "1g", host=HOSTS[0])
+        server = call(functools.partial(servers.build, "1g", host=HOSTS[0]))
         self.assertEqual("3", server["flavor"]["extra_specs"][SPEC])
         server = server["id"]
         self.nova_mig("availability", "--publish", LAB)

@@ -87,7 +87,7 @@ class Search:
         self._options = [_options(c.profiles, c.slices, c.fixed, c.capped) for c in cards]
         self._chosen = [next(iter(options)) for options in self._options]
         self._steps: defaultdict[Step, dict[int, Free]] = defaultdict(dict)  # Each by card.
-        self._worth = functools.cache(lambda want, number: wants[want].worth(number))
+        self._gain_for = functools.cache(self._find_gain)
         self.free = [want.free for want in wants]
         for index, card in enumerate(cards):
             self._count(_change(card.serves, (), self._chosen[index]), 1)
@@ -105,16 +105,19 @@ class Search:
             if change := _change(serves, now, free):
                 yield (change, disturbs - options[now][1]), free
 
+    def _find_gain(self, want: int, free: int, more: int) -> float:
+        most = self._wants[want].most
+        if more > 0 and most is not None and free + more > most:
+            return float("-inf")
+        low, high = sorted((free, free + more))
+        total = sum(map(self._wants[want].worth, range(low + 1, high + 1)))
+        return total if more > 0 else -total
+
     def _gain(self, step: Step) -> float:
         change, disturbed = step
         gain = -self._price * disturbed
-        for want, number in change:
-            free, most = self.free[want], self._wants[want].most
-            if number > 0 and most is not None and free + number > most:
-                return float("-inf")
-            low, high = sorted((free, free + number))
-            total = sum(self._worth(want, n) for n in range(low + 1, high + 1))
-            gain += total if number > 0 else -total
+        for want, more in change:
+            gain += self._gain_for(want, self.free[want], more)
         return gain
 
     def _card_for(self, step: Step, other: int | None = None) -> int:
@@ -141,7 +144,7 @@ class Search:
         if ranked and gains[ranked[0]] > _LEAST_GAIN:
             return [(ranked[0], self._card_for(ranked[0]))]
         short = {
-            n for n, free in enumerate(self.free) if self._worth(n, free + 1) > 2 * self._price
+            n for n, free in enumerate(self.free) if self._gain_for(n, free, 1) > 2 * self._price
         }
         helping = (step for step in ranked if any(n > 0 and want in short for want, n in step[0]))
         most, found = _LEAST_GAIN, []

@@ -145,7 +145,7 @@ class Records(CloudStory):
         self.born(host())
         self.cloud.placement.add("nova-mig-card:gone.test_0000:42:00.0")
         (self.cloud.folder / "alice").touch()
-        for words in (WHOLE, ("balance",), ("clean",)):
+        for words in (WHOLE, ("balance", "--floor=7g.40gb:1"), ("clean",)):
             self.run_(*words)
             command = self.run_(*words, "--yes", status=1)
             self.assertRegex(command.err, "fleet-history.jsonl: .* --record")

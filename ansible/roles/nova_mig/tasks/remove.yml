@@ -40,7 +40,8 @@
     - name: Withdraw the agent's labels and reports
       ansible.builtin.shell: |
         file=$(mktemp --tmpdir=/run) && trap 'rm "$file"' EXIT
-        printf '%s\n' [DEFAULT] label_providers=false accept_layouts=false publish=false >"$file"
+        printf '%s\n' [DEFAULT] label_providers=false publish=false \
+          accept_layouts=false accept_drains=false >"$file"
         {{ _nova_mig_installed }}-agent --once {{ _own }} --config-file "$file"
       vars:
         _own: "{{ '--config-file ' ~ _nova_mig_conf if nova_mig_files.results[0].stat.exists else '' }}"

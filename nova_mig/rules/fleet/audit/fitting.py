@@ -73,7 +73,7 @@ def sets(node: Node, needs: Sequence[Need], flavor: Flavor, *, traits: bool, fre
 
 
 def room(node: Node, name: str, amount: int, most: int) -> int:
-    held = next((i for i in node.inventories if i.resource_class == name), None)
-    if held is None:
-        return most if name == "DISK_GB" else 0  # A shared provider may have the disk.
-    return min(most, held.free // amount)
+    for held in node.inventories:
+        if held.resource_class == name:
+            return min(most, held.free // amount)
+    return most if name == "DISK_GB" else 0  # A shared provider may have the disk.

@@ -69,15 +69,18 @@ def is_refused(cloud: Cloud, flavor: Flavor) -> bool:
     return (cloud.traits is not None and bool(unknown)) or specs.group_policy(flavor) is None
 
 
-def beside_slices(flavor: Flavor, node: Node, slices: Counter[str]) -> dict[str, int]:
-    """What it takes of the root. A class that another child gives is left to Placement."""
-    elsewhere = node.other_classes | slices.keys()
+@functools.lru_cache(1024)
+def _of_the_root(flavor: Flavor, elsewhere: frozenset[str], fallback: bool) -> dict[str, int]:
     more = {name: n for name, n in specs.asked(flavor).items() if name not in elsewhere}
-    return {**more, **specs.on_host(flavor, node)}
+    return {**more, **specs.on_the_root(flavor, fallback=fallback)}
 
 
-def servers_on(node: Node, amounts: Mapping[str, int], most: int) -> int:
-    return min((fitting.room(node, name, n, most) for name, n in amounts.items()), default=most)
+def servers_on(node: Node, flavor: Flavor, slices: frozenset[str], most: int) -> int:
+    """By all but its slices' classes. One that another child gives is left to Placement."""
+    amounts = _of_the_root(flavor, slices | node.other_classes, specs.falls_back(flavor, node))
+    for name, amount in amounts.items():
+        most = fitting.room(node, name, amount, most)
+    return most
 
 
 @functools.lru_cache(20_000)
@@ -119,7 +122,7 @@ class _Counter:
             if (able is None or node.uuid in able) and self._takes(node, flavor):
                 free = fitting.sets(node, needs, flavor, traits=True, free=True)
                 most = free + self._gain(node, flavor, slices)
-                most = most and servers_on(node, beside_slices(flavor, node, slices), most)
+                most = most and servers_on(node, flavor, frozenset(slices), most)
                 now[self._hosts.zone(node)] += min(free, most)
                 possible[self._hosts.zone(node)] += most
         for zone in sorted({self._hosts.zone(node) for node in self.nodes} - {""}) or [""]:

@@ -73,9 +73,12 @@ class _Want:
             _REFUSED if number <= self.market.refused else _BURST * (number <= self.market.expected)
         )
         filler = _FILLER * self.share / (self.share + number * self.units / 100)
-        worth = float(self.units**_POWER * (pressing + self.odds**number) + self.units * filler)
-        # Room that nobody is likely to miss is cut, so that each flavor has a slice.
-        return max(worth, 1.25 * _PRICE) if number == 1 else worth
+        worth = float(self.units**_POWER * (pressing + self.odds**number))
+        if (
+            number == 1
+        ):  # Room that nobody is likely to miss is cut, so that each flavor has a slice.
+            worth = max(worth, _PRICE * (1.05 + self.units / 20))
+        return worth + self.units * filler
 
 
 @functools.lru_cache(4096)
@@ -85,13 +88,12 @@ def _offered(report: CardReport, names: frozenset[str]) -> tuple[Profile, ...]:
     return tuple(replace(p, max_count=min(p.max_count, limits[p.name])) for p in own)
 
 
-def _free(card: ReportedCard) -> Counter[str]:
+@functools.lru_cache(4096)
+def _free(report: CardReport, wished: Layout, held: Layout) -> Counter[str]:
     """Slices that are on their way count as there, so that a second pass does not ask again."""
-    report, slices = card.report, card.report.slices
-    if card.wished:
-        slices = solver.with_slices(report.profiles, slices, report.busy, card.wished)
+    slices = solver.with_slices(report.profiles, report.slices, report.busy, wished)
     profiles = _offered(report, frozenset(cards.limits(report)))
-    return Counter(dict(filling.free_of(profiles, slices | card.held, report.in_use | card.held)))
+    return Counter(dict(filling.free_of(profiles, slices | held, report.in_use | held)))
 
 
 def _wants(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds) -> list[_Want]:
@@ -132,7 +134,7 @@ def plan(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds
     ours, lasting, free = {}, Counter[int](), Counter[str]()
     for index, own in serves.items():
         card, report = pool[index], pool[index].report
-        free.update(idle := _free(card))
+        free.update(idle := _free(report, card.wished, card.held))
         # A ceiling alone is no reason to make a slice.
         names = frozenset(
             n for n in own if any(wants[w].floor or wants[w].most is None for w in own[n])

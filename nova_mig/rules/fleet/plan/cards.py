@@ -39,8 +39,9 @@ class ReportedCard:
 
     @property
     def wished(self) -> Layout:
-        slices = self.wish.slices if isinstance(self.wish, Wish) else ()
-        return solver.at(self.report.profiles, slices) or solver.NOTHING
+        if not isinstance(self.wish, Wish):
+            return solver.NOTHING
+        return solver.at(self.report.profiles, self.wish.slices) or solver.NOTHING
 
     @property
     def own_wish(self) -> Wish | None:

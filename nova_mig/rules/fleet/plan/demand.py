@@ -131,15 +131,15 @@ class Matcher:
 
     def _find(self, flavor: Flavor, name: str) -> dict[str, list[tuple[int, str]]]:
         """A host without the CPU or the RAM for it is of no use, whatever its slices."""
-        found, slices = {}, specs.slices(flavor, set(self._of_class))
+        found, slices = {}, frozenset(specs.slices(flavor, set(self._of_class)))
+        has_keys = any(scheduling.against_aggregates(flavor, {}))
         is_picky = any(group.required or group.forbidden for group in specs.groups(flavor))
         for uuid, own in self._of_class[name].items():
             node = self._nodes[uuid]
-            if not availability.servers_on(
-                node, availability.beside_slices(flavor, node, slices), 1
-            ):
+            if not availability.servers_on(node, flavor, slices, 1):
                 continue
-            if any(scheduling.against_aggregates(flavor, self._hosts.metadata(node))):
+            metadata = self._hosts.metadata(node)
+            if (metadata or has_keys) and any(scheduling.against_aggregates(flavor, metadata)):
                 continue
             found[uuid] = [
                 (index, profile)
