@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from nova_mig.errors import StalePlan, Unavailable
 from nova_mig.model.channel import BEAT_SECONDS, Answer, CardProvider, DrainAnswer
-from nova_mig.rules.channel import drains, numbers, traits
+from nova_mig.rules.channel import drains, holds, numbers, traits
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.rules.host.layouts import declarations, drain_wishes, wishes
@@ -75,6 +75,8 @@ def _numbers(result: Assessment, provider: CardProvider, verdict: Verdict | None
     now, card = result.host.observed_at, result.view.cards[provider.card]
     heard_at = provider.heard_at if 0 <= now - provider.heard_at < BEAT_SECONDS else now
     found = numbers.with_heartbeat(provider.numbers, wishes.fingerprint(card), heard_at)
+    if not holds.is_newer(provider):
+        found = holds.with_holds(found, holds.of(provider, now))
     if verdict is None or verdict.answer is Answer.NEWER:
         return found
     wish, answer = verdict.wish, verdict.answer

@@ -18,13 +18,13 @@ from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents
 from nova_mig.model.layout import SlicePosition
 from nova_mig.rules.host.assessment import Assessment, assess
-from nova_mig.rules.host.layouts import declarations, progress
+from nova_mig.rules.host.layouts import declarations, held, progress
 from nova_mig.rules.host.plan import last_seen, overdue, policies
 from nova_mig.rules.host.plan.policies import BackoffKey, backoff_key
 from nova_mig.rules.nova.trust import Doubt
 from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 
-_SOON_SECONDS = 5
+_SOON_SECONDS, _AT_ONCE_SECONDS = 5, 1
 _LONGEST_REST_SECONDS = 600
 
 
@@ -146,4 +146,8 @@ class Reconciler:
         is_closed = any(card.closed for card in outcome.after.view.cards.values())
         if outcome.deferred or outcome.after.doubt is Doubt.RESTART or is_closed:
             waits.append(_SOON_SECONDS)
+        # Nova makes a provider without our traits, and any project can have it until it has them.
+        held_vfs = held.projects_vfs(outcome.after) if self._options.accepts_wishes else ()
+        if any(outcome.after.view.vfs[address].provider is None for address, _ in held_vfs):
+            waits.append(_AT_ONCE_SECONDS)
         return min(waits)

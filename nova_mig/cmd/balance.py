@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.errors import BadInput
@@ -14,11 +15,12 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.model.channel import Mark
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import FleetPlan, Request, State
+from nova_mig.model.fleet_plan import DeleteFlavor, FleetPlan, Request, State
 from nova_mig.model.layout import Layout
 from nova_mig.output import document, terminal
 from nova_mig.output import pool as report
 from nova_mig.output.terminal import paragraph, table, text
+from nova_mig.rules.fleet.audit import hold_flavors
 from nova_mig.rules.fleet.plan import balance, demand
 from nova_mig.rules.fleet.plan.cards import ReportedCard, profile_names, up_to_date
 from nova_mig.rules.fleet.plan.demand import Market
@@ -41,8 +43,10 @@ def _bound(flag: str, words: Sequence[str], cards: Sequence[ReportedCard]) -> di
 
 def _markets(observer: FleetObserver, cloud: Cloud, cards: Sequence[ReportedCard]) -> list[Market]:
     """With any of that unread, a slice that is needed could be traded for one that is not."""
-    flavors = observer.attempt("flavors", observer.compute.flavors)
-    requests = observer.attempt("recent requests", lambda: recent(observer, cloud))
+    flavors, requests = (
+        cloud.flavors,
+        observer.attempt("recent requests", lambda: recent(observer, cloud)),
+    )
     if flavors is None or requests is None or cloud.aggregates is None:
         LOG.warning("nova-mig: no card changes while Nova is away, except with --placement-only.")
         return []
@@ -51,6 +55,8 @@ def _markets(observer: FleetObserver, cloud: Cloud, cards: Sequence[ReportedCard
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
+    if args.quiet and not (args.yes and args.format == "text"):
+        raise BadInput("--quiet is for a timer's pass. Add --yes, and no --format.")
     if args.zone and args.placement_only:
         raise BadInput("only Nova knows the zones. Leave out --placement-only, or use --host.")
     cloud = pool.read(observer, placement_only=args.placement_only)
@@ -66,17 +72,19 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     if args.placement_only:
         markets = demand.markets(cards, demand.by_use(cards), ())
     else:
+        cloud = replace(cloud, flavors=observer.attempt("flavors", observer.compute.flavors))
         markets = _markets(observer, cloud, cards)
     is_blind = not (markets or args.placement_only) and bool(observer.unchecked)
     planned = balance.plan(
         cards, markets, balance.Bounds(floors, ceilings, 0 if is_blind else args.max_cards)
     )
-    if planned.layouts or not args.yes:  # A timer's pass with nothing to do says nothing.
+    if planned.layouts or not args.quiet:
         _warn(seen)
-    plan = FleetPlan(request, balance.steps(planned))
+    ended = (DeleteFlavor(f.id) for f in hold_flavors.ended(cloud, cloud.flavors or ()))
+    plan = FleetPlan(request, (*balance.steps(planned), *ended))
     outcome = apply.run(observer, cloud, plan, args.record, really=args.yes)
     layouts = {}
-    for (card, layout), result in zip(planned.layouts.items(), outcome.results, strict=True):
+    for (card, layout), result in zip(planned.layouts.items(), outcome.results, strict=False):
         if result.state is State.SKIPPED:
             LOG.info("%s: %s", card, result.error)
         elif result.state is not State.FAILED:
@@ -98,6 +106,8 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     elif args.yes:
         for card, layout in layouts.items():
             terminal.console().print(text(f"Asked {_line(planned, card, layout)}"))
+        if not (layouts or args.quiet):
+            print("No card changes.")
     else:
         _print(planned, seen.cards)
     return fleet_status(outcome.failures, unchecked)

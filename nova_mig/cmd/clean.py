@@ -6,7 +6,7 @@ import json
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.fleet import apply, clean, snapshots
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.fleet_plan import DeleteProvider, FleetStep, State
+from nova_mig.model.fleet_plan import DeleteFlavor, DeleteProvider, FleetStep, State
 from nova_mig.output import document, pool, terminal
 from nova_mig.output.terminal import paragraph, text
 from nova_mig.rules.words import count
@@ -18,7 +18,7 @@ _VERBS = {State.PLANNED: "Would delete", State.DONE: "Deleted"}
 def _kind(step: FleetStep) -> str:
     if isinstance(step, DeleteProvider):
         return "report" if step.is_report else "provider"
-    return "class"
+    return "flavor" if isinstance(step, DeleteFlavor) else "class"
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:

@@ -81,10 +81,16 @@ def _generate(args: argparse.Namespace, systems: HostSystems) -> int:
         raise Refused(
             "there is nothing to map, and a nova.conf with no type would strand providers."
         )
+    if (args.provider_yaml or args.units) and not made.all_units:
+        raise Refused(
+            "no card here has a class of whole MIG slices, so there are no units to count."
+        )
     if args.format == "json":
-        print(json.dumps(generated.as_json(made, args.require_verified), indent=2))
-    elif args.flavors or args.require_verified:
-        print("\n".join(generated.flavors(made, args.require_verified)))
+        print(json.dumps(generated.as_json(made, args.require_verified, args.units), indent=2))
+    elif args.provider_yaml:
+        print(generated.provider_yaml(made), end="")
+    elif args.flavors or args.require_verified or args.units:
+        print("\n".join(generated.flavors(made, args.require_verified, args.units)))
     elif args.nova_mig_conf and not made.passthrough:
         LOG.warning("nova-mig: every card has mdevs, so nova-mig.conf needs no list of VFs.")
     elif args.nova_mig_conf:

@@ -13,8 +13,10 @@ SUMMARIES = {
     "reopen": "put a vacated host or card back in service; a dry run without --yes",
     "balance": "re-slice idle space across the cloud by demand; a dry run without --yes",
     "availability": "say how many servers of each flavor would build",
-    "usage": "list slice-hours by project and class, and the builds that found no host",
-    "clean": "delete retired providers, dead reports and unused classes; a dry run without --yes",
+    "usage": "list slice-hours and card-hours by project and class, and what found no host",
+    "clean": "delete what nova-mig has left behind, and unused classes; a dry run without --yes",
+    "hold list": "list the slices that make-room holds",
+    "hold release": "end a hold, and delete its flavor",
     "quota show": "list capacity, use and limits for each class and project",
     "quota sync": "turn the projects' shares of capacity into unified limits",
 }
@@ -41,6 +43,8 @@ def _add_make_room(parser: "argparse._ActionsContainer") -> None:
     flag("--migrate", choices=("live", "cold"), help="move the servers that are in the way")
     text = "how long the slices are kept from being re-sliced (60)"
     flag("--hold", type=_amount, default=60, metavar="MINUTES", help=text)
+    text = "hold them for this project alone: a name, NAME@DOMAIN or an ID"
+    flag("--project", help=text)
     _add_moving(parser, 100)
 
 
@@ -119,6 +123,7 @@ def _add_balance(parser: "argparse._ActionsContainer") -> None:
         flag(f"--{name}", action="append", default=[], metavar="PROFILE:COUNT", help=text)
     text = "change at most so many cards in this pass (100)"
     flag("--max-cards", type=_amount, default=100, metavar="N", help=text)
+    flag("--quiet", action="store_true", help="print nothing if no card changes")
     flag("--placement-only", action="store_true", help="go by use alone, and do not ask Nova")
     _add_scope(parser)
 
@@ -166,10 +171,18 @@ def _add_availability(parser: "argparse._ActionsContainer") -> None:
     parser.add_argument("--withdraw", action="store_true", help="only remove those extra specs")
 
 
+def _add_release(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("id", metavar="ID", help="as hold list has it")
+    parser.add_argument(
+        "--reason", type=reason, default="", metavar="TEXT", help="why, for the record"
+    )
+
+
 def _add_usage(parser: "argparse._ActionsContainer") -> None:
     text = "a time ago, such as 2h or 7d, or a local date and time"
     parser.add_argument("--since", default="30d", metavar="WHEN", help=f"{text} (30d)")
     parser.add_argument("--until", default="0s", metavar="WHEN", help="the same (now)")
+    parser.add_argument("--by-server", action="store_true", help="a row for each server and class")
 
 
 def _add_sync(parser: "argparse._ActionsContainer") -> None:
@@ -189,6 +202,8 @@ _GROUPS = {
     "availability": (_add_aliases, _add_availability),
     "usage": (_add_aliases, _add_usage),
     "clean": (_add_snapshots, _add_clean, add_record),
+    "hold list": (),
+    "hold release": (_add_release, add_record),
     "quota show": (_add_aliases,),
     "quota sync": (_add_aliases, add_record, _add_sync),
 }

@@ -130,10 +130,13 @@ def _add_cloud_flags(command: Any, words: str) -> None:
 
 
 def _add_fleet(commands: Any) -> None:
-    quota = _verbs(commands, "quota", "keep unified limits in step with capacity")
+    groups = {
+        "hold": _verbs(commands, "hold", "list or end the holds of make-room"),
+        "quota": _verbs(commands, "quota", "keep unified limits in step with capacity"),
+    }
     for words, summary in fleet_flags.SUMMARIES.items():
         if words != "audit":
-            parent = quota if words.startswith("quota") else commands
+            parent = groups.get(words.split()[0], commands)
             command = _command(parent, words.split()[-1], summary)
             command.set_defaults(module="fleet")
             formats = fleet_flags.FORMATS.get(words, ("text", "json"))
@@ -194,6 +197,8 @@ def _add_config(commands: Any) -> None:
     _switch(generate, "--map-once", "map enough VFs for every layout")
     _switch(generate, "--flavors", "print the matching openstack flavor commands instead")
     _switch(generate, "--require-verified", "the same, requiring the agent's verified trait")
+    _switch(generate, "--units", "the same, also asking for the slices' compute units")
+    _switch(generate, "--provider-yaml", "print the provider.yaml that offers those units instead")
     _switch(generate, "--nova-mig-conf", "print the VFs' types instead, for cards without mdevs")
     move = _add(verbs, "move", "what a move from mdevs to VFIO would take", "config", offline=True)
     for command in (generate, move):

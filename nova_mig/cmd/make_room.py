@@ -13,26 +13,29 @@ from dataclasses import replace
 
 from nova_mig.cmd import explain
 from nova_mig.cmd.unchecked import fleet_status
+from nova_mig.conf import shares
 from nova_mig.errors import BadInput, Error, Refused, Unavailable
 from nova_mig.fleet import apply, pool, record, saved_plan, servers
 from nova_mig.fleet.make_room import Proposal, RoomMaker
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.model.cloud import Cloud, Migration
-from nova_mig.model.fleet_plan import Request, SavedFleetPlan
+from nova_mig.model.fleet_plan import Holding, Request, SavedFleetPlan
+from nova_mig.model.labels import HELD
 from nova_mig.output import room as report
 from nova_mig.output import terminal
 from nova_mig.output.terminal import paragraph
-from nova_mig.rules.channel import numbers
+from nova_mig.rules.channel import holds, numbers
 from nova_mig.rules.fleet.audit import explain as flavors
-from nova_mig.rules.fleet.audit import specs
-from nova_mig.rules.fleet.plan import cards, room
+from nova_mig.rules.fleet.audit import hold_flavors, specs
+from nova_mig.rules.fleet.plan import cards, holding, room
 from nova_mig.rules.fleet.plan.room import Need
 from nova_mig.rules.fleet.plan.room_steps import Times
 from nova_mig.rules.slices import notation
-from nova_mig.rules.words import count
+from nova_mig.rules.words import count, some
 from nova_mig.systems.linux import signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.identity import Identity
 
 LOG = logging.getLogger(__name__)
 _MOST_OBSTACLES, _MORE_TRIES = 5, 4
@@ -44,8 +47,10 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     cloud = pool.read(observer)
     if cloud.hypervisors is None:
         LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
-    need = _need(args, observer, cloud)
-    request = _request(args, observer, cloud, need)
+    need, project = _need(args, observer, cloud), ""
+    if args.project is not None:
+        project, need = _for_a_project(args.project, observer, cloud, need)
+    request = _request(args, observer, cloud, need, project)
     if saved:
         saved_plan.require_fit(args.plan, saved, api.placement.endpoint(), request.words)
     times = Times(args.wait, args.hold * 60, is_waited_for=not (args.no_wait and args.yes))
@@ -84,6 +89,8 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise BadInput(f"--max-moves can be at most {room.MOST_MOVES}.")
     if args.hold * 60 > numbers.LONGEST_SECONDS:
         raise BadInput(f"--hold can be at most {numbers.LONGEST_SECONDS // 60} minutes.")
+    if args.project is not None and not args.hold:
+        raise BadInput("--project is for a hold. Give --hold some minutes.")
     if args.out and args.plan:
         raise BadInput("--out saves a new plan, and --plan keeps to an old one. Give one of them.")
     if args.no_wait and args.migrate:
@@ -120,21 +127,47 @@ def _need(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) -> Ne
     return replace(need, resource_class=min(wanted), flavor=flavor, hosts_with_room=able)
 
 
+def _for_a_project(
+    name: str, observer: FleetObserver, cloud: Cloud, need: Need
+) -> tuple[str, Need]:
+    if not (need.flavor and need.resource_class):
+        raise BadInput(
+            "a project builds with a copy of a flavor. Name one in place of the profile."
+        )
+    project = shares.project_id(Identity(observer.api).projects(), name, "--project")
+    if need.resource_class not in specs.asked(need.flavor):
+        raise Refused(f"{need.flavor.name} asks by an alias. {holding.WITHOUT_MDEVS}")
+    if commands := hold_flavors.mending(observer.compute.flavors(), need.resource_class):
+        create = f"openstack --os-placement-api-version=1.6 trait create {HELD}"
+        raise Refused(
+            f"any project could take the held slices with {some(list(commands), 5)}. Nothing was "
+            f"changed. Run: {' && '.join([create, *commands.values()])}"
+        )
+    if (key := holds.key_for(project, [hold for _, hold in hold_flavors.in_force(cloud)])) is None:
+        raise Refused("too many projects have holds. End some with nova-mig hold release.")
+    flavor = hold_flavors.for_a_project(need.flavor, need.resource_class, key)
+    return project, replace(need, flavor=flavor, key=key)
+
+
 def _request(
-    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, need: Need
+    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, need: Need, project: str
 ) -> Request:
     what = need.flavor.name if need.flavor else need.profile or ""
     words = ["make-room", what, f"--count={args.count}", f"--hold={args.hold}"]
     for flag in ("zone", "aggregate", "host"):
         words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
+    words += [f"--project={project}"] if project else []
+    admin = record.admin(observer)
+    same = numbers.fingerprint(shlex.join([admin, *words, args.reason])) if args.hold else 0
     return Request(
         shlex.join(words),
         args.reason,
         pool.scope(observer, cloud, args.zone, args.aggregate, args.host),
-        numbers.fingerprint(f"{record.admin(observer)} {need.resource_class or need.profile}"),
+        numbers.fingerprint(f"{admin} {need.resource_class or need.profile}"),
         need.flavor,
         tuple(sorted(need.staying)),
         args.max_moves,
+        holding=Holding(admin, same, project, need.key),
     )
 
 
@@ -184,6 +217,10 @@ def _why_not(args: argparse.Namespace, need: Need, proposal: Proposal) -> str:
         LOG.warning("nova-mig: %s: %s", subject, why)
     if len(obstacles) > _MOST_OBSTACLES:
         LOG.warning("nova-mig: and %d more like those.", len(obstacles) - _MOST_OBSTACLES)
+    if held := sorted({hold.name for card in able for hold in card.holds}):
+        LOG.warning(
+            "nova-mig: held slices do not count: %s. See nova-mig hold list.", some(held, 5)
+        )
     closed = sum(not card.can_change or card.is_spoken_for for card in able)
     others = "have those obstacles, " if obstacles else ""
     return (
@@ -212,12 +249,12 @@ def _end(
 ) -> int:
     found, plan = (proposal.found, proposal.plan) if proposal else (None, None)
     if args.format == "json":
-        whole = report.as_json(found, plan, maker.outcome, failures, seen.unchecked)
+        whole = report.as_json(found, plan, maker.outcome, failures, seen.unchecked, maker.hold_id)
         print(json.dumps({**whole, "dry_run": not args.yes}, indent=2))
     elif found and plan and not failures:
         what = f"{args.count} free {args.what}"
         if args.yes:
-            words = report.verdict(what, found, plan, maker.outcome)
+            words = report.verdict(what, found, plan, maker.outcome, maker.hold_id)
         else:
             way = " --migrate cold" if plan.moves and not args.migrate else ""
             words = (

@@ -64,6 +64,14 @@ class Clean(_Command):
     words = "clean"
 
 
+class HoldList(_Command):
+    words = "hold list"
+
+
+class HoldRelease(_Command):
+    words = "hold release"
+
+
 class QuotaShow(_Command):
     words = "quota show"
 

@@ -3,7 +3,7 @@
 import argparse
 import json
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from nova_mig.cmd.unchecked import exit_status, fleet_status
@@ -12,7 +12,7 @@ from nova_mig.errors import Unavailable
 from nova_mig.fleet import apply
 from nova_mig.fleet.limits import spell
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Cloud
+from nova_mig.model.cloud import Cloud, Limits, Share
 from nova_mig.model.fleet_plan import FleetPlan, Request, Result, SetLimit
 from nova_mig.model.host import Unchecked
 from nova_mig.output import document, terminal
@@ -129,6 +129,7 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
             LOG.warning("nova-mig: no VF offers %s now.", name)
         elif have.is_doubtful(name):
             LOG.warning("nova-mig: cards with %s are fenced or overstated. Audit them.", name)
+    limits = replace(limits, used=_use(observer, limits, projects, resolved, wanted.defaults))
     writes = list(quota.plan(resolved, wanted.defaults, have, limits, shrink=args.shrink))
     due = {
         w: SetLimit(w.project, w.resource_class, w.before, w.after) for w in writes if not w.held
@@ -137,7 +138,7 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
     cloud = replace(cloud, limits=limits)
     outcome = apply.run(observer, cloud, plan, args.record, really=not args.dry_run)
     results = dict(zip(due, outcome.results, strict=True))
-    _print_writes(args, writes, results, projects)
+    _print_writes(args, writes, results, projects, list(quota.losers(writes, limits)))
     failures = [
         Unavailable(f"{write.resource_class} of {_name(projects, write.project)}: {result.error}")
         for write, result in results.items()
@@ -146,11 +147,27 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
     return fleet_status(failures)
 
 
+def _use(
+    observer: FleetObserver,
+    limits: Limits,
+    projects: Iterable[str],
+    resolved: Sequence[Share],
+    defaults: Mapping[str, int],
+) -> dict[tuple[str, str], int]:
+    """It costs a request for each project, so all are asked only before a new default."""
+    names = {*defaults, *(share.resource_class for share in resolved)}
+    binds_all = any(name not in limits.registered for name in defaults)
+    keys = projects if binds_all else {share.project for share in resolved}
+    used = {key: observer.placement.usages(key) for key in sorted(keys)}
+    return {(key, name): n for key, own in used.items() for name, n in own.items() if name in names}
+
+
 def _print_writes(
     args: argparse.Namespace,
     writes: list[Write],
     results: Mapping[Write, Result],
     projects: Mapping[str, tuple[str, ...]],
+    losers: Sequence[tuple[str, str, int, int]],
 ) -> None:
     errors = {write: str(result.error) for write, result in results.items() if result.error}
 
@@ -171,7 +188,10 @@ def _print_writes(
             }
             for w in writes
         ]
-        print(json.dumps({"version": document.VERSION, "steps": steps}, indent=2))
+        losing = [
+            dict(zip(("project", "class", "limit", "used"), row, strict=True)) for row in losers
+        ]
+        print(json.dumps({"version": document.VERSION, "steps": steps, "losing": losing}, indent=2))
     else:
         out = terminal.console()
         rows = [
@@ -188,6 +208,9 @@ def _print_writes(
             table(
                 out, ["CLASS", "PROJECT", "FROM", "TO", ""], [list(map(text, row)) for row in rows]
             )
+        for key, name, limit, used in losers:
+            words = f"{_name(projects, key)} uses {used} {name}, and its limit falls to {limit}."
+            paragraph(out, words, style="yellow")
         held = sum(write.held for write in writes)
         changed = count(len(writes) - held - len(errors), "limit")
         more = f" {held} would shrink a quota, which takes --shrink." if held else ""

@@ -18,6 +18,7 @@ from nova_mig.model.fleet_plan import (
     AwaitOffer,
     Confirm,
     Disable,
+    EndHold,
     FleetEntry,
     FleetOutcome,
     FleetPlan,
@@ -26,6 +27,7 @@ from nova_mig.model.fleet_plan import (
     Migrate,
     Progress,
     Release,
+    Request,
     Result,
     SetWish,
     State,
@@ -79,10 +81,11 @@ def apply(
     return run.outcome
 
 
-def _is_needed_by_the_rest(step: FleetStep) -> bool:
-    is_working = isinstance(step, SetWish) and step.kind == "working"
+def _is_needed_by_the_rest(step: FleetStep, request: Request) -> bool:
+    if isinstance(step, SetWish):  # Each of balance's stands alone.
+        return bool(request.purpose)
     closes = isinstance(step, Disable | AskDrain | AskUndrain | AwaitHost)
-    return is_working or closes or isinstance(step, AwaitOffer | Migrate | Confirm)
+    return closes or isinstance(step, AwaitOffer | Migrate | Confirm | Hold)
 
 
 class _Run:
@@ -124,7 +127,9 @@ class _Run:
             action = self._site.action(step, joins=joins)
             result = yield from _Taking(self._site, step, action, self._record, self._stop).run()
             self.outcome.results[number] = result
-            is_fatal = _is_needed_by_the_rest(step) or isinstance(result.error, _Stopped)
+            is_fatal = _is_needed_by_the_rest(step, self._plan.request) or isinstance(
+                result.error, _Stopped
+            )
             if result.state is State.FAILED and is_fatal:
                 self.outcome.is_cut_short = True
                 return
@@ -163,7 +168,9 @@ class _Taking:
         step, wish = self._step, self._site.wishes.id
         if isinstance(step, Release) and step.goes_back:
             return self._record.entry(step, wish + 1)
-        is_a_wish = isinstance(step, SetWish | Hold | Release | AskDrain | AskUndrain)
+        if isinstance(step, Hold | EndHold):
+            return self._record.entry(step, getattr(step, "id", None) or self._site.hold_id)
+        is_a_wish = isinstance(step, SetWish | Release | AskDrain | AskUndrain)
         return self._record.entry(step, wish if is_a_wish else None)
 
     def _explained(self, error: Error) -> Error:
@@ -188,7 +195,7 @@ class _Taking:
                 entry = self._new_entry()
                 # What is under way must end, also on a disk that has filled up since.
                 self._record.append(
-                    entry, must=not isinstance(self._step, Confirm | Hold | Release)
+                    entry, must=not isinstance(self._step, Confirm | Hold | EndHold | Release)
                 )
                 self._entry = entry
             try:

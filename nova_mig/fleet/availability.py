@@ -46,7 +46,10 @@ def publish(
     for flavor in (f for f in flavors if dict(f.specs).get(SPEC) != texts.get(f)):
         try:
             with contextlib.suppress(NotFound):  # It has just been deleted.
-                observer.compute.set_spec(flavor.id, SPEC, texts.get(flavor))
+                if flavor in texts:
+                    observer.compute.set_specs(flavor.id, {SPEC: texts[flavor]})
+                else:
+                    observer.compute.unset_spec(flavor.id, SPEC)
                 written += 1
         except Unavailable as error:
             failures.append(Unavailable(f"{flavor.name} keeps an old {SPEC}: {error}"))

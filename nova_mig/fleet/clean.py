@@ -6,9 +6,17 @@ from dataclasses import replace
 from nova_mig.errors import BadInput
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import DeleteClass, DeleteProvider, FleetPlan, FleetStep, Request
+from nova_mig.model.fleet_plan import (
+    DeleteClass,
+    DeleteFlavor,
+    DeleteProvider,
+    FleetPlan,
+    FleetStep,
+    Request,
+)
 from nova_mig.model.placement import Retired
-from nova_mig.rules.fleet.audit import reports, survey
+from nova_mig.rules.channel.holds import KEY_TRAITS
+from nova_mig.rules.fleet.audit import hold_flavors, reports, survey
 from nova_mig.rules.host.assessment import Assessment
 from nova_mig.systems.openstack.provider_names import card_provider_name, retired_aggregate
 
@@ -17,7 +25,9 @@ def read(observer: FleetObserver, classes: Sequence[str]) -> Cloud:
     """For classes, also all that could offer one or ask for one."""
     cloud = observer.all_trees(lone_roots=bool(classes))
     if not classes:
-        return cloud
+        # Only a cloud that has had a hold for a project needs Nova here.
+        has_had = KEY_TRAITS[0] in observer.placement.custom_traits()
+        return replace(cloud, flavors=observer.compute.flavors()) if has_had else cloud
     known = observer.placement.classes()
     for name in classes:
         if name not in known or not name.startswith("CUSTOM_"):
@@ -45,5 +55,6 @@ def plan(
     steps: list[FleetStep] = [DeleteProvider(r.name, r.uuid, False) for r in _ours(observer, due)]
     for dead in reports.dead(cloud, hours):
         steps.append(DeleteProvider(card_provider_name(dead.host, dead.card), dead.uuid, True))
+    steps += (DeleteFlavor(flavor.id) for flavor in hold_flavors.ended(cloud, cloud.flavors or ()))
     steps += map(DeleteClass, dict.fromkeys(classes))
     return FleetPlan(Request("clean"), tuple(steps))

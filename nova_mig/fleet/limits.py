@@ -3,7 +3,7 @@
 from nova_mig.conf import shares
 from nova_mig.errors import Unavailable
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.rules.fleet.audit.quota import UNLIMITED
+from nova_mig.rules.fleet.audit.quota import OPEN, UNLIMITED
 from nova_mig.systems.openstack.cloud_api import CloudApi
 from nova_mig.systems.openstack.identity import FILTERED, Identity
 
@@ -15,7 +15,7 @@ _LEGACY = {
 
 
 def spell(value: int | None) -> str:
-    return "none" if value is None else "unlimited" if value == UNLIMITED else str(value)
+    return "none" if value is None else "unlimited" if value in (UNLIMITED, OPEN) else str(value)
 
 
 def of_project(

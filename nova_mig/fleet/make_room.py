@@ -48,7 +48,7 @@ class RoomMaker(MovingRun):
         observer, request = self._observer, self._request
         freed = {key for migration in leaving for key in observer.placement.held_by(migration.uuid)}
         finder, seen = servers.Finder(observer), pool.gather(cloud, request)
-        candidates = [cards.up_to_date(card, freed) for card in seen.cards]
+        candidates = [cards.for_planning(card, freed) for card in seen.cards]
 
         def lookup(node: Node, provider: Provider) -> list[MovableServer]:
             if cloud.hypervisors is None or cloud.aggregates is None:
@@ -63,7 +63,10 @@ class RoomMaker(MovingRun):
         if found is None:
             return Proposal(seen, search, None, FleetPlan(request, ()))
         return Proposal(
-            seen, search, found, room_steps.plan(cloud, request, self._need, found, self._times)
+            seen,
+            search,
+            found,
+            room_steps.plan(cloud, request, self._need, found, self._times, candidates),
         )
 
     @functools.cached_property

@@ -43,6 +43,7 @@ class MovingRun:
         self._observer, self._request = observer, request
         self._times, self._record = times, record
         self.outcome = FleetOutcome()  # Of every plan so far.
+        self.hold_id = 0  # That of the last.
 
     def unfinished(self, cloud: Cloud) -> list[Migration]:
         return own_moves.unfinished(
@@ -54,6 +55,7 @@ class MovingRun:
     ) -> FleetOutcome:
         outcome = apply.apply(site, plan, self._record, stop)
         self.outcome.results += outcome.results
+        self.hold_id = site.hold_id
         return outcome
 
     def _site(self, cloud: Cloud, plan: FleetPlan) -> FleetSite:
@@ -67,7 +69,7 @@ class MovingRun:
             LOG.info("Following the migration of %s, which has begun.", migration.server)
         plan = FleetPlan(self._request, tuple(Confirm(m.server, m.uuid) for m in moves))
         site = self._site(cloud, plan)
-        ours = (p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working)
+        ours = (p for p, _ in room_steps.own_wishes(cloud, self._request))
         site.wishes.adopt(((p.host, p.card) for p in ours), self._times.working)
         return self._apply(site, plan, stop).failures
 
@@ -82,7 +84,7 @@ class MovingRun:
         return cloud
 
     def _is_in_flux(self, cloud: Cloud) -> bool:
-        ours = [p for p, wish in room_steps.own_wishes(cloud, self._request) if wish.is_working]
+        ours = [p for p, _ in room_steps.own_wishes(cloud, self._request)]
         sound = {card.key: card for card in pool.gather(cloud, self._request).cards} if ours else {}
         serving = {node.name for node in cloud.nodes if explain.in_service(cloud, node)}
         for card in (sound.get((p.host, p.card)) for p in ours if p.host in serving):

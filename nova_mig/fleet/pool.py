@@ -80,4 +80,4 @@ class Pool:
 def gather(cloud: Cloud, request: Request) -> Pool:
     hosts = None if request.hosts is None else set(request.hosts)
     nodes = tuple(node for node in cloud.nodes if hosts is None or node.name in hosts)
-    return Pool(cloud, *cards.gather(replace(cloud, nodes=nodes), request.purpose))
+    return Pool(cloud, *cards.gather(replace(cloud, nodes=nodes), request))

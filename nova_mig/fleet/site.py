@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from nova_mig.fleet.actions import closing, moves, offers, tidying, wishes
+from nova_mig.fleet.actions import closing, holding, moves, offers, tidying, wishes
 from nova_mig.fleet.actions.action import Action
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.cloud import Cloud
@@ -14,12 +14,15 @@ from nova_mig.model.fleet_plan import (
     AwaitOffer,
     Confirm,
     DeleteClass,
+    DeleteFlavor,
     DeleteProvider,
     Disable,
     Enable,
+    EndHold,
     FleetPlan,
     FleetStep,
     Hold,
+    MakeFlavor,
     Migrate,
     Release,
     SetLimit,
@@ -54,8 +57,8 @@ class FleetSite:
         match step:
             case SetWish():
                 return wishes.Wishing(self.wishes, step)
-            case Hold():
-                return wishes.Holding(self.wishes, step)
+            case Hold() | EndHold() | MakeFlavor() | DeleteFlavor():
+                return self._holding(step)
             case Release():
                 return wishes.Releasing(self.wishes, step)
             case AwaitOffer():
@@ -78,6 +81,22 @@ class FleetSite:
                 return closing.AwaitingHost(self._watch, step, self._wait)
             case _:
                 return self._tidying(step)
+
+    @functools.cached_property
+    def hold_id(self) -> int:
+        return holding.id_for(self.cloud, self._watch.plan.request, self.wishes.id)
+
+    def _holding(self, step: Hold | EndHold | MakeFlavor | DeleteFlavor) -> Action:
+        request = self._watch.plan.request
+        match step:
+            case Hold():
+                return holding.Holding(self.observer, self.wishes, request, step, self.hold_id)
+            case EndHold():
+                return holding.Ending(self.wishes, step, self.hold_id)
+            case MakeFlavor():
+                return holding.MakingFlavor(self.observer, request, step, self.hold_id)
+            case DeleteFlavor():
+                return holding.DeletingFlavor(self.observer, step)
 
     def _tidying(self, step: DeleteProvider | DeleteClass | SetLimit) -> Action:
         match step:

@@ -123,7 +123,7 @@ class Vacater(MovingRun):
         cloud = replace(cloud, movable=finder.found)
         leavers, stays, plain = vacating.sort_out(cloud, occupants, request.staying, self._ways)
         seen = pool.gather(cloud, request)
-        others = (cards.up_to_date(card) for card in seen.cards if card.node is not node)
+        others = (cards.for_planning(card) for card in seen.cards if card.node is not node)
         found = rehoming.Search(
             cloud,
             others if leavers else (),

@@ -90,6 +90,15 @@ def register(kind: str, url: str) -> None:
     _create(admin, "endpoints", "endpoint", interface="public", **where)
 
 
+def register_limits(limits: dict[str, int]) -> None:
+    """Nova's."""
+    admin = session()
+    (nova,) = admin.get(f"{_URL}/services?type=compute").json()["services"]
+    scope = {"service_id": nova["id"], "region_id": _REGION}
+    rows = [{**scope, "resource_name": name, "default_limit": n} for name, n in limits.items()]
+    admin.post(f"{_URL}/registered_limits", json={"registered_limits": rows})
+
+
 def start(auth_type: str, *, caches_tokens: bool = False) -> str:
     """Returns the lines of nova.conf's [placement] section."""
     services.KEYSTONE.start()

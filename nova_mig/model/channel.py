@@ -14,6 +14,7 @@ SILENT_SECONDS = 900
 ONCE_SECONDS = 600  # After that, a wish that nobody waits for is too old to be carried out.
 # The reason of a drain or of a disabled service begins so if reopen may end that.
 VACATED, VACATED_CARD = "nova-mig vacate", "nova-mig vacate --gpu"
+HOLD_FLAVOR = "nova-mig-hold-"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Mark(enum.Enum):
     ERRORS = "the host has errors"
     UNCHECKED = "the agent could not see all of it"
     ACCEPTS_DRAINS = "the host drains it when vacate asks"
+    KEEPS_HOLDS = "its agent keeps held slices, and with mdevs keeps them for their project"
 
 
 @dataclass(frozen=True, order=True)
@@ -121,20 +123,45 @@ class Wish:
     card: int  # The fingerprint of the card for which it was made.
     until: float
     slices: tuple[tuple[int, int], ...]  # The start and the profile's ID of each that is wanted.
-    # With a purpose, it waits for servers to leave, and then holds its slices until its time is
-    # over. With 0, the agent makes what fits now, and removes it.
+    # With a purpose, it waits for servers to leave, and then keeps its slices until it ends.
+    # With 0, the agent makes what fits now, and removes it.
     purpose: int = 0
     # The rest is for the admin's next run. Agents pass over it.
-    held_until: float = 0  # The end of the hold that was promised.
     moving: int = 0  # The fingerprint of the server that was last asked to leave.
     former: tuple[tuple[int, int], ...] = ()  # The slices to go back to.
     words: int = 0  # The fingerprint of the command that is at work on it.
+
+
+def hold_name(key: int) -> str:
+    return f"{key:06x}"
+
+
+def hold_flavor(key: int) -> str:
+    return f"{HOLD_FLAVOR}{hold_name(key)}"
+
+
+@dataclass(frozen=True)
+class SliceHold:
+    """Some slices of one card that nobody is to re-slice, or to count as free."""
+
+    id: int  # The same on each card of one request.
+    until: float
+    slices: tuple[tuple[int, int], ...]  # As in a wish.
+    owner: str
     reason: str = ""
+    purpose: int = 0  # As in a wish.
+    request: int = 0  # The fingerprint of the owner's very command. A rerun of that renews it.
+    project: str = ""
+    key: int = 0  # For a project: a bit for each of the traits that its providers get.
 
     @property
-    def is_working(self) -> bool:
-        """A command is still at it, or was killed there. Otherwise it is a hold."""
-        return bool(self.former) or not self.held_until
+    def name(self) -> str:
+        return hold_name(self.id)
+
+    @property
+    def flavor(self) -> str | None:
+        """The ID and the name of the one with which its project builds."""
+        return hold_flavor(self.id) if self.project else None
 
 
 class Answer(enum.Enum):

@@ -111,6 +111,8 @@ class Life:
     zone: str = ""  # That of its host. Without one, that which was asked for.
     status: str = ""
     updated: float = 0
+    launched: float | None = None  # It begins anew at each unshelve and each cold move.
+    has_a_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +148,8 @@ class Migration:
     destination: str = ""
     began: float = 0
     user: str = ""
+    old_flavor: int | None = None  # Their numbers in Nova's database, which no other API shows.
+    new_flavor: int | None = None
 
 
 @dataclass(frozen=True)
@@ -197,6 +201,7 @@ class Limits:
     registered: dict[str, int] = field(default_factory=dict)
     overrides: dict[tuple[str, str], tuple[str, int]] = field(default_factory=dict)
     complete: bool = True  # Keystone leaves out other projects' limits for some tokens.
+    used: dict[tuple[str, str], int] = field(default_factory=dict)  # Where that was read.
 
     def of(self, project: str, resource_class: str) -> int | None:
         """overrides has the ID and the value for each project and class."""

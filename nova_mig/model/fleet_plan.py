@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import SliceHold
 from nova_mig.model.cloud import Flavor
 from nova_mig.model.history import INTERRUPTED
 from nova_mig.model.layout import SlicePosition
@@ -35,15 +36,31 @@ class SetWish(_OnCard, frozen=True, tag="wish"):
     slices: tuple[SlicePosition, ...]
     seconds: float
     # once: the agent makes what fits, and removes it. working: it stays while the command runs.
-    # hold: nobody waits for it, so it is the hold too.
+    # hold: only in a record, for one that was its own hold.
     kind: Literal["once", "working", "hold"]
 
 
 class Hold(_OnCard, frozen=True, tag="hold"):
-    """Keeps only those slices in our wish. A hold that we had is never shortened."""
+    """Holds those slices. One that the same request has made before is renewed."""
 
     slices: tuple[SlicePosition, ...]
     seconds: float
+    is_early: bool = False  # It is there before the slices, so that no other project gets them.
+
+
+class EndHold(_OnCard, frozen=True, tag="end-hold"):
+    id: int | None = None  # None for that of this plan.
+
+
+class MakeFlavor(_Step, frozen=True, tag="make-flavor"):
+    """The private one of this plan's hold, as a copy of the subject."""
+
+    subject: str
+    seconds: float
+
+
+class DeleteFlavor(_Step, frozen=True, tag="delete-flavor"):
+    subject: str
 
 
 class Release(_OnCard, frozen=True, tag="release"):
@@ -60,6 +77,7 @@ class AwaitOffer(_Step, frozen=True, tag="await"):
     classes: tuple[str, ...]
     number: int
     query: tuple[tuple[str, str], ...] = ()  # Placement must have a candidate for this there.
+    key: int = 0  # The providers must have the traits of that hold.
 
     @property
     def subject(self) -> str:
@@ -171,6 +189,9 @@ class SetLimit(_Step, frozen=True, tag="set-limit"):
 FleetStep = (
     SetWish
     | Hold
+    | EndHold
+    | MakeFlavor
+    | DeleteFlavor
     | Release
     | AwaitOffer
     | Migrate
@@ -198,6 +219,14 @@ class Emptying:
 
 
 @dataclass(frozen=True)
+class Holding:
+    owner: str
+    request: int  # As a hold has it. With 0, the owner's plain holds for the purpose are to end.
+    project: str = ""
+    key: int = 0
+
+
+@dataclass(frozen=True)
 class Request:
     """What the admin has asked for, and so what a plan is judged by."""
 
@@ -211,8 +240,15 @@ class Request:
     may_shrink: bool = False
     emptying: Emptying | None = None
     moves_at_once: int = 1
+    holding: Holding | None = None
     preferred: tuple[str, ...] = ()  # Hosts to which servers go if they can.
     takes_any_driver: bool = False  # For a cold move.
+
+    def owns(self, hold: SliceHold) -> bool:
+        """Whether an earlier run of this very request has made it."""
+        if self.holding is None or hold.purpose != self.purpose:
+            return False
+        return hold.request == self.holding.request if self.holding.request else not hold.project
 
     def covers(self, host: str) -> bool:
         return self.hosts is None or host in self.hosts

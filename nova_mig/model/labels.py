@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 OUR_PREFIX = "CUSTOM_NOVA_MIG_"
 VERIFIED = f"{OUR_PREFIX}VERIFIED"
+HELD = f"{OUR_PREFIX}HELD"  # Each trait that begins so is that of a hold for a project.
 
 
 @dataclass(frozen=True)

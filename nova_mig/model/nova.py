@@ -6,6 +6,7 @@ from nova_mig.model.address import PciAddress
 from nova_mig.model.pci import Pci
 from nova_mig.model.provider_config import ProviderEntry
 
+UNITS_CLASS = "CUSTOM_GPU_COMPUTE_UNITS"  # On the root, by provider.yaml: one quota for all sizes.
 DEFAULT_CLASS = "VGPU"
 DEFAULT_REFRESH = 300
 OLDEST_RELEASE = 25

@@ -95,8 +95,8 @@ def report_json(report: CardReport) -> Document:
 
 def _wishes_json(row: CardRow) -> Document:
     drain = row.drain and {"since": document.time(row.drain.since), "reason": row.drain.reason}
-    hold = row.hold and {"until": document.time(row.hold.held_until), "reason": row.hold.reason}
-    return {"drain": drain, "hold": hold}
+    holds = [{"id": h.name, "until": document.time(h.until), "reason": h.reason} for h in row.holds]
+    return {"drain": drain, "holds": holds}
 
 
 def as_json(result: Survey) -> Document:

@@ -56,8 +56,8 @@ def _cards(file: Textfile, result: Survey) -> None:
     file.figures("gpu_drained", "1 for a card that is drained.", labels, drained)
     since = (((*key, row.drain.reason), row.drain.since) for key, row in rows if row.drain)
     file.figures("drain_start_timestamp_seconds", "When it began.", (*labels, "reason"), since)
-    holds = [((*key, row.hold.reason), row.hold, row) for key, row in rows if row.hold]
-    ends = ((key, hold.held_until) for key, hold, _ in holds)
-    file.figures("hold_end_timestamp_seconds", "When it ends.", (*labels, "reason"), ends)
-    sizes = ((key, len(row.held)) for key, _, row in holds)
-    file.figures("hold_slices", "The slices that it covers.", (*labels, "reason"), sizes)
+    holds = [((*key, hold.name, hold.reason), hold) for key, row in rows for hold in row.holds]
+    ends = ((key, hold.until) for key, hold in holds)
+    file.figures("hold_end_timestamp_seconds", "When it ends.", (*labels, "id", "reason"), ends)
+    sizes = ((key, len(hold.slices)) for key, hold in holds)
+    file.figures("hold_slices", "The slices that it covers.", (*labels, "id", "reason"), sizes)

@@ -3,9 +3,10 @@
 import json
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nova_mig.model.labels import VERIFIED
+from nova_mig.model.nova import UNITS_CLASS
 from nova_mig.output import document
 from nova_mig.output.document import Document
 from nova_mig.output.escape import printable
@@ -116,22 +117,42 @@ def _create(name: str, properties: Sequence[str]) -> str:
     return printable(shlex.join([*_CREATE, *words, name]))
 
 
-def alias_flavors(cards: Sequence[CardLines]) -> list[str]:
-    names = dict.fromkeys(lines.alias.name for lines in cards)
-    return [_create(name, [f"pci_passthrough:alias={name}:1"]) for name in names]
+def _with_units(units: Mapping[str, int], name: str) -> list[str]:
+    return [f"resources:{UNITS_CLASS}={units[name]}"] if name in units else []
 
 
-def flavors(result: Generated, verified: bool) -> list[str]:
-    commands = []
+def alias_flavors(cards: Sequence[CardLines], units: Mapping[str, int] | None = None) -> list[str]:
+    classes = {lines.alias.name: lines.resource_class for lines in cards}
+    return [
+        _create(name, [f"pci_passthrough:alias={name}:1", *_with_units(units or {}, of)])
+        for name, of in classes.items()
+    ]
+
+
+def flavors(result: Generated, verified: bool, with_units: bool) -> list[str]:
+    commands, units = [], result.units if with_units else {}
     for name in dict.fromkeys(group.resource_class for group in result.groups.values()):
         # A trait of a child provider counts only in the request group of its resource.
         grouped = [f"resources1:{name}=1", f"trait1:{VERIFIED}=required"]
-        plain = [f"resources:{name}=1"]
-        commands.append(_create(notation.as_flavor(name), grouped if verified else plain))
-    return commands + alias_flavors(result.passthrough)
+        own = grouped if verified else [f"resources:{name}=1"]
+        commands.append(_create(notation.as_flavor(name), [*own, *_with_units(units, name)]))
+    return commands + alias_flavors(result.passthrough, units)
 
 
-def as_json(result: Generated, verified: bool) -> Document:
+def provider_yaml(result: Generated) -> str:
+    return f"""meta:
+  schema_version: "1.0"
+providers:
+  - identification:
+      uuid: $COMPUTE_NODE
+    inventories:
+      additional:
+        - {UNITS_CLASS}:
+            total: {result.all_units}
+"""
+
+
+def as_json(result: Generated, verified: bool, with_units: bool) -> Document:
     return {
         "version": document.VERSION,
         "types": [
@@ -140,6 +161,7 @@ def as_json(result: Generated, verified: bool) -> Document:
         ],
         "nova_conf": nova_conf(result) + "\n",
         "nova_mig_conf": nova_mig_conf(result) + ("\n" if result.vf_types else ""),
-        "flavors": flavors(result, verified),
+        "flavors": flavors(result, verified, with_units),
+        "provider_yaml": provider_yaml(result) if result.all_units else "",
         "notes": result.notes,
     }

@@ -54,14 +54,12 @@ def _notes(row: CardRow) -> Iterator[tuple[str, str]]:
     if row.is_drained:
         since = f" since {templates.moment(row.drain.since)}" if row.drain else ""
         yield "warning", _with_reason(f"Drained{since}", row.drain.reason if row.drain else "")
-    if row.hold:
-        slices = notation.spell(row.held)
-        yield (
-            "info",
-            _with_reason(
-                f"{slices} held until {templates.moment(row.hold.held_until)}", row.hold.reason
-            ),
-        )
+    for hold in row.holds if row.report else ():
+        assert row.report
+        slices = notation.spell(solver.at(row.report.profiles, hold.slices) or ())
+        whose = " for a project" if hold.project else ""
+        words = f"{slices} held{whose} by {hold.owner} until {templates.moment(hold.until)}"
+        yield "info", _with_reason(words, hold.reason)
 
 
 def _with_reason(words: str, reason: str) -> str:

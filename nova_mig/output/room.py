@@ -4,8 +4,17 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from nova_mig.model.channel import Mark, hold_flavor, hold_name
 from nova_mig.model.cloud import Migration
-from nova_mig.model.fleet_plan import FleetOutcome, FleetPlan, Hold, Migrate, SetWish, State
+from nova_mig.model.fleet_plan import (
+    FleetOutcome,
+    FleetPlan,
+    Hold,
+    MakeFlavor,
+    Migrate,
+    SetWish,
+    State,
+)
 from nova_mig.model.host import Unchecked
 from nova_mig.output import document, pool
 from nova_mig.output.document import Document
@@ -43,24 +52,28 @@ def moves_text(out: Console, plan: FleetPlan) -> None:
             paragraph(out, move.warning, "  ", "yellow")
 
 
-def _holds(outcome: FleetOutcome) -> list[Hold | SetWish]:
+def _holds(outcome: FleetOutcome) -> list[Hold]:
     """Rule F5. Only those that were written, and read back."""
-    done = (step for step in outcome.done if isinstance(step, Hold | SetWish))
-    return [step for step in done if isinstance(step, Hold) or step.kind == "hold"]
+    return [step for step in outcome.done if isinstance(step, Hold) and not step.is_early]
 
 
-def verdict(what: str, found: RoomPlan, plan: FleetPlan, outcome: FleetOutcome) -> str:
+def _flavor(outcome: FleetOutcome, hold: int) -> str | None:
+    is_made = any(isinstance(step, MakeFlavor) for step in outcome.done)
+    return hold_flavor(hold) if is_made else None
+
+
+def verdict(what: str, found: RoomPlan, plan: FleetPlan, outcome: FleetOutcome, hold: int) -> str:
     is_unawaited = any(isinstance(s, SetWish) and s.kind != "working" for s in plan.steps)
-    words = [f"The agents have been asked for {what}." if is_unawaited else f"Nova offers {what}."]
-    if holds := _holds(outcome):
-        held = {(step.host, step.card) for step in holds}
-        others = [str(card) for card in found.targets if card.key not in held]
-        but = f", except on {some(others, 3)}, which takes no hold" if others else ""
-        minutes = f"{holds[0].seconds / 60:.0f} minutes"
-        words.append(f"For {minutes} neither balance nor keep_free takes that away{but}.")
-    else:
-        words.append("Nothing is held.")
-    return " ".join(words)
+    words = f"The agents have been asked for {what}." if is_unawaited else f"Nova offers {what}."
+    if not (holds := _holds(outcome)):
+        return f"{words} Nothing is held."
+    words += f" Hold {hold_name(hold)} keeps that for {holds[0].seconds / 60:.0f} minutes"
+    if flavor := _flavor(outcome, hold):
+        return f"{words}, for its project alone. That builds with the flavor {flavor}."
+    marks = {str(card): card.report.marks for card in found.targets}
+    loose = [c for c, own in marks.items() if Mark.KEEP_FREE in own and Mark.KEEPS_HOLDS not in own]
+    but = f" But keep_free can take it on {some(loose, 3)}." if loose else ""
+    return f"{words} from being re-sliced.{but}"
 
 
 def _move(move: Migrate, state: State) -> Document:
@@ -83,6 +96,7 @@ def as_json(
     outcome: FleetOutcome,
     failures: Sequence[Exception],
     unchecked: Sequence[Unchecked],
+    hold: int,
 ) -> Document:
     return {
         "version": document.VERSION,
@@ -90,7 +104,13 @@ def as_json(
         "gpus": [pool.card_json(c, *found.after(c)) for c in found.wanted] if found else [],
         "moves": moves_json(plan, outcome),
         "holds": [
-            {"host": step.host, "address": step.card, "minutes": round(step.seconds / 60)}
+            {
+                "id": hold_name(hold),
+                "host": step.host,
+                "address": step.card,
+                "minutes": round(step.seconds / 60),
+                "flavor": _flavor(outcome, hold),
+            }
             for step in _holds(outcome)
         ],
         "steps": pool.steps_json(outcome),

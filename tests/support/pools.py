@@ -8,6 +8,7 @@ from nova_mig.model.channel import CardProvider, CardReport, Holder, Mark, Offer
 from nova_mig.model.cloud import Hypervisor, MovableServer, Server
 from nova_mig.model.fleet_plan import Emptying, Request
 from nova_mig.model.placement import Inventory
+from nova_mig.rules.channel import holds as channel_holds
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.plan import cards, rehoming, room, room_steps, vacating
 from nova_mig.rules.slices import solver
@@ -40,8 +41,9 @@ def report(slices, busy, marks=frozenset([Mark.ACCEPTS]), driver=(580, 65), offe
     )
 
 
-def card_provider(host, address, told, wish=None, heard_at=clouds.NOW):
+def card_provider(host, address, told, wish=None, heard_at=clouds.NOW, holds=()):
     held = numbers.with_wish(numbers.with_heartbeat({}, 1, heard_at), wish)
+    held = channel_holds.with_holds(held, holds)
     return CardProvider(f"{host}{address}", host, PciAddress(address), 1, held, traits.encode(told))
 
 

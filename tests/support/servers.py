@@ -37,12 +37,12 @@ def add_flavor(name, resource_class=None):
 
 
 @functools.cache
-def _image():
+def image():
     return _session().get(f"{paths.GLANCE_URL}/v2/images").json()["images"][0]["id"]
 
 
 def launch(flavor, hints=None, **more):
-    fields = {"name": flavor, "flavorRef": flavor, "imageRef": _image(), "networks": "none"}
+    fields = {"name": flavor, "flavorRef": flavor, "imageRef": image(), "networks": "none"}
     body = {"server": {**fields, **more}, "os:scheduler_hints": hints or {}}
     return api("POST", "/servers", body)["server"]["id"]
 

@@ -243,7 +243,7 @@ class Quota(FileTest):
         have = quota.Supply(Counter({CLASS_1G: 1000}), Counter({CLASS_1G: 1000}), Counter())
         writes = quota.plan([Share("p", CLASS_1G, 32.3, True)], {}, have, Limits(), shrink=False)
         self.assertEqual(
-            [(None, 0), ("p", 323)], [(write.project, write.after) for write in writes]
+            [(None, quota.OPEN), ("p", 323)], [(write.project, write.after) for write in writes]
         )
 
     def test_the_file_as_people_save_it(self):

@@ -5,7 +5,7 @@ from unittest import mock
 
 import testtools
 
-from nova_mig.model.channel import Mark, Wish
+from nova_mig.model.channel import Mark, SliceHold, Wish
 from nova_mig.model.cloud import Limits
 from nova_mig.model.fleet_plan import (
     AwaitHost,
@@ -16,6 +16,8 @@ from nova_mig.model.fleet_plan import (
     Disable,
     Emptying,
     FleetPlan,
+    Hold,
+    Holding,
     Migrate,
     Request,
     SetLimit,
@@ -66,11 +68,15 @@ def spoilt():
     closed, empty = Disable("a", ""), AwaitHost("a", None, "empty")
     request = replace(plan.request, emptying=Emptying("a", None))
     assert verify.verify(cloud, FleetPlan(request, (closed, *gone, empty))) == []
-    kept = replace(held, held_until=held.until)
+    kept = [SliceHold(1, held.until, ((0, pools.PLAIN["3g.20gb"].id),), "bob")]
+    own = Request("", purpose=1, holding=Holding("alice", 1, "physics", 63))
+    hold = Hold("a", cloud.nodes[0].card_providers[0].card, tuple(HALF), 60)
     return [
         (cloud, FleetPlan(request, (*gone, empty))),
         (cloud, FleetPlan(request, (closed, empty))),
-        alone(closed, nodes=hosts(node("a", report(HALVES, NONE), wish=kept))),
+        alone(closed, nodes=hosts(node("a", report(HALVES, NONE), holds=kept))),
+        alone(plan.steps[0], nodes=hosts(node("a", report(HALVES, NONE), holds=kept))),
+        (cloud, FleetPlan(own, (hold,))),
         (replace(cloud, limits=none), small),
         asking(hosts=("a",)),
         asking(most_moves=0),

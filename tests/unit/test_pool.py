@@ -9,13 +9,12 @@ import fixtures
 
 from nova_mig.errors import BadInput
 from nova_mig.model.channel import Answer, CardProvider, Mark, Wish
-from nova_mig.model.cloud import Life
 from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.intents import Drain
 from nova_mig.model.layout import Declared
 from nova_mig.rules.channel import numbers, traits
 from nova_mig.rules.fleet.audit import survey
-from nova_mig.rules.fleet.plan import balance, demand, usage
+from nova_mig.rules.fleet.plan import balance, demand
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.host.layouts import declarations, wishes
@@ -27,7 +26,7 @@ from tests.support import scenarios as s
 from tests.support.clouds import NOW
 from tests.support.pools import at, node, pool_of, report
 from tests.support.rules import RuleTest
-from tests.support.scenarios import CLASS_1G, CLASS_3G, GPU
+from tests.support.scenarios import CLASS_3G, GPU
 from tests.support.site import WorldSite
 from tests.support.world import World
 
@@ -234,23 +233,3 @@ class Balancing(RuleTest):
         requests = [each for each in replay.demand(replay.STEADY, 0) if each[0] < 86400]
         hours = replay.Balanced(0, 1).run(requests).hours
         self.assertGreater(hours / replay.ideal(requests), 0.8)
-
-
-class Usage(RuleTest):
-    def test_hours_are_cut_to_the_period_and_failures_counted(self):
-        one, hour = clouds.flavor(**{f"resources__{CLASS_1G}": 1}), 3600
-        lives = [
-            Life("a", "p", one, 0, None, True, False),
-            Life("b", "p", one, 11 * hour, 12 * hour, True, False),
-            Life("c", "p", one, 0, 5 * hour, True, False),
-            Life("d", "p", one, 15 * hour, 16 * hour, False, True),
-            Life("e", "p", one, hour, 16 * hour, False, True),
-            Life(
-                "f", "q", clouds.flavor(pci_passthrough__alias="x:2"), 19 * hour, None, True, False
-            ),
-            Life("g", "q", clouds.flavor(), 0, None, True, False),
-        ]
-        self.assertEqual(
-            [usage.Row("p", CLASS_1G, 2, 11, 1), usage.Row("q", "alias:x", 1, 2, 0)],
-            usage.tally(clouds.cloud_of(), lives, 10 * hour, 20 * hour),
-        )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nova_mig.model.channel import Mark, Wish
 from nova_mig.model.cloud import Aggregate, ServerGroup
+from nova_mig.model.fleet_plan import Request
 from nova_mig.model.placement import Inventory
 from nova_mig.rules.fleet.audit import explain, specs
 from nova_mig.rules.fleet.plan import cards, destinations, room, verify
@@ -25,7 +26,7 @@ _NEXT_BRANCH = {(570, 570), (570, 580), (580, 580)}
 
 
 def search(cloud, name, number=1, lookup=pools.lookup, purpose=0, **more):
-    pool = cards.gather(cloud, purpose).cards
+    pool = cards.gather(cloud, Request("", purpose=purpose)).cards
     return room.Search(cloud, pool, room.Need(number, name, **more), lookup)
 
 

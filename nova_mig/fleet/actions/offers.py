@@ -11,6 +11,7 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.channel import Answer
 from nova_mig.model.cloud import Cloud, Hypervisor, Node, Server
 from nova_mig.model.fleet_plan import AwaitOffer, FleetPlan, FleetStep, Migrate, Progress, SetWish
+from nova_mig.rules.channel import holds
 from nova_mig.rules.fleet.audit import explain
 from nova_mig.rules.fleet.plan import cards, verify
 
@@ -49,7 +50,7 @@ class Watch:
 
     def why_not_settled(self, cloud: Cloud) -> str:
         """Raises if an agent has refused. A host that is out of service is left to verify."""
-        sound = {card.key: card for card in cards.gather(cloud, self.wishes.purpose).cards}
+        sound = {card.key: card for card in cards.gather(cloud, self.plan.request).cards}
         reasons, emptying = [], self.plan.request.emptying
         for node in (node for node in cloud.nodes if not emptying or node.name != emptying.host):
             own = {(p.host, p.card): p for p in node.card_providers}
@@ -95,6 +96,7 @@ def _why_unanswered(card: str, answer: Answer | None) -> str:
 
 def free_on(node: Node, step: AwaitOffer) -> int:
     providers = cards.providers_on(node, step.card) if step.card else [*node.vfs, *node.pci]
+    providers = [p for p in providers if step.key in (0, holds.key_in(p.traits))]
     return sum(i.free for p in providers for i in p.inventories if i.resource_class in step.classes)
 
 
@@ -113,7 +115,13 @@ class Awaiting(Action):
             return Progress.PENDING
         watch.require_safe(cloud, [step])
         names, (node,) = " or ".join(step.classes), cloud.nodes
-        if free_on(node, step) < step.number:
+        own = (c for c in cards.gather(cloud, watch.plan.request).cards if c.address == step.card)
+        held = sum(
+            not c.classes_of(p.profile_id).isdisjoint(step.classes)
+            for c in own
+            for p in c.free_held
+        )
+        if min(free_on(node, step), free_on(node, replace(step, key=0)) - held) < step.number:
             self.late = f"Nova does not offer {names} on {step.subject} in time. Audit that host."
             return Progress.PENDING
         if step.query:

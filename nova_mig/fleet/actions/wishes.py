@@ -2,39 +2,33 @@
 
 import contextlib
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from nova_mig.errors import Error, Refused, StalePlan, Unavailable
 from nova_mig.fleet.actions.action import Action, Overtaken
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, DrainWish, Wish
+from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, DrainWish, SliceHold, Wish
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import Hold, Progress, Release, Request, SetWish
+from nova_mig.model.fleet_plan import Progress, Release, Request, SetWish
 from nova_mig.model.layout import SlicePosition
-from nova_mig.rules.channel import drains, numbers, traits
-from nova_mig.rules.slices import solver
+from nova_mig.rules.channel import drains, holds, numbers, traits
 from nova_mig.systems.openstack.http import NotFound
 
 Key = tuple[str, PciAddress]
 _WAY_BACK_SECONDS = 900
 
 
-def _pairs(places: Iterable[SlicePosition]) -> tuple[tuple[int, int], ...]:
+def pairs(places: Iterable[SlicePosition]) -> tuple[tuple[int, int], ...]:
     return tuple(sorted((place.start, place.profile_id) for place in places))
 
 
-def _slices(
-    provider: CardProvider, held: Iterable[tuple[int, int]] = ()
-) -> tuple[tuple[int, int], ...]:
-    """The card's slices, as they are once the agent has made those of a hold."""
+def _slices(provider: CardProvider) -> tuple[tuple[int, int], ...]:
     try:
-        report = traits.decode(provider.traits)
+        return pairs(traits.decode(provider.traits).slices)
     except ValueError:
         return ()
-    wanted = solver.at(report.profiles, held) or solver.NOTHING
-    return _pairs(solver.with_slices(report.profiles, report.slices, report.busy, wanted))
 
 
 class Wishes:
@@ -45,7 +39,7 @@ class Wishes:
         self.purpose, self.words = request.purpose, numbers.fingerprint(request.words)
         self.id = secrets.randbelow(numbers.MOST_IDS - 2) + 1  # The way back has the next.
         self.seen = {(p.host, p.card): p for node in cloud.nodes for p in node.card_providers}
-        self._seen_at, self.reason = cloud.observed_at, request.reason
+        self._seen_at, self._request = cloud.observed_at, request
         self.drains: set[Key] = set()  # The cards whose agents were asked to begin or end one.
         self.working: dict[Key, float] = {}  # Each with its lifetime. They are kept alive.
         self._renewed_at = self.now()
@@ -67,6 +61,22 @@ class Wishes:
 
     def write_drain(self, provider: CardProvider, wish: DrainWish) -> None:
         self._api.set_numbers(provider, drains.with_wish(provider.numbers, wish))
+
+    def write_holds(self, provider: CardProvider, held: Sequence[SliceHold]) -> None:
+        if holds.is_newer(provider):
+            raise Refused(
+                f"a newer nova-mig holds {provider.host} {provider.card}. Upgrade this one."
+            )
+        self._api.set_numbers(provider, holds.with_holds(provider.numbers, held))
+
+    def has_new_holds(self, provider: CardProvider) -> bool:
+        """Of others, since the plan was made."""
+        known = {
+            hold.id for hold in holds.of(self.seen[provider.host, provider.card], self._seen_at)
+        }
+        return any(
+            not (h.id in known or self._request.owns(h)) for h in holds.of(provider, self.now())
+        )
 
     def on(self, provider: CardProvider) -> Wish | None:
         wish = numbers.wish_of(provider, self.now())
@@ -127,6 +137,7 @@ class Wishing(Action):
             return Progress.DONE
         is_newer = numbers.wish_of(provider, wishes.now()) is Answer.NEWER
         is_taken = is_newer or (wishes.on(provider) and not wishes.inherited(provider))
+        is_taken = is_taken or wishes.has_new_holds(provider)
         if not wishes.purpose and (is_taken or provider.traits != wishes.seen[self._key].traits):
             raise StalePlan("it has changed meanwhile, and is left for the next pass.")
         if is_taken:
@@ -136,54 +147,12 @@ class Wishing(Action):
     def take(self) -> None:
         wishes, step, provider = self._wishes, self._step, self._provider
         until = wishes.now() + step.seconds
-        wish = Wish(wishes.id, numbers.card_of(provider), until, _pairs(step.slices))
-        if step.kind == "once":
-            wishes.write(provider, wish)
-            return
-        earlier = wishes.inherited(provider) or wish
-        until = max(until, earlier.held_until)
-        wish = replace(
-            wish,
-            until=until,
-            purpose=wishes.purpose,
-            held_until=until,
-            reason=wishes.reason or earlier.reason,
-        )
+        wish = Wish(wishes.id, numbers.card_of(provider), until, pairs(step.slices))
         if step.kind == "working":
-            former = earlier.former or _slices(
-                provider, earlier.slices if earlier.held_until else ()
-            )
-            wish = replace(wish, held_until=earlier.held_until, words=wishes.words, former=former)
+            earlier = wishes.inherited(provider)
+            former = earlier.former if earlier else _slices(provider)
+            wish = replace(wish, purpose=wishes.purpose, words=wishes.words, former=former)
         wishes.write(provider, wish)
-
-
-class Holding(Action):
-    def __init__(self, wishes: Wishes, step: Hold) -> None:
-        self._wishes, self._step, self._key = wishes, step, (step.host, step.card)
-        self._until = wishes.now() + step.seconds
-
-    def progress(self) -> Progress:
-        self._wishes.working.pop(self._key, None)
-        self._provider = self._wishes.read(self._key)
-        self._wishes.answer(self._provider)
-        wish = self._wishes.ours_on(self._provider)
-        assert wish
-        self._wish = wish
-        is_held = not wish.is_working and wish.held_until >= self._until
-        return Progress.DONE if is_held else Progress.DUE
-
-    def take(self) -> None:
-        wish, until = self._wish, max(self._until, self._wish.held_until)
-        held = Wish(
-            wish.id,
-            wish.card,
-            until,
-            _pairs(self._step.slices),
-            wish.purpose,
-            until,
-            reason=wish.reason,
-        )
-        self._wishes.write(self._provider, held)
 
 
 class Releasing(Action):
@@ -198,7 +167,7 @@ class Releasing(Action):
         except Refused:  # The wish has gone with it.
             return Progress.DONE
         wish = wishes.ours_on(provider) or wishes.inherited(provider)
-        if wish is None or (self._step.goes_back and not wish.is_working):
+        if wish is None:
             return Progress.DONE
         self._wish = wish
         return Progress.DUE
@@ -207,19 +176,8 @@ class Releasing(Action):
         self._wishes.write(self._provider, self._successor() if self._step.goes_back else None)
 
     def _successor(self) -> Wish | None:
-        """The hold that we had there, or else a wish for the former slices."""
+        """A wish for the former slices."""
         wish, now, key = self._wish, self._wishes.now(), self._wishes.id + 1
-        kept = tuple(pair for pair in wish.slices if pair in wish.former)
-        if kept and wish.held_until > now:
-            return Wish(
-                key,
-                wish.card,
-                wish.held_until,
-                kept,
-                wish.purpose,
-                wish.held_until,
-                reason=wish.reason,
-            )
         is_begun = numbers.answer_to(self._provider, wish.id) in (Answer.WORKING, Answer.WAITING)
         if wish.former and (is_begun or _slices(self._provider) != wish.former):
             return Wish(key, wish.card, now + _WAY_BACK_SECONDS, wish.former)

@@ -20,6 +20,10 @@ _FILTERS = (
     *("ServerGroupAntiAffinityFilter", "ServerGroupAffinityFilter", "PciPassthroughFilter"),
 )
 _AS_ADMIN = keystone.lines({"auth_type": "password", **keystone.ADMIN})
+_UNSCOPED = {key: value for key, value in keystone.ADMIN.items() if not key.startswith("project")}
+_AS_SYSTEM = keystone.lines({"auth_type": "password", **_UNSCOPED, "system_scope": "all"})
+# Nova asks for these by name. A class without a registered limit has none.
+_LIMITED = ("servers", "class:VCPU", "class:MEMORY_MB", "class:DISK_GB")
 
 # What the control plane and each nova-compute have in common.
 COMMON_CONF = f"""
@@ -60,7 +64,11 @@ workers = 1
 pci_in_placement = true
 enabled_filters = {",".join(_FILTERS)}
 [quota]
-driver = nova.quota.NoopQuotaDriver
+driver = nova.quota.UnifiedLimitsDriver
+[oslo_limit]
+endpoint_service_type = compute
+endpoint_interface = public
+{_AS_SYSTEM}
 [placement]
 {_AS_ADMIN}
 [keystone_authtoken]
@@ -179,6 +187,7 @@ def open_up() -> None:
         service.start()
     keystone.register("image", paths.GLANCE_URL)
     keystone.register("network", paths.NEUTRON_URL)
+    keystone.register_limits(dict.fromkeys(_LIMITED, 10**9))
     for service in apis:
         service.wait()
     admin, images = keystone.session(), f"{paths.GLANCE_URL}/v2/images"

@@ -6,14 +6,12 @@ from collections.abc import Mapping
 
 from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
 from nova_mig.model.labels import OUR_PREFIX
-from nova_mig.rules.channel import texts
 
 VERSION = 1
 MOST_IDS = 1 << 24
 LONGEST_SECONDS = 7 * 86400
 _CARD, _ANSWER, _WISH = (f"{OUR_PREFIX}{name}" for name in ("CARD", "ANSWER", "WISH"))
-_AT, _WAS, _WHY = (f"{_WISH}_{name}_" for name in ("AT", "WAS", "WHY"))
-_ANSWERS = 64
+_AT, _WAS, _ANSWERS = f"{_WISH}_AT_", f"{_WISH}_WAS_", 64
 
 
 def fingerprint(text: str) -> int:
@@ -39,15 +37,13 @@ def wish_of(provider: CardProvider, now: float) -> Wish | Answer | None:
         return Answer.MALFORMED
     if until * 60 <= now:
         return Answer.EXPIRED
-    purpose, held, moving, words = (
-        own.get(f"{_WISH}_{name}", 0) for name in ("PURPOSE", "HELD", "MOVING", "WORDS")
+    purpose, moving, words = (
+        own.get(f"{_WISH}_{name}", 0) for name in ("PURPOSE", "MOVING", "WORDS")
     )
-    wanted, former = _slices(own, _AT), _slices(own, _WAS)
-    reason = texts.decode(_WHY, own)
-    return Wish(key, card, until * 60, wanted, purpose, held * 60, moving, former, words, reason)
+    return Wish(key, card, until * 60, slices(own, _AT), purpose, moving, slices(own, _WAS), words)
 
 
-def _slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], ...]:
+def slices(numbers: Mapping[str, int], prefix: str) -> tuple[tuple[int, int], ...]:
     found = ((name.removeprefix(prefix), number) for name, number in numbers.items())
     return tuple(sorted((int(start), number - 1) for start, number in found if start.isdecimal()))
 
@@ -57,12 +53,11 @@ def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
     if wish:
         fields = {"ID": wish.id, "CARD": wish.card, "PURPOSE": wish.purpose}
         fields.update(MOVING=wish.moving, WORDS=wish.words)
-        fields.update(UNTIL=math.ceil(wish.until / 60), HELD=math.ceil(wish.held_until / 60))
+        fields.update(UNTIL=math.ceil(wish.until / 60))
         found[_WISH] = VERSION
         found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)
-        for prefix, slices in ((_AT, wish.slices), (_WAS, wish.former)):
-            found.update((f"{prefix}{start}", key + 1) for start, key in slices)
-        found.update(texts.encode(_WHY, wish.reason))
+        for prefix, pairs in ((_AT, wish.slices), (_WAS, wish.former)):
+            found.update((f"{prefix}{start}", key + 1) for start, key in pairs)
     return found
 
 

@@ -89,6 +89,7 @@ def _marks(result: Assessment, card: Card) -> dict[Mark, object]:
         Mark.MIGRATES_LIVE: _migrates_live(result, card),
         Mark.ERRORS: result.errors,
         Mark.UNCHECKED: unseen,
+        Mark.KEEPS_HOLDS: goals.accepts_wishes,
         Mark.ACCEPTS_DRAINS: goals.accepts_drains and requests.is_drainable(result, card),
     }
 

@@ -76,18 +76,18 @@ class CardProviders(PlacementReader):
         return self._put(provider, "aggregates", [provider_names.retired_aggregate(host)])
 
     def set_numbers(self, provider: CardProvider, numbers: dict[str, int]) -> CardProvider:
-        self._define("resource_classes", numbers.keys() - provider.numbers.keys())
+        self.define("resource_classes", numbers.keys() - provider.numbers.keys())
         inventories = {name: {"total": number} for name, number in numbers.items()}
         return replace(self._put(provider, "inventories", inventories), numbers=numbers)
 
     def set_traits(self, provider: CardProvider, traits: tuple[str, ...]) -> CardProvider:
-        self._define("traits", set(traits) - set(provider.traits))
+        self.define("traits", set(traits) - set(provider.traits))
         return replace(self._put(provider, "traits", traits), traits=traits)
 
     def delete(self, provider: CardProvider) -> None:
         self._api.request("DELETE", f"/resource_providers/{provider.uuid}")
 
-    def _define(self, kind: str, names: Iterable[str]) -> None:
+    def define(self, kind: str, names: Iterable[str]) -> None:
         for name in sorted(set(names) - self._known):
             self._api.request("PUT", f"/{kind}/{name}")
             self._known.add(name)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -106,13 +106,22 @@ class _Life(msgspec.Struct):
     def parsed(self) -> Life:
         """launched_at begins anew at each move, so a life counts from its creation."""
         is_over = self.status in ("DELETED", "SHELVED_OFFLOADED")
-        ended = _seconds(self.terminated or self.updated) if is_over else None
         said = str(self.fault.get("message", "")).startswith(_NO_HOST)
-        no_host = not (self.launched or self.host) and (said or self.status == "DELETED")
-        flavor, created = self.flavor.parsed(), _seconds(self.created)
-        more = self.name, self.user_id, self.zone or "", self.status, _seconds(self.updated)
         return Life(
-            self.id, self.tenant_id, flavor, created, ended, bool(self.launched), no_host, *more
+            uuid=self.id,
+            project=self.tenant_id,
+            flavor=self.flavor.parsed(),
+            created=_seconds(self.created),
+            ended=_seconds(self.terminated or self.updated) if is_over else None,
+            has_run=bool(self.launched),
+            found_no_host=not (self.launched or self.host) and (said or self.status == "DELETED"),
+            name=self.name,
+            user=self.user_id,
+            zone=self.zone or "",
+            status=self.status,
+            updated=_seconds(self.updated),
+            launched=_seconds(self.launched) if self.launched else None,
+            has_a_host=bool(self.host),
         )
 
 
@@ -181,6 +190,8 @@ class _Migration(msgspec.Struct):
     dest_node: str | None = None
     created_at: datetime | None = None
     user_id: str | None = None
+    old_instance_type_id: int | None = None
+    new_instance_type_id: int | None = None
 
     def parsed(self) -> Migration:
         way = self.source_node or "", self.dest_node or ""
@@ -193,7 +204,13 @@ class _Migration(msgspec.Struct):
             *way,
             began,
             self.user_id or "",
+            self.old_instance_type_id,
+            self.new_instance_type_id,
         )
+
+
+def _of_flavor(key: str) -> str:
+    return f"/flavors/{quote(key, safe='')}"
 
 
 class Compute:
@@ -237,19 +254,50 @@ class Compute:
     def enable(self, service: str) -> None:
         self._api.request("PUT", f"/os-services/{quote(service)}", {"status": "enabled"})
 
-    def flavors(self) -> tuple[Flavor, ...]:
+    def flavors(self, *, by_age: bool = False) -> tuple[Flavor, ...]:
         if not self._cloud.is_admin():
             raise Unavailable("without the admin role, Nova silently leaves out private flavors.")
-        pages = self._pages("/flavors/detail?is_public=None", "flavors", _Flavor)
+        path = "/flavors/detail?is_public=None" + "&sort_key=id" * by_age
+        pages = self._pages(path, "flavors", _Flavor)
         return tuple(flavor.parsed() for page in pages for flavor in page)
 
-    def set_spec(self, flavor: str, key: str, value: str | None) -> None:
-        """None removes it."""
-        path = f"/flavors/{quote(flavor, safe='')}/os-extra_specs"
-        if value is None:
-            self._api.request("DELETE", f"{path}/{quote(key)}")
-        else:
-            self._api.request("POST", path, {"extra_specs": {key: value}})
+    def flavor(self, key: str) -> Flavor | None:
+        try:
+            return self._api.part(_of_flavor(key), "flavor", _Flavor).parsed()
+        except NotFound:
+            return None
+
+    def copy_flavor(self, key: str, name: str) -> None:
+        """A private one of the same size, with that name and ID."""
+        old = self._api.part(_of_flavor(key), "flavor", _Flavor)
+        size = {"vcpus": old.vcpus, "ram": old.ram, "disk": old.disk, "swap": int(old.swap or 0)}
+        more = {
+            "OS-FLV-EXT-DATA:ephemeral": old.listed_ephemeral,
+            "os-flavor-access:is_public": False,
+        }
+        words = f"As {old.name}, and able to have the GPU slices that are held for your project."
+        flavor = {"id": name, "name": name, "description": words, **size, **more}
+        self._api.request("POST", "/flavors", {"flavor": flavor})
+
+    def users_of(self, flavor: str) -> set[str]:
+        """The projects that may use a private one."""
+        path = f"{_of_flavor(flavor)}/os-flavor-access"
+        return {
+            row["tenant_id"] for row in self._api.part(path, "flavor_access", list[dict[str, str]])
+        }
+
+    def give_flavor(self, flavor: str, project: str) -> None:
+        body = {"addTenantAccess": {"tenant": project}}
+        self._api.request("POST", f"{_of_flavor(flavor)}/action", body)
+
+    def delete_flavor(self, flavor: str) -> None:
+        self._api.request("DELETE", _of_flavor(flavor))
+
+    def set_specs(self, flavor: str, specs: Mapping[str, str]) -> None:
+        self._api.request("POST", f"{_of_flavor(flavor)}/os-extra_specs", {"extra_specs": specs})
+
+    def unset_spec(self, flavor: str, key: str) -> None:
+        self._api.request("DELETE", f"{_of_flavor(flavor)}/os-extra_specs/{quote(key)}")
 
     def servers(self, node: str | None = None) -> tuple[Server, ...]:
         return tuple(s.parsed() for s in self._servers(_Server, {"node": node} if node else {}))

@@ -47,7 +47,10 @@ class FleetPlacement(PlacementReader):
     def able_to_give(self, resources: Mapping[str, int]) -> frozenset[str] | None:
         """Only Placement's own answer takes max_unit into account."""
         asked = ",".join(f"{name}:{amount}" for name, amount in resources.items())
-        return frozenset(p.uuid for p in self.providers(resources=asked)) if asked else None
+        try:
+            return frozenset(p.uuid for p in self.providers(resources=asked)) if asked else None
+        except Rejected:  # It does not know one of those classes.
+            return frozenset()
 
     def candidates(self, query: Mapping[str, str]) -> Candidates:
         path = f"/allocation_candidates?{urlencode({**query, 'limit': _MOST_CANDIDATES})}"

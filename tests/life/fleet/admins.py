@@ -26,6 +26,7 @@ from tests.life.runs import Killed
 
 _parser = functools.cache(main.make_parser)
 _LOG = logging.getLogger("nova_mig")
+_WRITERS = ("make-room", "vacate", "reopen", "balance", "clean", "release", "sync")
 _CONFIG = SimpleNamespace(
     get_interface=lambda *_: None, get_region_name=lambda *_: None, get_endpoint=lambda *_: None
 )
@@ -87,8 +88,7 @@ class Session(KeystoneSession):
         headers, status = {"Date": email.utils.formatdate(cloud.clock.now, usegmt=True)}, 200
         try:
             if (service := more["endpoint_filter"]["service_type"]) == "identity":
-                key = url.partition("?")[0].strip("/")
-                answer = {key: cloud.keystone[key]}
+                answer = cloud.compute.keystone.answer(method, url, body)
             elif service == "placement":
                 answer = cloud.placement.answer(method, url, body)
             else:
@@ -122,9 +122,10 @@ class Command(Timer):
 
     def _run(self):
         def run():
-            writes = self.words[0] in ("make-room", "vacate", "reopen", "balance", "clean")
+            size = 2 if self.words[0] in ("hold", "quota") else 1
+            writes = self.words[size - 1] in _WRITERS
             own = [f"--record={self.record}"] * writes
-            args = _parser().parse_args([self.words[0], *own, *self.words[1:]])
+            args = _parser().parse_args([*self.words[:size], *own, *self.words[size:]])
             session = Session(self.cloud, self.admin, self._pause)
             fleet = importlib.import_module("nova_mig.cmd.fleet")
             try:

@@ -1,10 +1,11 @@
 """Nova's API over the servers in memory, request by request, as far as nova-mig uses it."""
 
 import re
+from dataclasses import replace
 from datetime import datetime, timezone
 from urllib.parse import parse_qsl, unquote
 
-from tests.life.fleet.compute import FLAVORS, Fault
+from tests.life.fleet.compute import FAST, FLAVORS, Fault
 
 PAGE = 3  # So that every list has several.
 
@@ -15,6 +16,13 @@ def _time(seconds):
 
 def _flavor(specs):
     return {"vcpus": 1, "ram": 0, "disk": 0, "extra_specs": specs}
+
+
+def _as_nova_takes(name, specs):
+    base = next(f for f in FLAVORS.values() if f"resources:{f.resource_class}" in specs)
+    forbidden = tuple(key.removeprefix("trait:") for key in specs if specs[key] == "forbidden")
+    more = {"is_fast": f"trait:{FAST}" in specs, "has_disk": "pci_passthrough:alias" in specs}
+    return replace(base, name=name, forbidden=forbidden, **more)
 
 
 def _page(key, items, query, marker="id"):
@@ -30,6 +38,7 @@ class Api:
     def __init__(self, compute):
         self._compute = compute
         self.specs = {name: dict(flavor.specs) for name, flavor in FLAVORS.items()}  # By flavor.
+        self.access = {}  # The projects of each private one.
 
     def answer(self, method, url, body, *, by, cell_is_away=False):
         """A POST's answer is its request's ID."""
@@ -44,14 +53,38 @@ class Api:
             node = next(node for node in compute.nodes if node.service == match[1])
             node.enabled, node.reason = body["status"] == "enabled", body.get("disabled_reason")
             return {}
-        if match := re.fullmatch("/flavors/(.*)/os-extra_specs/?(.*)", path):
-            own = self.specs[match[1]]
-            return own.update(body["extra_specs"]) if body else own.pop(unquote(match[2]))
+        if match := re.fullmatch("/flavors/?([^/]*)/?([^/]*)/?(.*)", path):
+            return self._of_a_flavor(method, body, *match.groups())
         if match := re.fullmatch("/os-server-groups/(.*)", path):
             group = compute.groups[match[1]]
             members = [server.uuid for server in compute.members(group)]
             return {"server_group": {"id": group.uuid, "policy": group.policy, "members": members}}
         return self._of_a_server(method, path, query, body, by, cell_is_away)
+
+    def _of_a_flavor(self, method, body, name, part, key):
+        if not name:
+            self.specs[body["flavor"]["id"]], self.access[body["flavor"]["id"]] = {}, []
+        elif name not in self.specs:
+            raise Fault(404, f"Flavor {name} could not be found.")
+        elif part == "os-extra_specs":
+            self.specs[name].update(body["extra_specs"]) if body else self.specs[name].pop(
+                unquote(key)
+            )
+        elif part == "action":
+            self.access[name].append(body["addTenantAccess"]["tenant"])
+            self._compute.flavors[name] = _as_nova_takes(name, self.specs[name])
+        elif part:
+            return {"flavor_access": [{"tenant_id": project} for project in self.access[name]]}
+        elif method == "DELETE":
+            del self.specs[name], self.access[name]
+            self._compute.flavors.pop(name, None)
+        else:
+            return {"flavor": self._flavor_row(name)}
+        return {}
+
+    def _flavor_row(self, name):
+        is_public = {"os-flavor-access:is_public": name not in self.access}
+        return {"id": name, "name": name, **is_public, **_flavor(self.specs[name])}
 
     def _of_a_server(self, method, path, query, body, by, cell_is_away):
         compute = self._compute
@@ -112,8 +145,7 @@ class Api:
         return {"aggregates": self._compute.aggregates}
 
     def _flavors(self, query, is_away):
-        rows = [{"id": name, "name": name, **_flavor(specs)} for name, specs in self.specs.items()]
-        return _page("flavors", rows, query)
+        return _page("flavors", list(map(self._flavor_row, self.specs)), query)
 
     def _servers(self, query, is_away):
         found = (*self._compute.servers.values(), *self._compute.hostless.values())
@@ -169,7 +201,7 @@ def _server(server):
         "id": server.uuid,
         "name": server.name or f"server-{server.number}",
         "status": server.status,
-        "tenant_id": "physics",
+        "tenant_id": server.project,
         "user_id": server.user,
         "flavor": {"original_name": server.flavor.name, **_flavor(server.flavor.specs)},
         "locked": server.locked,

@@ -80,12 +80,7 @@ class MemoryCloud:
         self.compute = Compute(self.nodes, self.placement, self.clock, random.Random(seed))
         self.api, self.aliases = Api(self.compute), self.folder / "nova-api.conf"
         self.aliases.write_text(_ALIASES)
-        self.keystone = {  # Its lists.
-            "services": [{"id": "nova"}],
-            "endpoints": [{"region_id": None}],
-            "registered_limits": [],
-            "limits": [],
-        }
+        self.placement.usages = self.compute.used
         self.silent = set()  # The hosts whose agents do not run.
         self.rest()
 

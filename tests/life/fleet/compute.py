@@ -2,13 +2,16 @@
 
 import itertools
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.life import host as hosts
+from tests.life.fleet.keystone import Keystone
 from tests.life.tenants import Tenants
 from tests.support import scenarios as s
 
 FAST, VFIO_CLASS = "CUSTOM_FAST", "CUSTOM_PCI_VGPU_3G"
+HELD = "CUSTOM_NOVA_MIG_HELD"
 NO_HOST = "No valid host was found. There are not enough hosts available."
 
 
@@ -19,12 +22,14 @@ class Flavor:
     resource_class: str
     is_fast: bool = False  # It requires a trait of the host.
     has_disk: bool = False  # A passed-through one, of which Placement knows nothing.
+    forbidden: tuple = (HELD,)  # Of an mdev's provider.
 
     @property
     def specs(self):
         aliases = ["vgpu:1"] * (self.resource_class == VFIO_CLASS) + ["nvme:1"] * self.has_disk
+        shunned = {f"trait:{name}": "forbidden" for name in self.forbidden}
         return {
-            **({} if "vgpu:1" in aliases else {f"resources:{self.resource_class}": "1"}),
+            **({} if "vgpu:1" in aliases else {f"resources:{self.resource_class}": "1", **shunned}),
             **({"pci_passthrough:alias": ",".join(aliases)} if aliases else {}),
             **({f"trait:{FAST}": "required"} if self.is_fast else {}),
         }
@@ -88,6 +93,7 @@ class Instance:
     actions: list = field(default_factory=list)
     created: float = 0
     user: str = "phil"
+    project: str = "physics"
     name: str = ""
 
     @property
@@ -121,6 +127,7 @@ class Compute:
     def __init__(self, nodes, placement, clock, rng):
         self.nodes, self._placement, self._clock, self._rng = nodes, placement, clock, rng
         self.servers, self.migrations, self.groups = {}, [], {}
+        self.flavors, self.keystone = dict(FLAVORS), Keystone()
         self.hostless = {}  # Those that found none, or are shelved.
         self.aggregates = []  # As the API has them.
         self._numbers = itertools.count(1)
@@ -151,6 +158,8 @@ class Compute:
             if self._passes(server, node)
             for parent, name in sorted(Tenants(node.host, node.nova).offers().items())
             if name == server.flavor.resource_class
+            if not (own := node.host.provider(parent))
+            or own.traits.isdisjoint(server.flavor.forbidden)
         ]
         if not found:
             return None
@@ -171,13 +180,20 @@ class Compute:
         node.host.servers.pop(server.number, None)
 
     def create(self, flavor, group=None, zone=None, nodes=None, **more):
-        """None if it finds no host."""
-        server = Instance(next(self._numbers), FLAVORS[flavor], group, zone, **more)
+        """None if it finds no host, or if its project's quota is used up."""
+        server = Instance(next(self._numbers), self.flavors[flavor], group, zone, **more)
+        name = server.flavor.resource_class
+        if self.used(server.project)[name] >= self.keystone.limit(server.project, name):
+            return None
         server.created, server.node = self._clock.now, self._claim(server, nodes or self.nodes)
         if server.node is None:
             server.status, self.hostless[server.uuid] = "ERROR", server
             self.fail(server, "create")
         return server.node and self.servers.setdefault(server.uuid, server)
+
+    def used(self, project):
+        own = (server for server in self.servers.values() if server.project == project)
+        return Counter(server.flavor.resource_class for server in own)
 
     def fail(self, server, verb, why=NO_HOST):
         events = [{"event": "schedule_instances", "result": "Error", "details": why}]

@@ -9,7 +9,8 @@ from tests.life import births
 from tests.life.fleet.admins import Command
 from tests.life.fleet.cloud import HostBirth, MemoryCloud
 from tests.life.fleet.compute import FLAVORS, Fault
-from tests.life.fleet.oracle import BY_HAND, Oracle, wish_in
+from tests.life.fleet.keystone import PROJECTS
+from tests.life.fleet.oracle import BY_HAND, Oracle, holds_in, wish_in
 from tests.life.machine import table
 from tests.life.oracle import require
 from tests.life.tenants import Tenants
@@ -25,6 +26,9 @@ WEIGHTS = {
     "reopen": 2,
     "balance": 1,
     "availability": 0.5,
+    "release": 0.5,
+    "sync": 0.3,
+    "rest": 2,
     "build": 6,
     "delete": 3,
     "switch": 1,
@@ -153,7 +157,14 @@ class CloudLife:
         group = self._pick([None] * 6 + self._groups[:1] + self._groups)
         zone = self._pick([None, None, self._pick(self.cloud.nodes).zone])
         empty = [node for node in self.cloud.nodes if not node.host.servers]
-        server = self._compute.create(self._pick(_BUILT), group, zone, empty)
+        flavor, project = self._pick(_BUILT), self._pick(PROJECTS)
+        if (
+            (own := self._pick(self.cloud.api.access.items()))
+            and own[1]
+            and self._rng.random() < 0.5
+        ):
+            flavor, (project,), empty = *own, None
+        server = self._compute.create(flavor, group, zone, empty, project=project)
         return server and (server.number, server.flavor.name, server.node.name)
 
     def delete(self):
@@ -207,6 +218,8 @@ class CloudLife:
         words = ["make-room", what, f"--hold={rng.choice([0, 0, 2, 5])}", "--wait=200"]
         words += [f"--migrate={rng.choice(['cold', 'cold', 'cold', 'live'])}"]
         words += [f"--aliases={self.cloud.aliases}"] * (what in FLAVORS)
+        if what.startswith("m") and "--hold=0" not in words and rng.random() < 0.7:
+            words.append(f"--project={self._pick(PROJECTS)}")
         words += ["--count=2"] * (rng.random() < (0.7 if "3" in what else 0.1))
         words += [f"--zone={self._pick(self.cloud.nodes).zone}"] * (rng.random() < 0.15)
         if rng.random() < 0.1 and (server := self._pick(self._compute.servers)):
@@ -237,6 +250,35 @@ class CloudLife:
             self._running[admin] = self._command(admin, ["reopen", *words, "--wait=200", "--yes"])
             return admin, words
         return None
+
+    def rest(self):
+        if self._running:
+            return None
+        self.cloud.rest()
+        self._oracle.at_rest()
+        return ""
+
+    def release(self):
+        key = self._pick(key for p in self.cloud.reports() for key in holds_in(p.inventories))
+        if key:
+            self._oracle.changes += 1
+            self._command(TIMER, ["hold", "release", key]).go_on()
+        return key
+
+    def sync(self):
+        """With default flags, and nothing else happens meanwhile."""
+        names, keystone = (
+            sorted({FLAVORS[f].resource_class for f in _BUILT}),
+            self._compute.keystone,
+        )
+        share, path = (self._pick(PROJECTS), self._pick(names)), self.cloud.folder / "quota.conf"
+        path.write_text(
+            "[project {}]\n{} = {}\n".format(*share, self._pick(["1", "3", "1%", "50%"]))
+        )
+        before = {(p, name): keystone.limit(p, name) for p in PROJECTS for name in names}
+        self._command(TIMER, ["quota", "sync", f"--shares={path}"]).go_on()
+        self._oracle.after_a_sync(before, [share])
+        return path.read_text()
 
     def availability(self):
         """Nothing else happens while it looks."""
@@ -364,9 +406,8 @@ class CloudLife:
         for provider in self.cloud.reports():
             wish = wish_in(provider.inventories)
             is_over = not wish or wish["_UNTIL"] * 60 <= self.cloud.clock.now
-            is_hold = wish.get("_HELD") == wish.get("_UNTIL")
             # A refusal changes nothing, so what a killed run has left must then expire.
-            require(is_over or is_hold or self._was_refused, "a wish outlasts its rerun", wish)
+            require(is_over or self._was_refused, "a wish outlasts its rerun", wish)
         self.cloud.pass_time(660)
         self.cloud.rest()
         for node in self.cloud.nodes:
@@ -375,6 +416,8 @@ class CloudLife:
                     command := self._command("alice", ["reopen", node.name, *card, "--yes"])
                 )
                 require(command.status == 0, "a sound host cannot be reopened", command.err)
+        self._finish(self._command("alice", ["clean", "--yes"]))
+        require(not self.cloud.api.access, "a hold's flavor is left", self.cloud.api.access)
         self._oracle.once_all_is_over()
 
 

@@ -3,11 +3,12 @@
 import itertools
 import json
 import re
-from collections import Counter
+from collections import Counter, namedtuple
 
-from tests.life.fleet.compute import FAST, FLAVORS, VFIO_CLASS
+from tests.life.fleet.compute import FAST, FLAVORS, HELD, VFIO_CLASS
 from tests.life.oracle import require
 
+Promise = namedtuple("Promise", "admin until hold number")
 BY_HAND = "an operator's reason"
 _WISH = "CUSTOM_NOVA_MIG_WISH"
 
@@ -15,6 +16,15 @@ _WISH = "CUSTOM_NOVA_MIG_WISH"
 def wish_in(inventories):
     names = (name for name in inventories if name.startswith(_WISH))
     return {name.removeprefix(_WISH): inventories[name]["total"] for name in names}
+
+
+def holds_in(inventories):
+    """The end of each, by its ID."""
+    ids = (name for name in inventories if re.fullmatch(r"CUSTOM_NOVA_MIG_HOLD_\d+_ID", name))
+    return {
+        f"{inventories[name]['total']:06x}": inventories[f"{name[:-2]}UNTIL"]["total"] * 60
+        for name in ids
+    }
 
 
 def flag(words, name, default=None):
@@ -43,7 +53,8 @@ class Oracle:
         self.changes = 0  # By anyone else. No command can see one that comes during its last look.
         self._seen_by = {}  # How many there had been when each command began that.
         self.named = {}  # For a command, the servers that its dry run or saved plan has named.
-        self._writers, self._holds = {}, {}  # By provider: who wrote its wish; what was promised.
+        self._writers = {}  # By provider, who has written its wish.
+        self._holds = {}  # What was promised, by provider and ID.
 
     def before_a_look(self, command):
         self._seen_by[command] = self.changes
@@ -57,10 +68,12 @@ class Oracle:
         self.changes += 1
 
     def before_a_write(self, command, url, body):
+        if command.words[0] == "quota":
+            return
         if command.words[0] == "availability":
             require("/os-extra_specs" in url, "availability changes the cloud", url)
             return
-        require("--yes" in command.words, "a dry run writes", url)
+        require("--yes" in command.words or "release" in command.words, "a dry run writes", url)
         if match := re.fullmatch("/os-services/(.*)", url):
             self._before_a_switch(command, match[1], body)
         elif match := re.fullmatch("/servers/(.*)/action", url):
@@ -99,7 +112,13 @@ class Oracle:
             wish_in(provider.inventories),
             wish_in(body["inventories"]),
         )
-        if old == new:  # It is a drain that is asked for.
+        before, after = holds_in(provider.inventories), holds_in(body["inventories"])
+        for key in (key for key in before if after.get(key, 0) < before[key]):
+            promise = self._holds.get((provider.uuid, key))
+            may_end = key in command.words or not promise or promise.admin == command.admin
+            require(may_end or promise.until <= now + 60, "F5: another's hold is shortened", key)
+            self._holds.pop((provider.uuid, key), None)
+        if old == new:
             return
         is_anothers = self._writers.get(provider.uuid) != command.admin
         # A wish can run out between a look and the write.
@@ -108,7 +127,6 @@ class Oracle:
         if new and self._is_undisturbed(command):
             require(new["_UNTIL"] * 60 > now, "a wish has expired as it is written", new)
         self._writers[provider.uuid] = command.admin
-        self._holds.pop(provider.uuid, None)
 
     def _before_an_action(self, command, server, body):
         if "confirmResize" in body:
@@ -180,11 +198,15 @@ class Oracle:
     def after_availability(self, command):
         """By brute force: each free slice of the class counts, up to its host's CPUs."""
         for row in command.json["flavors"]:
-            flavor, number = FLAVORS[row["flavor"]], 0
+            if (flavor := self._compute.flavors.get(row["flavor"])) is None:  # It is half made.
+                continue
+            number = 0
             for node in (node for node in self._cloud.nodes if node.zone == row["zone"]):
                 root, tree = node.host.root, self._cloud.placement.providers.values()
                 free = sum(
-                    p.free.get(flavor.resource_class, 0) for p in tree if p.root == root.uuid
+                    p.free.get(flavor.resource_class, 0)
+                    for p in tree
+                    if p.root == root.uuid and p.traits.isdisjoint(flavor.forbidden)
                 )
                 if node.enabled and (FAST in root.traits or not flavor.is_fast):
                     number += min(free, root.free.get("VCPU", 0))
@@ -292,9 +314,43 @@ class Oracle:
         is_json = "--format=json" in command.words
         for hold in command.json.get("holds", ()) if is_json else ():
             provider = cloud.placement.named(f"nova-mig-card:{hold['host']}_{hold['address']}")
-            if self._writers[provider.uuid] == command.admin:
-                self._holds[provider.uuid] = command.began + hold["minutes"] * 60
+            if hold["id"] in holds_in(provider.inventories):  # Unless it was released at once.
+                until, number = (
+                    command.began + hold["minutes"] * 60,
+                    int(flag(command.words, "count", 1)),
+                )
+                promise = Promise(command.admin, until, hold, number)
+                self._holds[provider.uuid, hold["id"]] = promise
                 self._reached["state a hold is promised"] += 1
+                self._reached["state a hold for a project"] += bool(hold["flavor"])
+
+    def at_rest(self):
+        """A project's slices are on offer to its flavor alone, or have a server."""
+        for promise in self._holds.values():
+            name, providers = promise.hold["flavor"], self._cloud.placement.providers.values()
+            if name and promise.until > self._cloud.clock.now:
+                require(name in self._compute.flavors, "a hold has lost its flavor", name)
+                flavor = self._compute.flavors[name]
+                own = [
+                    provider
+                    for provider in providers
+                    if flavor.resource_class in provider.inventories and HELD in provider.traits
+                    if provider.traits.isdisjoint(flavor.forbidden)
+                ]
+                require(len(own) >= promise.number, "a project lacks its held slices", promise)
+
+    def after_a_sync(self, before, shares):
+        """Takes each project's limit on each class before it, and those that the file names."""
+        for (project, name), was in before.items():
+            now, used = (
+                self._compute.keystone.limit(project, name),
+                self._compute.used(project)[name],
+            )
+            require(now >= min(was, used), "a project loses what it uses", (project, name, now))
+            require(now > 0 or not was, "a class is closed unasked", (project, name))
+            is_kept = (project, name) in shares or now >= min(was, 10**9)
+            require(is_kept, "a project without a share is limited", (project, name, now))
+            self._reached["state a limit is set"] += now != was
 
     def require_no_open_move(self, admin, since=0):
         for migration in (
@@ -315,21 +371,24 @@ class Oracle:
                 require(
                     own.running == (server.power == "ACTIVE"), "F2: its power state is another", own
                 )
-        for key, until in self._holds.items():
-            wish = wish_in(self._cloud.placement.providers[key].inventories)
-            is_kept = until <= now or wish.get("_UNTIL", 0) * 60 >= until
-            require(is_kept, "F5: a hold ends before its time", (until, wish))
+        for (uuid, key), promise in self._holds.items():
+            held = holds_in(self._cloud.placement.providers[uuid].inventories)
+            is_kept = promise.until <= now or held.get(key, 0) >= promise.until
+            require(is_kept, "F5: a hold ends before its time", (promise, held))
 
     def once_all_is_over(self):
         cloud, asked = self._cloud, set()
         for provider in cloud.placement.providers.values():
             require(not wish_in(provider.inventories), "a wish is left", provider.name)
+            require(not holds_in(provider.inventories), "a hold is left", provider.name)
+            require(HELD not in provider.traits, "a slice stays a project's", provider.name)
             is_open = all(not held["reserved"] for held in provider.inventories.values())
             require(is_open, "a fence is left", provider.name)
         for node in cloud.nodes:
             require(node.enabled or node.reason == BY_HAND, "a host stays disabled", node.name)
         for path in cloud.folder.glob("*/fleet-history.jsonl"):
-            asked.update(f"wish {entry['wish']}" for entry in entries(path))
+            keys = [entry["wish"] for entry in entries(path) if entry["wish"]]
+            asked.update(words for key in keys for words in (f"wish {key}", f"hold {key:06x}"))
         for agent in cloud.agents.values():
             for entry in entries(agent.state_dir / "history.jsonl"):
                 if entry["step"]["action"] in ("create", "destroy", "drain"):

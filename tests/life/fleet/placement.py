@@ -19,6 +19,8 @@ def _has(traits, required):
 
 
 class Placement(placement.Placement):
+    defined = frozenset(["CUSTOM_NOVA_MIG_HELD"])  # Traits that need be on no provider.
+
     def held_by(self, consumer):
         holding = (p for p in self.providers.values() if consumer in p.allocations)
         return {provider.uuid: provider.allocations[consumer] for provider in holding}
@@ -38,7 +40,13 @@ class Placement(placement.Placement):
             names = {name for provider in self.providers.values() for name in provider.inventories}
             return {"resource_classes": [{"name": name} for name in names]}
         if path == "/traits":
-            return {"traits": [name for p in self.providers.values() for name in p.traits]}
+            return {
+                "traits": [*self.defined, *(n for p in self.providers.values() for n in p.traits)]
+            }
+        if path.startswith("/traits/"):
+            self.defined |= {path.rpartition("/")[2]}
+        if path == "/usages":
+            return {"usages": dict(self.usages(query["project_id"]))}
         if path == "/allocation_candidates" and "limit" in query:
             roots = [
                 p for p in self._matching(query, "") if not p.parent and self._serves(p, query)

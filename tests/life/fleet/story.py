@@ -1,5 +1,7 @@
 """A base for short stories of the admin's commands, on a cloud in memory."""
 
+from datetime import datetime
+
 import testtools
 
 from tests.life.fleet.admins import Command
@@ -66,8 +68,12 @@ class CloudStory(testtools.TestCase):
         found = {p.name.partition(":")[2][:4]: wish_in(p.inventories) for p in self.cloud.reports()}
         return {name: wish for name, wish in found.items() if wish}
 
-    def minutes_held(self, name):
-        return round(self.wishes()[name]["_UNTIL"] - self.cloud.clock.now / 60)
+    def holds(self):
+        return self.report("hold", "list")["holds"]
+
+    def minutes_held(self):
+        ends = (datetime.fromisoformat(hold["until"]).timestamp() for hold in self.holds())
+        return [round((end - self.cloud.clock.now) / 60) for end in ends]
 
     def assert_untouched(self, command):
         self.assertEqual([], [request for request in command.requests if request[0] != "GET"])

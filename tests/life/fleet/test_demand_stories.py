@@ -43,7 +43,7 @@ class Following(Story):
         lines = self.balance().out.splitlines()
         self.assertGreaterEqual(self.free("m1"), 36)
         self.assertIn("for 1g.5gb:7: 18 requests for 1g.5gb found no host.", lines[0])
-        again = self.balance()
+        again = self.balance("--quiet")
         self.assertEqual("", again.out + again.err)
         self.assert_untouched(again)
 

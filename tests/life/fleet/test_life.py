@@ -17,6 +17,8 @@ HARD_STATES = (
     "a host or a card is emptied",
     "a host is enabled again",
     "room is published",
+    "a hold for a project",
+    "a limit is set",
     "two commands at once",
     "a clock that is an hour off",
     "a rerun finds VERIFY_RESIZE",

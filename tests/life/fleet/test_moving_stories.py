@@ -56,7 +56,7 @@ class Choosing(CloudStory):
     def test_nor_for_one_that_no_quota_allows(self):
         self.two_in_the_way()
         row = {"resource_name": f"class:{s.CLASS_7G}", "default_limit": 0}
-        self.cloud.keystone["registered_limits"].append(row)
+        self.nova.keystone.lists["registered_limits"].append(row)
         self.refused("every project's limit", "make-room", "m7", "--migrate=cold")
 
     def test_nor_out_of_its_zone(self):

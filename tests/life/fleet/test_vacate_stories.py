@@ -245,7 +245,7 @@ class Vacating(Story):
     def test_it_takes_no_hold_away(self):
         self.born(host(), host())
         self.run_("make-room", "m7", "--host=gpu1.test", "--yes", admin="bob")
-        self.refused("held")
+        self.refused("has the hold")
 
     def test_lost_answers_change_nothing(self):
         for words in ("/os-services/", "_VACATE_ID"):

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.cloud import Candidates, Cloud, Flavor, Node
+from nova_mig.model.nova import UNITS_CLASS
 from nova_mig.rules.fleet.audit import cards, fitting, specs
 from nova_mig.rules.words import count, some
 
@@ -26,7 +27,8 @@ def wanted(cloud: Cloud, flavor: Flavor) -> Counter[str]:
 def limited(cloud: Cloud, flavor: Flavor) -> Counter[str]:
     """Those that count against a quota."""
     direct = specs.slices(flavor, specs.vf_classes(cloud))
-    return wanted(cloud, flavor) if specs.limits_aliases(cloud) else direct
+    units = Counter({UNITS_CLASS: specs.asked(flavor)[UNITS_CLASS]})
+    return (wanted(cloud, flavor) if specs.limits_aliases(cloud) else direct) + units
 
 
 def _noting_fallback(stage: Stage, hosts: Sequence[str]) -> Stage:

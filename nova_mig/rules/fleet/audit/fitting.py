@@ -1,13 +1,17 @@
 """How many servers of a flavor one host's providers can take."""
 
+import functools
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from nova_mig.model.channel import CardReport
 from nova_mig.model.cloud import Cloud, Flavor, Node
+from nova_mig.model.layout import Layout
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.fleet.audit.specs import Group
+from nova_mig.rules.slices import solver
 
 
 @dataclass(frozen=True)
@@ -77,3 +81,20 @@ def room(node: Node, name: str, amount: int, most: int) -> int:
         if held.resource_class == name:
             return min(most, held.free // amount)
     return most if name == "DISK_GB" else 0  # A shared provider may have the disk.
+
+
+@functools.lru_cache(20_000)
+def most_slices(report: CardReport, fixed: Layout, resource_class: str) -> int:
+    """How many of the class fit in the space beside those slices."""
+    keys = {o.profile_id for o in report.offers if o.resource_class == resource_class}
+    best = 0
+    for profile in (profile for profile in report.profiles if profile.id in keys):
+        used, number = solver.mask(fixed), 0
+        for place in profile.places:
+            if not place.mask & used:
+                used, number = used | place.mask, number + 1
+        most = min(
+            profile.max_count, sum(o.vfs for o in report.offers if o.profile_id == profile.id)
+        )
+        best = max(best, min(number, most - solver.counts(fixed)[profile.id]))
+    return best

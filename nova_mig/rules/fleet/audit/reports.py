@@ -17,7 +17,7 @@ from nova_mig.model.channel import (
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.host import Unchecked
-from nova_mig.rules.channel import drains, numbers, traits
+from nova_mig.rules.channel import drains, holds, numbers, traits
 from nova_mig.rules.fleet.audit.hosts import on_host
 from nova_mig.rules.host.join import preconditions
 
@@ -114,5 +114,9 @@ def dead(cloud: Cloud, hours: float) -> list[CardProvider]:
     """The reports of hosts that are gone, or whose agents have been silent for so long."""
     now = cloud.observed_at
     ours = (provider for node in cloud.nodes for provider in node.card_providers)
-    old = (p for p in ours if p.is_silent(now) and now - p.heard_at > hours * 3600)
+    old = (
+        p
+        for p in ours
+        if p.is_silent(now) and now - p.heard_at > hours * 3600 and not holds.of(p, now)
+    )
     return [*cloud.hostless_card_providers, *old]

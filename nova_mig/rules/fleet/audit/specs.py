@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nova_mig.model.cloud import Cloud, Flavor, Node
-from nova_mig.model.nova import DEFAULT_CLASS
+from nova_mig.model.nova import DEFAULT_CLASS, UNITS_CLASS
 from nova_mig.model.pci import Alias
 
 ALIAS_KEY = "pci_passthrough:alias"
@@ -144,7 +144,7 @@ def falls_back(flavor: Flavor, node: Node) -> bool:
 def on_the_root(flavor: Flavor, *, fallback: bool = False) -> dict[str, int]:
     cpus = {"VCPU": flavor.vcpus} if fallback else _cpus(flavor)
     usual = {**cpus, "MEMORY_MB": flavor.ram, "DISK_GB": flavor.disk_gb}
-    named = {n: k for n, k in asked(flavor).items() if n in (*usual, "PCPU", "VCPU")}
+    named = {n: k for n, k in asked(flavor).items() if n in (*usual, "PCPU", "VCPU", UNITS_CLASS)}
     zeroed = {name for group in groups(flavor) for name, k in group.resources.items() if not k}
     if {"PCPU", "VCPU"} & set(named):
         zeroed |= {"PCPU", "VCPU"}

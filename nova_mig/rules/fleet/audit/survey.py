@@ -5,15 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import CardReport, Drained, Mark, Wish
+from nova_mig.model.channel import CardReport, Drained, Mark, SliceHold
 from nova_mig.model.cloud import Cloud, Node
 from nova_mig.model.finding import Capacity, Finding, Severity
 from nova_mig.model.host import Unchecked
 from nova_mig.model.labels import VERIFIED
-from nova_mig.model.layout import Layout
 from nova_mig.model.placement import Retired
-from nova_mig.rules.channel import drains, numbers
-from nova_mig.rules.fleet.audit import cards, explain, flavors, hosts, reports
+from nova_mig.rules.channel import drains, holds
+from nova_mig.rules.fleet.audit import cards, explain, flavors, hold_flavors, hosts, reports, units
 from nova_mig.rules.fleet.audit.cards import FleetCard
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
@@ -22,7 +21,6 @@ from nova_mig.rules.host.join import preconditions
 from nova_mig.rules.host.join.preconditions import Precondition
 from nova_mig.rules.host.plan import labels
 from nova_mig.rules.nova import retirement
-from nova_mig.rules.slices import solver
 
 _CLOCK_SKEW = 300  # A retired provider's name has the host's time.
 
@@ -34,7 +32,7 @@ class CardRow:
     capacity: tuple[Capacity, ...]
     report: CardReport | None = None  # From the host's agent, or its snapshot.
     drain: Drained | None = None  # An earlier release's agent tells only that there is one.
-    hold: Wish | None = None
+    holds: tuple[SliceHold, ...] = ()
     in_service: bool = True  # Its host is.
 
     @property
@@ -52,13 +50,6 @@ class CardRow:
         """Only if its agent has seen it so."""
         is_seen = self.report is not None and Mark.UNCHECKED not in self.report.marks
         return is_seen and bool(self.report and self.report.model) and not self.unmet
-
-    @property
-    def held(self) -> Layout:
-        found = (
-            solver.at(self.report.profiles, self.hold.slices) if self.report and self.hold else None
-        )
-        return found or solver.NOTHING
 
     @property
     def free(self) -> Counter[str]:
@@ -129,6 +120,8 @@ def survey(
     findings += _retired(cloud, snapshots, refresh, clean)
     releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
     findings += [(None, found) for found in flavors.check(cloud, clean, releases, _mapped(rows))]
+    findings += [(None, found) for found in hold_flavors.check(cloud, clean)]
+    findings += units.check(cloud, [(row.host, row.report) for row in rows if row.report])
     order = list(Severity)
     findings.sort(key=lambda item: order.index(item[1].severity))
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
@@ -164,14 +157,11 @@ def _with_wishes(cloud: Cloud, node: Node, row: CardRow) -> CardRow:
     """With its drain and its hold."""
     provider = next((p for p in node.card_providers if p.card == row.card.address), None)
     drain = drains.drained(provider) if provider and row.is_drained else None
-    wish = numbers.wish_of(provider, cloud.observed_at) if provider else None
-    hold = wish if isinstance(wish, Wish) and wish.held_until > cloud.observed_at else None
+    held = holds.of(provider, cloud.observed_at) if provider else ()
     in_service = explain.in_service(cloud, node)
-    return (
-        replace(row, drain=drain, hold=hold, in_service=in_service)
-        if drain or hold or not in_service
-        else row
-    )
+    if drain or held or not in_service:
+        return replace(row, drain=drain, holds=held, in_service=in_service)
+    return row
 
 
 def _not_overtaken(

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from nova_mig.model.channel import CardReport, Mark
+from nova_mig.model.channel import Mark
 from nova_mig.model.cloud import Cloud, Flavor, Node
 from nova_mig.model.layout import Layout
 from nova_mig.rules.fleet.audit import cards as audited
@@ -83,21 +83,6 @@ def servers_on(node: Node, flavor: Flavor, slices: frozenset[str], most: int) ->
     return most
 
 
-@functools.lru_cache(20_000)
-def most_slices(report: CardReport, fixed: Layout, resource_class: str) -> int:
-    """How many of the class fit in the space beside those slices."""
-    keys = {o.profile_id for o in report.offers if o.resource_class == resource_class}
-    best = 0
-    for profile in (profile for profile in report.profiles if profile.id in keys):
-        used, number = solver.mask(fixed), 0
-        for place in profile.places:
-            if not place.mask & used:
-                used, number = used | place.mask, number + 1
-        most = min(profile.max_count, cards.limits(report)[profile.name])
-        best = max(best, min(number, most - solver.counts(fixed)[profile.id]))
-    return best
-
-
 class _Counter:
     def __init__(self, cloud: Cloud) -> None:
         self._cloud, self._hosts, self.catalogue = cloud, scheduling.Hosts(cloud), Catalogue(cloud)
@@ -150,7 +135,7 @@ class _Counter:
             return 0
         ((name, amount),), more = slices.items(), 0
         for card, fixed in self._changing[node.uuid]:
-            number = most_slices(card.report, fixed, name)
+            number = fitting.most_slices(card.report, fixed, name)
             if number and not any(scheduling.against_traits(flavor, node, card.report, name)):
                 more += max(0, number - len(cards.idle_slices(card, name) - fixed))
         is_servable = name in specs.asked(flavor) and all(

@@ -144,12 +144,12 @@ def plan(pool: Sequence[ReportedCard], markets: Sequence[Market], bounds: Bounds
             ours[card] = filling.OpenCard(
                 _offered(report, names),
                 report.slices,
-                report.busy,
+                report.busy | card.held,
                 tuple(sorted(own.items())),
                 capped,
             )
             # Those beside a stopped server's are free, but cannot go.
-            idle = Counter(place.profile for place in report.busy - report.in_use)
+            idle = Counter(place.profile for place in report.busy - report.in_use - card.held)
         lasting.update({want: idle[name] for name in own for want in own[name]})
     search = filling.Search(
         list(ours.values()),
@@ -213,6 +213,8 @@ def _disjoint(wants: Iterable[_Want]) -> list[_Want]:
 
 def steps(planned: Balance) -> tuple[SetWish, ...]:
     return tuple(
-        SetWish(*card.key, solver.ordered(layout - card.report.busy), ONCE_SECONDS, "once")
+        SetWish(
+            *card.key, solver.ordered(layout - card.report.busy - card.held), ONCE_SECONDS, "once"
+        )
         for card, layout in planned.layouts.items()
     )

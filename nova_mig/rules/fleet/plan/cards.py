@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Answer, CardProvider, CardReport, Holder, Mark, Wish
+from nova_mig.model.channel import Answer, CardProvider, CardReport, Holder, Mark, SliceHold, Wish
 from nova_mig.model.cloud import Cloud, Node
+from nova_mig.model.fleet_plan import Request
 from nova_mig.model.host import Unchecked
+from nova_mig.model.labels import HELD
 from nova_mig.model.layout import Layout
 from nova_mig.model.placement import Provider
-from nova_mig.rules.channel import numbers
+from nova_mig.rules.channel import holds, numbers
 from nova_mig.rules.fleet.audit import cards as audited
 from nova_mig.rules.fleet.audit import explain, reports
 from nova_mig.rules.slices import solver
@@ -25,6 +27,9 @@ class ReportedCard:
     report: CardReport
     wish: Wish | Answer | None  # An answer says why the one that is there counts for nothing.
     purpose: int = 0  # That of whoever looks.
+    holds: tuple[SliceHold, ...] = ()  # Those of anyone else.
+    own_holds: tuple[SliceHold, ...] = ()
+    unplanned: "ReportedCard | None" = None  # As it is, if this one has its held slices as busy.
 
     @property
     def address(self) -> PciAddress:
@@ -49,16 +54,39 @@ class ReportedCard:
         wish = self.wish
         return wish if isinstance(wish, Wish) and 0 < self.purpose == wish.purpose else None
 
-    @property
+    @functools.cached_property
     def held(self) -> Layout:
-        """The slices that anyone holds, or that another admin's command is to free."""
-        wish = self.wish
-        if not (isinstance(wish, Wish) and wish.purpose):
-            return solver.NOTHING
-        if not (self.own_wish and wish.is_working):
-            return self.wished
-        former = wish.former if wish.held_until else ()
-        return frozenset(p for p in self.wished if (p.start, p.profile_id) in former)
+        """The slices that anyone else holds, or that another admin's command is to free."""
+        report, is_freed = self.report, isinstance(self.wish, Wish) and self.wish.purpose
+        found = self.wished if is_freed and not self.own_wish else solver.NOTHING
+        if not self.holds:
+            return found
+        named = {pair for hold in self.holds if not hold.key for pair in hold.slices}
+        labelled = {p.vf for p in self.providers if HELD in p.traits}
+        starts = {h.start for h in report.holders if h.vf(self.address) in labelled}
+        taken = {p for p in report.busy if p.start in starts or (p.start, p.profile_id) in named}
+        return (
+            found
+            | taken
+            | holds.kept(self.holds, report.slices - report.busy, self.used_by_projects)
+        )
+
+    @property
+    def used_by_projects(self) -> Counter[tuple[int, int]]:
+        """The held slices that have a server, by key and profile."""
+        profiles = {offer.resource_class: offer.profile_id for offer in self.report.offers}
+        return Counter(
+            (key, profile)
+            for provider in self.providers
+            if provider.allocated and (key := holds.key_in(provider.traits))
+            for name in provider.classes
+            if (profile := profiles.get(name)) is not None
+        )
+
+    @property
+    def free_held(self) -> Layout:
+        card = self.unplanned or self
+        return card.held - card.report.in_use
 
     @property
     def is_spoken_for(self) -> bool:
@@ -108,13 +136,16 @@ def limits(report: CardReport) -> Counter[str]:
     return +found
 
 
+NOBODY = Request("")
+
+
 class Gathered(NamedTuple):
     cards: list[ReportedCard]  # Those on which a server could be built now.
     unchecked: list[Unchecked]
     hosts_with_errors: list[str]
 
 
-def gather(cloud: Cloud, purpose: int = 0) -> Gathered:
+def gather(cloud: Cloud, request: Request = NOBODY) -> Gathered:
     found, now = Gathered([], [], []), cloud.observed_at
     for node in (node for node in cloud.nodes if node.card_providers):
         heard = reports.hear(node, now)
@@ -125,8 +156,35 @@ def gather(cloud: Cloud, purpose: int = 0) -> Gathered:
             report = heard.cards.get(provider.card)
             if report and report.is_sound:
                 wish = numbers.wish_of(provider, now)
-                found.cards.append(ReportedCard(node, provider, report, wish, purpose))
+                card = ReportedCard(
+                    node, provider, report, wish, request.purpose, holds.of(provider, now)
+                )
+                found.cards.append(_sorting_holds(card, request) if card.holds else card)
     return found
+
+
+def _sorting_holds(card: ReportedCard, request: Request) -> ReportedCard:
+    """A hold that has begun to serve is renewed no more: asking again is a second request."""
+    busy = {(place.start, place.profile_id) for place in card.report.in_use}
+
+    def is_own(hold: SliceHold) -> bool:
+        if not (request.holding and request.owns(hold)):
+            return False
+        if hold.key:
+            return all(key != hold.key for key, _ in card.used_by_projects)
+        return not request.holding.request or busy.isdisjoint(hold.slices)
+
+    own = tuple(filter(is_own, card.holds))
+    return replace(card, holds=tuple(h for h in card.holds if h not in own), own_holds=own)
+
+
+def for_planning(card: ReportedCard, leaving: Container[str] = ()) -> ReportedCard:
+    """Up to date, and with each held slice as if it had a server that cannot move."""
+    card = up_to_date(card, leaving)
+    if not card.holds:
+        return card
+    holders = card.report.holders | {Holder(p.start, None) for p in card.held & card.report.slices}
+    return replace(card, report=replace(card.report, holders=holders), unplanned=card)
 
 
 def up_to_date(card: ReportedCard, leaving: Container[str] = ()) -> ReportedCard:
@@ -173,8 +231,8 @@ def idle_slices(card: ReportedCard, resource_class: str) -> Layout:
 
 def other_offers(card: ReportedCard, resource_class: str) -> int:
     """What is free besides: vGPUs that share, and slices of which a stopped server has one."""
-    report = card.report
-    is_unsure = len(report.busy) > len({holder.function for holder in report.holders})
+    card = card.unplanned or card
+    report, is_unsure = card.report, card.report.busy != card.report.in_use
     if not (is_unsure or Mark.SHARED in report.marks or not report.profiles):
         return 0
     offers = (held for provider in card.providers for held in provider.inventories)
@@ -193,7 +251,7 @@ def profile_names(pool: Iterable[ReportedCard]) -> set[str]:
 
 
 def held_classes(card: ReportedCard) -> set[str]:
-    free = card.held - card.report.busy
+    free = card.free_held
     return {name for place in free for name in card.classes_of(place.profile_id)}
 
 

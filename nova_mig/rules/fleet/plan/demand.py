@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.model.channel import CardReport, Mark
 from nova_mig.model.cloud import Cloud, Flavor, SliceRequest
-from nova_mig.rules.fleet.audit import specs
+from nova_mig.rules.fleet.audit import fitting, specs
 from nova_mig.rules.fleet.plan import availability, cards, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.slices import solver
@@ -103,7 +103,7 @@ def _with_asks(pool: Sequence[ReportedCard], market: Market, asks: Sequence[Ask]
 def _room(report: CardReport, profile: str) -> int:
     keys = {p.id for p in report.profiles if p.name == profile}
     names = (offer.resource_class for offer in report.offers if offer.profile_id in keys)
-    return max(availability.most_slices(report, report.busy, name) for name in names)
+    return max(fitting.most_slices(report, report.busy, name) for name in names)
 
 
 @functools.lru_cache(4096)

@@ -32,7 +32,7 @@ def check(
 ) -> Iterator[tuple[str, Finding]]:
     leavers = [_leaver(cloud, node, mover) for node, mover in stranded]
     whys = {leaver: _why_it_stays(leaver) for leaver in leavers}
-    pool = map(cards.up_to_date, cards.gather(cloud).cards)
+    pool = map(cards.for_planning, cards.gather(cloud).cards)
     found = rehoming.Search(cloud, pool, is_urgent=True).run(x for x in leavers if not whys[x])
     homes = {home.leaver: home for home in found.homes}
     for leaver in dict.fromkeys((*homes, *leavers)):  # The largest first, as they must be taken.

@@ -71,7 +71,7 @@ class Rehoming:
 
 
 def may_reslice(card: ReportedCard) -> bool:
-    return card.can_change and not (card.held or card.is_behind)
+    return card.can_change and not card.is_behind
 
 
 @functools.lru_cache(20_000)

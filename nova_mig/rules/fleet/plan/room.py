@@ -18,7 +18,7 @@ from nova_mig.model.cloud import Cloud, Flavor, MovableServer, Node
 from nova_mig.model.layout import Layout, Profile, SlicePosition
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import specs
-from nova_mig.rules.fleet.plan import cards, moving, scheduling
+from nova_mig.rules.fleet.plan import cards, holding, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.rehoming import MayMove
 from nova_mig.rules.slices import solver
@@ -37,6 +37,7 @@ class Need:
     hosts_with_room: frozenset[str] | None = None  # For the flavor, by Placement's own answer.
     live: bool = False
     staying: frozenset[str] = frozenset()
+    key: int = 0  # That of a hold for a project.
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,7 @@ class Search:
         # A host that is short may have enough once its servers have left.
         if not (why or is_short) and able is not None and card.node.uuid not in able:
             why = "Placement would not give the flavor that much CPU or RAM there."
-        if why:
+        if why := why or (holding.against_a_project(card) if self._need.key else None):
             self.obstacles[str(card)] = why
         return not why
 
@@ -217,7 +218,8 @@ class Search:
                 if options and self._suits_the_flavor(card):
                     ranked.append((card, options))
         # A card that an earlier run has begun to clear goes first among equals.
-        ranked.sort(key=lambda item: (item[1][0].rank[0], not item[0].own_wish, item[1][0].rank))
+        begun = {card for card, _ in ranked if card.own_wish or card.own_holds}
+        ranked.sort(key=lambda item: (item[1][0].rank[0], item[0] not in begun, item[1][0].rank))
         gains = [max(len(option.places) for option in options) for _, options in ranked]
         self._ranked, self._gains = ranked, gains
         self._left = [*itertools.accumulate(reversed(gains))][::-1]
@@ -231,7 +233,6 @@ class Search:
         zone = self._hosts.zone(source.node)
         if (kind, zone) not in self._homes:
             near = (card for card in self._pool if self._hosts.zone(card.node) == zone)
-            near = (card for card in near if not card.held)
             places = {card: _idle_places(card.report, kind, card.can_change) for card in near}
             self._homes[kind, zone] = sorted(
                 (card for card in places if places[card]),

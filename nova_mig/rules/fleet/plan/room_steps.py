@@ -13,9 +13,11 @@ from nova_mig.model.fleet_plan import (
     AwaitOffer,
     Confirm,
     Disable,
+    EndHold,
     FleetPlan,
     FleetStep,
     Hold,
+    MakeFlavor,
     Migrate,
     Release,
     Request,
@@ -24,7 +26,7 @@ from nova_mig.model.fleet_plan import (
 from nova_mig.model.layout import Layout, SlicePosition
 from nova_mig.rules.channel import numbers
 from nova_mig.rules.fleet.audit import specs
-from nova_mig.rules.fleet.plan import moving
+from nova_mig.rules.fleet.plan import holding, moving
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room import Bounds, Move, Need, RoomPlan
 from nova_mig.rules.fleet.plan.scheduling import Hosts
@@ -43,45 +45,39 @@ class Times:
         return 3 * self.wait
 
 
-def plan(cloud: Cloud, request: Request, need: Need, found: RoomPlan, times: Times) -> FleetPlan:
+def plan(
+    cloud: Cloud,
+    request: Request,
+    need: Need,
+    found: RoomPlan,
+    times: Times,
+    pool: Sequence[ReportedCard] = (),
+) -> FleetPlan:
     """Every destination is on offer before the first server moves."""
     # A card that cannot change has those slices, and keeps them anyway.
     wished = {card: places for card, places in found.wanted.items() if card.can_change}
-    kept = {
-        card: _still_held(card, places) if times.hold else solver.NOTHING
-        for card, places in wished.items()
-    }
-    wished = {card: places | kept[card] for card, places in wished.items()}
-    steps: list[FleetStep] = [_wish(card, places, times) for card, places in wished.items()]
-    steps += leftovers(cloud, request, {card.key for card in wished}, with_holds=not times.hold)
-    if not times.is_waited_for:
-        return FleetPlan(request, tuple(steps))
-    steps += _destinations(cloud, found.moves)
-    hosts = Hosts(cloud)
-    for move in found.moves:
-        steps += [_migrate(hosts, move, live=need.live), Confirm(move.mover.server.uuid)]
-    steps += [_target(cloud, card, places, need) for card, places in found.targets.items()]
-    for card in wished:
-        if times.hold and card in found.targets:
-            steps.append(
-                Hold(*card.key, solver.ordered(found.targets[card] | kept[card]), times.hold)
-            )
-        else:
-            steps.append(Release(*card.key))
+    steps: list[FleetStep] = []
+    if need.key and times.is_waited_for:
+        steps += holding.early(found.targets, times.working)
+    steps += (_wish(card, places, times) for card, places in wished.items())
+    steps += leftovers(cloud, request, {card.key for card in wished})
+    if times.is_waited_for:
+        steps += _destinations(cloud, found.moves)
+        hosts = Hosts(cloud)
+        for move in found.moves:
+            steps += [_migrate(hosts, move, live=need.live), Confirm(move.mover.server.uuid)]
+        steps += [_target(cloud, card, places, need) for card, places in found.targets.items()]
+    steps += holding.final(pool, found.targets, times.hold)
+    steps += (Release(*card.key) for card in wished if times.is_waited_for)
+    if need.key and need.flavor:
+        steps.append(MakeFlavor(need.flavor.id, times.hold))
     return FleetPlan(request, tuple(steps))
 
 
-def _still_held(card: ReportedCard, wanted: Layout) -> Layout:
-    """A card has one wish, so the next takes over what our hold has beside it."""
-    taken = solver.mask(wanted) | solver.mask(card.report.busy)
-    return frozenset(place for place in card.held if not place.mask & taken)
-
-
 def _wish(card: ReportedCard, places: Layout, times: Times) -> SetWish:
-    slices = solver.ordered(places)
     if times.is_waited_for:
-        return SetWish(*card.key, slices, times.working, "working")
-    return SetWish(*card.key, slices, times.hold or ONCE_SECONDS, "hold" if times.hold else "once")
+        return SetWish(*card.key, solver.ordered(places), times.working, "working")
+    return SetWish(*card.key, solver.ordered(places), ONCE_SECONDS, "once")
 
 
 def query(
@@ -124,7 +120,7 @@ def _migrate(hosts: Hosts, move: Move, *, live: bool) -> Migrate:
 def _target(cloud: Cloud, card: ReportedCard, places: Layout, need: Need) -> AwaitOffer:
     if need.flavor and need.resource_class:
         asked = query(cloud, need.flavor, card.node, specs.on_host(need.flavor, card.node))
-        return AwaitOffer(*card.key, (need.resource_class,), len(places), asked)
+        return AwaitOffer(*card.key, (need.resource_class,), len(places), asked, need.key)
     return AwaitOffer(
         *card.key, tuple(sorted(card.classes_of(min(places).profile_id))), len(places)
     )
@@ -143,16 +139,13 @@ def leftovers(
     cloud: Cloud,
     request: Request,
     in_use: Container[tuple[str, PciAddress]] = (),
-    *,
-    with_holds: bool = False,
 ) -> list[Release]:
     """Ends what an earlier run of the very same command has left. Another may still be at work."""
     words = numbers.fingerprint(request.words)
     return [
-        Release(provider.host, provider.card, goes_back=wish.is_working)
+        Release(provider.host, provider.card, goes_back=True)
         for provider, wish in own_wishes(cloud, request)
-        if (provider.host, provider.card) not in in_use
-        if (wish.words == words if wish.is_working else with_holds)
+        if (provider.host, provider.card) not in in_use and wish.words == words
     ]
 
 
@@ -160,7 +153,8 @@ def way_back(failed: FleetPlan) -> FleetPlan:
     """Servers that have moved stay where they are."""
     asked = (step for step in failed.steps if isinstance(step, SetWish | Release))
     cards = dict.fromkeys((step.host, step.card) for step in asked)
-    return FleetPlan(failed.request, tuple(Release(*card, goes_back=True) for card in cards))
+    early = (EndHold(s.host, s.card) for s in failed.steps if isinstance(s, Hold) and s.is_early)
+    return FleetPlan(failed.request, (*early, *(Release(*card, goes_back=True) for card in cards)))
 
 
 def _approved(steps: Sequence[FleetStep]) -> dict[tuple[str, PciAddress], Layout]:
@@ -190,13 +184,15 @@ def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
         if isinstance(step, Migrate):
             shown = ways.get((step.server, step.host, step.to, step.live))
             return shown is not None and (shown.restarts or not step.restarts)
-        if isinstance(step, SetWish | Hold):
+        if isinstance(step, SetWish):
             return frozenset(step.slices) <= places.get((step.host, step.card), solver.NOTHING)
         if isinstance(step, Disable | AskDrain):
             return any(
                 (type(other), other.subject) == (type(step), step.subject) for other in saved
             )
-        return isinstance(step, AwaitOffer | AwaitHost | Confirm | Release)
+        return isinstance(
+            step, AwaitOffer | AwaitHost | Confirm | Release | Hold | EndHold | MakeFlavor
+        )
 
     return [step for step in plan.steps if not is_approved(step)]
 

@@ -8,7 +8,7 @@ from oslo_utils import specs_matcher
 
 from nova_mig.model.channel import CardReport, Mark
 from nova_mig.model.cloud import Cloud, Flavor, Node
-from nova_mig.model.labels import OUR_PREFIX, VERIFIED
+from nova_mig.model.labels import HELD, OUR_PREFIX, VERIFIED
 from nova_mig.model.placement import Provider
 from nova_mig.rules.fleet.audit import specs
 from nova_mig.rules.host.plan import labels
@@ -69,7 +69,7 @@ def _labels_to_come(
     node: Node, report: CardReport, resource_class: str, alike: list[Provider]
 ) -> tuple[set[str], set[str]]:
     """The traits that a provider of the class will surely have, and those that it may have."""
-    had = [set(provider.traits) for provider in alike]
+    had = [{t for t in provider.traits if not t.startswith(HELD)} for provider in alike]
     surely, maybe = set.intersection(*had) if had else set(), set[str]().union(*had)
     is_labelled = any(t.startswith(OUR_PREFIX) for p in node.vfs for t in p.traits)
     if Mark.VFIO not in report.marks and (is_labelled or not node.vfs):

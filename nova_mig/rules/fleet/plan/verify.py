@@ -1,12 +1,11 @@
 """The safety rules of the admin's commands. A plan is judged whole, and again before each move."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import Mark, Wish
+from nova_mig.model.channel import Mark
 from nova_mig.model.cloud import Cloud, MovableServer, Node
 from nova_mig.model.fleet_plan import (
     AskDrain,
@@ -25,7 +24,7 @@ from nova_mig.model.fleet_plan import (
 )
 from nova_mig.model.layout import Layout
 from nova_mig.rules.fleet.audit import explain, flavors, quota, reports, specs
-from nova_mig.rules.fleet.plan import cards, moving, scheduling
+from nova_mig.rules.fleet.plan import cards, holding, moving, scheduling
 from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.moving import HeldSlice
 from nova_mig.rules.slices import solver
@@ -50,7 +49,7 @@ class _Forecast:
     def __init__(self, cloud: Cloud, plan: FleetPlan) -> None:
         self.cloud, self.plan, self.request, self.moves = cloud, plan, plan.request, plan.moves
         self.hosts, self.nodes = scheduling.Hosts(cloud), {node.name: node for node in cloud.nodes}
-        self.cards = {card.key: card for card in cards.gather(cloud, plan.request.purpose).cards}
+        self.cards = {card.key: card for card in cards.gather(cloud, plan.request).cards}
         self._on_host: defaultdict[str, list[ReportedCard]] = defaultdict(list)
         for card in self.cards.values():
             self._on_host[card.node.name].append(card)
@@ -83,10 +82,10 @@ class _Forecast:
         return number
 
     def _busy(self, card: ReportedCard, moves: Sequence[Migrate]) -> Layout:
-        report = cards.up_to_date(card).report
+        report = cards.for_planning(card).report
         leaving = [move.vf for move in moves if (move.host, move.card) == card.key]
         if Mark.VFIO in report.marks:
-            return frozenset(solver.ordered(report.busy)[len(leaving) :])
+            return frozenset(solver.ordered(report.busy)[len(leaving) :]) | card.held
         starts = {h.start for h in report.holders if h.vf(card.address) not in leaving}
         return frozenset(place for place in report.slices if place.start in starts)
 
@@ -132,11 +131,22 @@ def _rests_on_what_was_seen(forecast: _Forecast) -> Iterator[Violation]:
 
 def _takes_no_card_of_another(forecast: _Forecast) -> Iterator[Violation]:
     for step in (step for step in forecast.plan.steps if isinstance(step, SetWish | Hold)):
-        card = forecast.cards.get((step.host, step.card))
-        if card and card.is_spoken_for:
+        if (card := forecast.cards.get((step.host, step.card))) is None:
+            continue
+        if card.is_spoken_for:
             yield Violation(step, f"another admin, or balance, has asked for {card}.")
-        elif card and not card.can_change:
+        elif isinstance(step, SetWish) and not card.can_change:
             yield Violation(step, f"{card} takes no layout now.")
+        elif any(place.mask & solver.mask(step.slices) for place in card.free_held):
+            yield Violation(step, f"a slice in that space of {card} is held.")
+
+
+def _promises_a_project_only_what_lasts(forecast: _Forecast) -> Iterator[Violation]:
+    request = forecast.request
+    for step in forecast.plan.steps if request.holding and request.holding.project else ():
+        card = forecast.cards.get((step.host, step.card)) if isinstance(step, Hold) else None
+        if card and (why := holding.against_a_project(card)):
+            yield Violation(step, f"{card} cannot be held. {why}")
 
 
 def _moves_each_once_and_to_its_end(forecast: _Forecast) -> Iterator[Violation]:
@@ -234,10 +244,10 @@ def _closes_no_card_that_is_held(forecast: _Forecast) -> Iterator[Violation]:
     for step in (step for step in forecast.plan.steps if isinstance(step, Disable | AskDrain)):
         for card in forecast.on(step.host):
             is_meant = isinstance(step, Disable) or step.card == card.address
-            if is_meant and isinstance(card.wish, Wish) and card.held - card.report.busy:
-                minutes = math.ceil((card.wish.until - forecast.cloud.observed_at) / 60)
-                why = f"{card} has slices that are held, or being freed, for {minutes} minutes."
-                yield Violation(step, f"{why} Wait, or have that ended.")
+            if is_meant and card.free_held:
+                names = " and ".join(hold.name for hold in card.holds)
+                why = f"has the hold {names}. Wait, or end it with nova-mig hold release."
+                yield Violation(step, f"{card} {why if names else 'is being freed by make-room.'}")
 
 
 def _leaves_each_host_its_cpu_and_ram(forecast: _Forecast) -> Iterator[Violation]:
@@ -303,6 +313,8 @@ def _lowers_no_limit_unasked(forecast: _Forecast) -> Iterator[Violation]:
             continue
         now = limits.of(step.project or "", step.resource_class)
         shrinks = now is not None and (now == quota.UNLIMITED or step.after < now)
+        if step.project and quota.is_first_limit(limits, step.project, step.resource_class):
+            shrinks = step.after < limits.used.get((step.project, step.resource_class), 0)
         if shrinks and not forecast.request.may_shrink:
             yield Violation(step, f"that would lower the limit on {step.subject}.")
 
@@ -311,6 +323,7 @@ _RULES = (
     _stays_in_scope,
     _rests_on_what_was_seen,
     _takes_no_card_of_another,
+    _promises_a_project_only_what_lasts,
     _moves_each_once_and_to_its_end,
     _moves_only_what_may_move,
     _reaches_its_goal,

@@ -31,6 +31,8 @@ class Generated:
     groups: dict[str, Group] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     passthrough: list[CardLines] = field(default_factory=list)  # For cards without mdevs.
+    units: dict[str, int] = field(default_factory=dict)  # For each class of whole MIG slices.
+    all_units: int = 0  # Of the cards that have such a class.
 
     @property
     def vf_types(self) -> dict[str, Group]:
@@ -64,10 +66,27 @@ def generate(view: JoinedHost, choices: Choices, *, map_once: bool = False) -> G
     if result.passthrough and (config := view.host.nova.config.pci) and config.by_devname:
         where = config.by_devname[0]
         result.notes.append(f"report_in_placement allows no devname. Use an address at {where}.")
+    _count_units(view, result)
     for group in result.groups.values():
         group.vfs.sort()
     result.groups = dict(sorted(result.groups.items(), key=lambda item: (len(item[0]), item[0])))
     return result
+
+
+def _count_units(view: JoinedHost, result: Generated) -> None:
+    for card in (card for card in view.cards.values() if card.hardware):
+        assert card.hardware
+        profiles, vfs = (
+            {p.id: p for p in card.hardware.profiles},
+            {vf.address for vf in view.on(card)},
+        )
+        own = {}
+        for name, group in (*result.groups.items(), *result.vf_types.items()):
+            kind = card.hardware.type(name) if vfs.intersection(group.vfs) else None
+            if kind and kind.per_slice == 1 and kind.profile_id in profiles:
+                own[group.resource_class] = profiles[kind.profile_id].compute_units
+        result.units.update(own)
+        result.all_units += max(p.compute_units for p in profiles.values()) if own else 0
 
 
 def _is_ours(view: JoinedHost, card: Card, choices: Choices) -> bool:

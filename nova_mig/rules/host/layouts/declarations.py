@@ -10,12 +10,12 @@ from nova_mig.model.finding import Finding, Severity
 from nova_mig.model.goals import LayoutGoals
 from nova_mig.model.host import Host
 from nova_mig.model.intents import Intents, Reslice
-from nova_mig.model.layout import Declared, Layout
+from nova_mig.model.layout import Declared, Layout, SlicePosition
 from nova_mig.rules.host.frameworks import vfio_layouts
 from nova_mig.rules.host.join import busy_slices, cards, preconditions
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
-from nova_mig.rules.host.layouts import drain_wishes, keep_free, requests, turn_on, wishes
+from nova_mig.rules.host.layouts import drain_wishes, held, keep_free, requests, turn_on, wishes
 from nova_mig.rules.slices import elastic, notation, solver
 
 
@@ -175,6 +175,12 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
     askers = {
         v.provider.card: f"wish {v.wish.id}" for v in verdicts if v.wish and v.stage is not None
     }
+    for card in _open_cards(result, goals):
+        is_open = wishes.follows_its_slices(result, card) and not closed_to_wishes(
+            result, card, goals
+        )
+        if is_open and card.address not in wished and (back := held.restored(result, card)):
+            askers[card.address], wished[card.address] = f"hold {back[0].name}", back[1]
     layouts = {**declared_layouts(result, goals)[0], **wished} or elastic_layouts(result, goals)
     for address, layout in layouts.items():
         assert intents
@@ -192,14 +198,18 @@ def intend(result: HostState, goals: LayoutGoals) -> Intents | None:
 
 def _elastic_cards(result: HostState, goals: LayoutGoals) -> dict[PciAddress, elastic.ElasticCard]:
     """Cards that are not ours to change still count what they offer."""
-    held = {v.provider.card for v in wish_verdicts(result, goals) if not v.answer.is_refusal}
+    wished = {v.provider.card for v in wish_verdicts(result, goals) if not v.answer.is_refusal}
 
     def is_ours(card: Card) -> bool:
         declared = declared_for(result.host, card, goals.declared)
-        return declared is None and card.address not in {*goals.refused, *held}
+        return declared is None and card.address not in {*goals.refused, *wished}
+
+    def lasting(card: Card) -> frozenset[tuple[PciAddress, SlicePosition]]:
+        kept = held.slices(result, card) if goals.accepts_wishes else ()
+        return goals.young | {(card.address, place) for place in kept}
 
     return {
-        card.address: keep_free.as_elastic(result, card, goals.young, is_ours(card))
+        card.address: keep_free.as_elastic(result, card, lasting(card), is_ours(card))
         for card in _open_cards(result, goals)
         if wishes.follows_its_slices(result, card)
     }

@@ -11,6 +11,7 @@ from nova_mig.rules.channel import numbers
 from nova_mig.rules.host.join import busy_slices, cards
 from nova_mig.rules.host.join.cards import Card, Readiness
 from nova_mig.rules.host.join.host_state import HostState
+from nova_mig.rules.host.layouts import held
 from nova_mig.rules.slices import solver
 
 
@@ -86,15 +87,16 @@ def _weigh(result: HostState, card: Card, provider: CardProvider, wish: Wish) ->
     layout = busy_slices.of(result.view, result.allotted, card)
     if (wanted := solver.at(layout.profiles, wish.slices)) is None:
         return Verdict(provider, wish, Answer.MALFORMED)
+    fixed = layout.busy | held.slices(result, card)
     if not wish.purpose:
-        wanted = frozenset(place for place in wanted if not place.mask & solver.mask(layout.busy))
+        wanted = frozenset(place for place in wanted if not place.mask & solver.mask(fixed))
     mapped: Counter[int | None] = Counter()
     for name, number in offerable(result, card).items():
         mapped[kind.profile_id if (kind := card.hardware.type(name)) else None] += number
     if wish.purpose and any(n > mapped[key] for key, n in solver.counts(wanted).items()):
         return Verdict(provider, wish, Answer.UNOFFERED)
     wanted = frozenset(place for place in wanted if mapped[place.profile_id])
-    stage = solver.with_slices(layout.profiles, layout.now, layout.busy, wanted)
+    stage = solver.with_slices(layout.profiles, layout.now, fixed, wanted)
     if stage != layout.now and not layout.admits(stage):
         return Verdict(provider, wish, Answer.WAITING)
     if stage != layout.now:

@@ -4,12 +4,14 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from nova_mig.model.finding import Finding, Severity
-from nova_mig.model.labels import NO_LABELS, OUR_PREFIX, VERIFIED, Labels
+from nova_mig.model.labels import HELD, NO_LABELS, OUR_PREFIX, VERIFIED, Labels
 from nova_mig.model.placement import Provider
 from nova_mig.model.step import Action, Step
+from nova_mig.rules.channel import holds
 from nova_mig.rules.host.join.cards import Readiness
 from nova_mig.rules.host.join.planned_host import PlannedHost
 from nova_mig.rules.host.join.state import VfState
+from nova_mig.rules.host.layouts import held
 from nova_mig.rules.slices import notation
 
 _MAX_TRAIT = 255
@@ -46,6 +48,7 @@ def _kept(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
     steps = () if result.doubt else result.steps
     spoken_for = {step.vf for step in steps if step.action in (Action.RETIRE, Action.LABEL)}
     faulty = {vf for found in findings if found.severity is Severity.ERROR for vf in found.vfs}
+    keys = dict(held.projects_vfs(result)) if result.goals.layouts.accepts_wishes else {}
     for vf in result.view.vfs.values():
         if not vf.provider or vf.excluded or vf.address in spoken_for:
             continue
@@ -58,6 +61,7 @@ def _kept(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
         else:
             lapsed = Labels(frozenset([VERIFIED] if vf.card.address in given_up else []))
             wanted = ours - lapsed
+        wanted = _with_its_hold(result, vf, wanted, keys.get(vf.address), is_known=known)
         managed = ours
         if known and vf.type and vf.right_class:
             wanted |= listed.get(vf.type, NO_LABELS)
@@ -65,6 +69,18 @@ def _kept(result: PlannedHost, findings: Iterable[Finding]) -> Iterator[Step]:
                 managed |= labels
         if step := _step(vf.provider, wanted - has, (has & managed) - wanted):
             yield step
+
+
+def _with_its_hold(
+    result: PlannedHost, vf: VfState, wanted: Labels, key: int | None, *, is_known: bool
+) -> Labels:
+    """While the card cannot be judged, a VF stays its project's for as long as that has a hold."""
+    assert vf.provider
+    if not (is_known and vf.card.state is Readiness.READY):
+        had = holds.key_in(vf.provider.traits)
+        key = had if any(hold.key == had for hold in held.on(result, vf.card)) else None
+    others = frozenset(name for name in wanted.traits if not name.startswith(HELD))
+    return Labels(others | holds.traits_of(key) if key else others, wanted.aggregates)
 
 
 def _step(provider: Provider, added: Labels, dropped: Labels) -> Step | None:

@@ -1,0 +1,78 @@
+"""What the admin's holds mean on this host: slices that stay, and VFs that are a project's."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from nova_mig.model.address import PciAddress
+from nova_mig.model.channel import SliceHold
+from nova_mig.model.layout import Layout
+from nova_mig.rules.channel import holds
+from nova_mig.rules.host.join import busy_slices
+from nova_mig.rules.host.join.cards import Card
+from nova_mig.rules.host.join.host_state import HostState
+from nova_mig.rules.host.join.state import VfState
+from nova_mig.rules.slices import solver
+
+
+def on(result: HostState, card: Card) -> tuple[SliceHold, ...]:
+    host = result.host
+    own = (p for p in (host.tree.posts if host.tree else ()) if p.card == card.address)
+    return tuple(hold for provider in own for hold in holds.of(provider, host.observed_at))
+
+
+def _kind(vf: VfState) -> tuple[int, int | None]:
+    """Its provider's key, and its profile."""
+    kind = vf.card.hardware.type(vf.type) if vf.card.hardware else None
+    return holds.key_in(
+        vf.provider.traits if vf.provider else ()
+    ), kind.profile_id if kind else None
+
+
+def _used(result: HostState, card: Card) -> Counter[tuple[int, int]]:
+    kinds = (_kind(vf) for vf in result.view.on(card) if vf.busy)
+    return Counter((key, profile) for key, profile in kinds if key and profile is not None)
+
+
+def slices(result: HostState, card: Card) -> Layout:
+    """The idle ones that no wish and no keep_free may take."""
+    if not (own := on(result, card)):
+        return solver.NOTHING
+    layout = busy_slices.of(result.view, result.allotted, card)
+    return holds.kept(own, layout.now - layout.busy, _used(result, card))
+
+
+def restored(result: HostState, card: Card) -> tuple[SliceHold, Layout] | None:
+    """A layout with the slices of a project that have gone, as they may at a reboot."""
+    own = [hold for hold in on(result, card) if hold.key]
+    if not own:
+        return None
+    layout, lacking = busy_slices.of(result.view, result.allotted, card), Counter[int]()
+    for (_, profile), number in (holds.owed(own) - _used(result, card)).items():
+        lacking[profile] += number
+    lacking -= solver.counts(layout.now) - layout.in_use
+    fixed = layout.busy | slices(result, card)
+    for hold in own:
+        named = solver.at(layout.profiles, hold.slices) or solver.NOTHING
+        gone = [
+            p for p in sorted(named) if lacking[p.profile_id] and not p.mask & solver.mask(fixed)
+        ]
+        stage = solver.with_slices(layout.profiles, layout.now, fixed, frozenset(gone[:1]))
+        if stage != layout.now and layout.admits(stage):
+            return hold, stage
+    return None
+
+
+def projects_vfs(result: HostState) -> Iterator[tuple[PciAddress, int]]:
+    """Each with its key. One that is a project's stays so, and one that is on offer comes next."""
+    for card in (card for card in result.view.cards.values() if card.has_mdevs):
+        left, vfs = holds.owed(on(result, card)), []
+        for vf in result.view.on(card) if left else ():
+            if vf.busy or vf.address in result.allotted.granted:
+                vfs.append(vf)
+        for vf in sorted(vfs, key=lambda vf: (not _kind(vf)[0], not vf.busy, not vf.provider)):
+            had, profile = _kind(vf)
+            keys = [key for key, of in +left if of == profile and (key == had or not vf.busy)]
+            if keys and profile is not None and not vf.excluded:
+                key = had if had in keys else keys[0]
+                left[key, profile] -= 1
+                yield vf.address, key
