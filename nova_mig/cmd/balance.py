@@ -41,6 +41,18 @@ def _bound(flag: str, words: Sequence[str], cards: Sequence[ReportedCard]) -> di
     return found
 
 
+def _bounds(
+    args: argparse.Namespace, cards: Sequence[ReportedCard]
+) -> tuple[dict[str, int], dict[str, int]]:
+    floors, ceilings = (
+        _bound("--floor", args.floor, cards),
+        _bound("--ceiling", args.ceiling, cards),
+    )
+    for name in (name for name in floors if floors[name] > ceilings.get(name, floors[name])):
+        raise BadInput(f"the floor of {name} is above its ceiling. Lower it.")
+    return floors, ceilings
+
+
 def _markets(observer: FleetObserver, cloud: Cloud, cards: Sequence[ReportedCard]) -> list[Market]:
     """With any of that unread, a slice that is needed could be traded for one that is not."""
     flavors, requests = (
@@ -65,10 +77,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     )
     seen = pool.gather(cloud, request)
     cards = demand.sliced(map(up_to_date, seen.cards))
-    floors = _bound("--floor", args.floor, seen.cards)
-    ceilings = _bound("--ceiling", args.ceiling, seen.cards)
-    for name in (name for name in floors if floors[name] > ceilings.get(name, floors[name])):
-        raise BadInput(f"the floor of {name} is above its ceiling. Lower it.")
+    floors, ceilings = _bounds(args, seen.cards)
     if args.placement_only:
         markets = demand.markets(cards, demand.by_use(cards), ())
     else:

@@ -76,18 +76,19 @@ class Shares(CloudTest):
         call(restart_nova_compute)
         for line in self.nova_mig("config", "generate", "--map-once", "--units").out.splitlines():
             name = shlex.split(line)[-1]
-            call(shell, f"{line} --id {name[4:6]} --vcpus 1 --ram 64 --disk 0")
+            call(shell, f"{line} --id {name} --vcpus 1 --ram 64 --disk 0")
         call(add_tenants, "physics")
         call(Path("/etc/nova-mig/quota.conf").write_text, f"[project physics]\n{UNITS_CLASS} = 7\n")
         self.nova_mig("quota", "sync", LAB)
         self.assertEqual(set(), self.report("audit", "--fleet", LAB).codes("error"))
         call(test_demand.start_the_timer)
-        both = [self.built("physics", flavor) for flavor in ("4g", "3g")]
+        both = [self.built("physics", flavor) for flavor in ("mig-4g-20gb", "mig-3g-20gb")]
         self.assertRegex(
-            call(build_as, "physics", "1g"), f"Quota exceeded.*{UNITS_CLASS}|{UNITS_CLASS}.*is over"
+            call(build_as, "physics", "mig-1g-5gb"),
+            f"Quota exceeded.*{UNITS_CLASS}|{UNITS_CLASS}.*is over",
         )
         call(servers.delete, *both)
-        self.built("physics", "7g")
+        self.built("physics", "mig-7g-40gb")
 
     def test_a_projects_hold_lasts_through_a_reboot_and_its_server_outlasts_it(self):
         call = self.born(["7g.40gb@0"], restore_hardware=True)

@@ -94,9 +94,10 @@ def _why_unanswered(card: str, answer: Answer | None) -> str:
     return "" if is_settled else f"{card} is not ready in time: {answer.value}."
 
 
-def free_on(node: Node, step: AwaitOffer) -> int:
+def free_on(node: Node, step: AwaitOffer, *, under_any_key: bool = False) -> int:
     providers = cards.providers_on(node, step.card) if step.card else [*node.vfs, *node.pci]
-    providers = [p for p in providers if step.key in (0, holds.key_in(p.traits))]
+    if step.key and not under_any_key:
+        providers = [p for p in providers if holds.key_in(p.traits) == step.key]
     return sum(i.free for p in providers for i in p.inventories if i.resource_class in step.classes)
 
 
@@ -121,7 +122,7 @@ class Awaiting(Action):
             for c in own
             for p in c.free_held
         )
-        if min(free_on(node, step), free_on(node, replace(step, key=0)) - held) < step.number:
+        if min(free_on(node, step), free_on(node, step, under_any_key=True) - held) < step.number:
             self.late = f"Nova does not offer {names} on {step.subject} in time. Audit that host."
             return Progress.PENDING
         if step.query:
