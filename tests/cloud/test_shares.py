@@ -63,6 +63,7 @@ class Shares(CloudTest):
         """As a user would, who tries again while there is no host."""
         for _ in range(12):
             found = self.lab.call(build_as, project, flavor)
+            self.assertIsInstance(found, dict)
             if found["status"] == "ACTIVE":
                 return found["id"]
             time.sleep(10)
@@ -76,7 +77,7 @@ class Shares(CloudTest):
         call(restart_nova_compute)
         for line in self.nova_mig("config", "generate", "--map-once", "--units").out.splitlines():
             name = shlex.split(line)[-1]
-            call(shell, f"{line} --id {name} --vcpus 1 --ram 64 --disk 0")
+            call(shell, f"{line} --id {name} --vcpus 1 --ram 64 --disk 1")
         call(add_tenants, "physics")
         call(Path("/etc/nova-mig/quota.conf").write_text, f"[project physics]\n{UNITS_CLASS} = 7\n")
         self.nova_mig("quota", "sync", LAB)
@@ -93,7 +94,7 @@ class Shares(CloudTest):
     def test_a_projects_hold_lasts_through_a_reboot_and_its_server_outlasts_it(self):
         call = self.born(["7g.40gb@0"], restore_hardware=True)
         call(add_tenants, "physics", "students")
-        call(servers.add_flavor, "3g", s.CLASS_3G)
+        call(servers.add_flavor, "3g", s.CLASS_3G, 1)  # Without a disk it is for admins alone.
         self.until(
             lambda: "keeps_holds" in self.nova_mig_output("audit", "--fleet", "--format=json")
         )
@@ -121,6 +122,8 @@ class Shares(CloudTest):
         call = self.born(s.MIXED)
         for name, resource_class in (("1g", s.CLASS_1G), ("2g", s.CLASS_2G), ("3g", s.CLASS_3G)):
             call(servers.add_flavor, name, resource_class)
+        real = {s.CLASS_1G: 2, s.CLASS_2G: 1, s.CLASS_3G: 1}
+        self.until(lambda: {name: call(servers.offered, name) for name in real} == real)
         began, seconds = {}, {}
 
         def begin(server, resource_class):

@@ -28,8 +28,8 @@ def until(condition, what, seconds=240):
     return result
 
 
-def add_flavor(name, resource_class=None):
-    fields = {"id": name, "name": name, "ram": 64, "vcpus": 1, "disk": 0}
+def add_flavor(name, resource_class=None, disk=0):
+    fields = {"id": name, "name": name, "ram": 64, "vcpus": 1, "disk": disk}
     api("POST", "/flavors", {"flavor": fields})
     if resource_class:
         specs = {f"resources:{resource_class}": "1"}

@@ -75,5 +75,8 @@ class CloudStory(testtools.TestCase):
         ends = (datetime.fromisoformat(hold["until"]).timestamp() for hold in self.holds())
         return [round((end - self.cloud.clock.now) / 60) for end in ends]
 
+    def assert_only_a_hold_is_left(self, name):
+        self.assertEqual(({}, [name]), (self.wishes(), [hold["host"] for hold in self.holds()]))
+
     def assert_untouched(self, command):
         self.assertEqual([], [request for request in command.requests if request[0] != "GET"])

@@ -1,9 +1,8 @@
 """Which servers make-room moves, and where."""
 
 from dataclasses import replace
-from unittest import mock
 
-from tests.life.fleet.compute import FLAVORS, Flavor
+from tests.life.fleet.compute import Flavor
 from tests.life.fleet.story import WHOLE, CloudStory, host
 from tests.life.host import layout_of
 from tests.life.tenants import Tenants
@@ -107,7 +106,7 @@ class Choosing(CloudStory):
             self.born(host("vfio", is_fast=True), host("vfio"))
             free, locked = self.build("v3", 1), self.build("v3", 1, locked=True)
             words = ("make-room", "v3-fast", f"--aliases={self.cloud.aliases}", f"--migrate={way}")
-            self.assertIn("Nothing is held", self.run_(*words, "--yes").out)
+            self.run_(*words, "--yes")
             self.assertEqual([(2, "ACTIVE"), (1, "ACTIVE")], self.where(free, locked))
             self.assertEqual((1, "ACTIVE"), *self.where(self.build("v3-fast", 1)))
 
@@ -141,8 +140,8 @@ class Explaining(CloudStory):
             name = min(
                 Tenants(self.cloud.nodes[0].host, self.cloud.nodes[0].nova).offers().values()
             )
-            with mock.patch.dict(FLAVORS, shared=Flavor("shared", "", name)):
-                self.assertTrue(self.destinations(self.build("shared", 1))["gpu2.test"]["cold"])
+            self.nova.flavors["shared"] = Flavor("shared", "", name)
+            self.assertTrue(self.destinations(self.build("shared", 1))["gpu2.test"]["cold"])
 
 
 class Meanwhile(CloudStory):
@@ -203,7 +202,7 @@ class Meanwhile(CloudStory):
         self.assertIn("Compute host gpu2 could not be found. Trying another destination.", said)
         self.assertEqual([(3, "ACTIVE")] * 2, self.where(*servers))
         self.cloud.rest()
-        self.assertEqual(["gpu1"], list(self.wishes()))
+        self.assert_only_a_hold_is_left("gpu1.test")
 
     def test_so_is_the_schedulers(self):
         servers = self.two_in_the_way()

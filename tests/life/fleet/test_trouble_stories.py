@@ -54,7 +54,7 @@ class Silence(CloudStory):
             self.run_(*YES)
             self.assert_each_moved_once(servers)
             self.cloud.rest()
-            self.assertEqual(["gpu1"], list(self.wishes()))
+            self.assert_only_a_hold_is_left("gpu1.test")
 
     def test_and_while_nova_still_frees_the_slice_of_a_move_that_has_ended(self):
         servers = self.two_in_the_way()
