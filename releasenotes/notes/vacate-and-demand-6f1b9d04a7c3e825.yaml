@@ -19,7 +19,7 @@ upgrade:
     ``systemctl restart nova-mig-balance.timer``. It then runs every 15 seconds. Its first pass slices
     all bare room, and changes up to 100 cards. Add ``--max-cards 4`` for the former pace.
   - |
-    ``balance --yes`` prints one line for each change, and no table. Read ``--format json`` in scripts.
+    ``balance --yes`` prints one line for each change, and no table; with ``--quiet``, nothing else. Read ``--format json`` in scripts.
     It changes nothing while Nova is away, unless you add ``--placement-only``.
   - |
     ``node-down`` is an error if the host has servers with a GPU, so ``audit --fleet`` then exits 3.

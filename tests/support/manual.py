@@ -29,6 +29,7 @@ _DIRECTIVE = re.compile(
     r"^( *)\.\. (lab[\w-]*|code-block)::?(.*)\n((?:\n*\1 +\S.*\n)*)", re.MULTILINE
 )
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_HOLD = re.compile(r"(?:(?<=[Hh]old[ -])|(?<=release )|^)[0-9a-f]{6}\b", re.MULTILINE)
 _VARYING = (
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     r"\b[0-9a-f]{32}\b",
@@ -53,7 +54,7 @@ def pages():
 
 
 def _steady(text):
-    text = _PROGRESS.sub("", text)
+    text = _HOLD.sub("X", _PROGRESS.sub("", text))
     for pattern in _VARYING:
         text = re.sub(pattern, "X", text)
     return text.strip()
@@ -68,6 +69,7 @@ class Reader(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.lab, self.commands, self.differences = Path(folder), None, 0, []
+        self.holds = {}  # The real ID, by the one that the page shows.
         (self.folder / ".env").write_text("OS_CLOUD=lab OS_COMPUTE_API_VERSION=2.95\n")
 
     def shell(self, script):
@@ -90,7 +92,10 @@ class Reader(contextlib.ExitStack):
 
     def command(self, match):
         self.commands += 1
-        real = self.shell(match[1]).stdout
+        real = self.shell(_HOLD.sub(lambda shown: self.holds[shown[0]], match[1])).stdout
+        self.holds.update(zip(_HOLD.findall(match[2]), _HOLD.findall(real), strict=False))
+        for shown, own in self.holds.items():
+            real = real.replace(own, shown)
         if matches(match[2], real):
             return match[0]
         self.differences.append(f"$ {match[1]}\n{real}")
