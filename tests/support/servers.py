@@ -129,7 +129,8 @@ def allocated_vfs(server):
 
 def has_its_gpu(found):
     """Whether its guest runs on the VF that Placement gave it, and has one if its flavor asks."""
-    wanted = len(found["flavor"]["extra_specs"])
+    specs = found["flavor"]["extra_specs"]
+    wanted = sum(key.startswith("resources") and "COMPUTE_UNITS" not in key for key in specs)
     vfs = sorted(mdevs(found).values())
     return len(vfs) == wanted and vfs == allocated_vfs(found["id"])
 
