@@ -15,7 +15,7 @@ from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.model.channel import Mark
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import DeleteFlavor, FleetPlan, Request, State
+from nova_mig.model.fleet_plan import DeleteFlavor, FleetOutcome, FleetPlan, Request, State
 from nova_mig.model.layout import Layout
 from nova_mig.output import document, terminal
 from nova_mig.output import pool as report
@@ -98,6 +98,7 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
             LOG.info("%s: %s", card, result.error)
         elif result.state is not State.FAILED:
             layouts[card] = layout
+    _tell_of_flavors(outcome, really=args.yes)
     unchecked = [*seen.unchecked, *observer.unchecked]
     if args.format == "json":
         whole = {
@@ -120,6 +121,13 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     else:
         _print(planned, seen.cards)
     return fleet_status(outcome.failures, unchecked)
+
+
+def _tell_of_flavors(outcome: FleetOutcome, *, really: bool) -> None:
+    for result in outcome.results:
+        if isinstance(result.step, DeleteFlavor) and not result.error:
+            verb = "Deleted" if really else "Would delete"
+            LOG.info("%s the flavor %s, whose hold has ended.", verb, result.step.subject)
 
 
 def _warn(seen: Pool) -> None:

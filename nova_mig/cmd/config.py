@@ -81,6 +81,10 @@ def _generate(args: argparse.Namespace, systems: HostSystems) -> int:
         raise Refused(
             "there is nothing to map, and a nova.conf with no type would strand providers."
         )
+    if args.provider_yaml and (args.units or args.flavors or args.require_verified):
+        raise BadInput(
+            "--provider-yaml prints that file alone. Ask for the flavors in a second run."
+        )
     if (args.provider_yaml or args.units) and not made.all_units:
         raise Refused(
             "no card here has a class of whole MIG slices, so there are no units to count."

@@ -5,6 +5,7 @@ import functools
 import json
 import logging
 import re
+import secrets
 import shlex
 import sys
 import threading
@@ -47,10 +48,10 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     cloud = pool.read(observer)
     if cloud.hypervisors is None:
         LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
-    need, project = _need(args, observer, cloud), ""
+    need = _need(args, observer, cloud)
     if args.project is not None:
-        project, need = _for_a_project(args.project, observer, cloud, need)
-    request = _request(args, observer, cloud, need, project)
+        need = _for_a_project(args.project, observer, cloud, need)
+    request = _request(args, observer, cloud, need)
     if saved:
         saved_plan.require_fit(args.plan, saved, api.placement.endpoint(), request.words)
     times = Times(args.wait, args.hold * 60, is_waited_for=not (args.no_wait and args.yes))
@@ -127,12 +128,14 @@ def _need(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) -> Ne
     return replace(need, resource_class=min(wanted), flavor=flavor, hosts_with_room=able)
 
 
-def _for_a_project(
-    name: str, observer: FleetObserver, cloud: Cloud, need: Need
-) -> tuple[str, Need]:
+def _for_a_project(name: str, observer: FleetObserver, cloud: Cloud, need: Need) -> Need:
     if not (need.flavor and need.resource_class):
         raise BadInput(
             "a project builds with a copy of a flavor. Name one in place of the profile."
+        )
+    if hold_flavors.is_of_a_hold(need.flavor):
+        raise BadInput(
+            f"{need.flavor.name} is a hold's copy. Name the flavor that it was made from."
         )
     project = shares.project_id(Identity(observer.api).projects(), name, "--project")
     if need.resource_class not in specs.asked(need.flavor):
@@ -146,19 +149,21 @@ def _for_a_project(
     if (key := holds.key_for(project, [hold for _, hold in hold_flavors.in_force(cloud)])) is None:
         raise Refused("too many projects have holds. End some with nova-mig hold release.")
     flavor = hold_flavors.for_a_project(need.flavor, need.resource_class, key)
-    return project, replace(need, flavor=flavor, key=key)
+    return replace(need, flavor=flavor, project=project, key=key)
 
 
 def _request(
-    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, need: Need, project: str
+    args: argparse.Namespace, observer: FleetObserver, cloud: Cloud, need: Need
 ) -> Request:
     what = need.flavor.name if need.flavor else need.profile or ""
     words = ["make-room", what, f"--count={args.count}", f"--hold={args.hold}"]
     for flag in ("zone", "aggregate", "host"):
         words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
-    words += [f"--project={project}"] if project else []
+    words += [f"--project={need.project}"] if need.project else []
     admin = record.admin(observer)
     same = numbers.fingerprint(shlex.join([admin, *words, args.reason])) if args.hold else 0
+    renewed = holding.renewed(cards.gather(cloud).cards, same) if same else None
+    key = renewed or secrets.randbelow(numbers.MOST_IDS - 1) + 1
     return Request(
         shlex.join(words),
         args.reason,
@@ -167,7 +172,7 @@ def _request(
         need.flavor,
         tuple(sorted(need.staying)),
         args.max_moves,
-        holding=Holding(admin, same, project, need.key),
+        holding=Holding(admin, same, need.project, need.key, key, is_new=renewed is None),
     )
 
 

@@ -12,7 +12,7 @@ from nova_mig.errors import Unavailable
 from nova_mig.fleet import apply
 from nova_mig.fleet.limits import spell
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Cloud, Limits, Share
+from nova_mig.model.cloud import Cloud, Share
 from nova_mig.model.fleet_plan import FleetPlan, Request, Result, SetLimit
 from nova_mig.model.host import Unchecked
 from nova_mig.output import document, terminal
@@ -129,7 +129,15 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
             LOG.warning("nova-mig: no VF offers %s now.", name)
         elif have.is_doubtful(name):
             LOG.warning("nova-mig: cards with %s are fenced or overstated. Audit them.", name)
-    limits = replace(limits, used=_use(observer, limits, projects, resolved, wanted.defaults))
+    for name, default in wanted.defaults.items():
+        if (now := limits.registered.get(name, default)) != default:
+            LOG.warning(
+                "nova-mig: the default of %s stays %s. Keystone changes it only once no project "
+                "has a limit on the class: see openstack registered limit set.",
+                name,
+                spell(now),
+            )
+    limits = replace(limits, used=_use(observer, have, projects, resolved, wanted.defaults))
     writes = list(quota.plan(resolved, wanted.defaults, have, limits, shrink=args.shrink))
     due = {
         w: SetLimit(w.project, w.resource_class, w.before, w.after) for w in writes if not w.held
@@ -149,14 +157,14 @@ def _sync(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> i
 
 def _use(
     observer: FleetObserver,
-    limits: Limits,
+    have: quota.Supply,
     projects: Iterable[str],
     resolved: Sequence[Share],
     defaults: Mapping[str, int],
 ) -> dict[tuple[str, str], int]:
-    """It costs a request for each project, so all are asked only before a new default."""
+    """It costs a request for each project, so all are asked only if one may be over a default."""
     names = {*defaults, *(share.resource_class for share in resolved)}
-    binds_all = any(name not in limits.registered for name in defaults)
+    binds_all = any(have.used[name] > default for name, default in defaults.items())
     keys = projects if binds_all else {share.project for share in resolved}
     used = {key: observer.placement.usages(key) for key in sorted(keys)}
     return {(key, name): n for key, own in used.items() for name, n in own.items() if name in names}

@@ -17,6 +17,7 @@ from nova_mig.model.fleet_plan import (
     AwaitHost,
     AwaitOffer,
     Confirm,
+    DeleteFlavor,
     Disable,
     EndHold,
     FleetEntry,
@@ -24,6 +25,7 @@ from nova_mig.model.fleet_plan import (
     FleetPlan,
     FleetStep,
     Hold,
+    MakeFlavor,
     Migrate,
     Progress,
     Release,
@@ -84,8 +86,10 @@ def apply(
 def _is_needed_by_the_rest(step: FleetStep, request: Request) -> bool:
     if isinstance(step, SetWish):  # Each of balance's stands alone.
         return bool(request.purpose)
+    if isinstance(step, DeleteFlavor):
+        return step.is_in_force
     closes = isinstance(step, Disable | AskDrain | AskUndrain | AwaitHost)
-    return closes or isinstance(step, AwaitOffer | Migrate | Confirm | Hold)
+    return closes or isinstance(step, AwaitOffer | Migrate | Confirm | Hold | MakeFlavor)
 
 
 class _Run:
@@ -168,8 +172,10 @@ class _Taking:
         step, wish = self._step, self._site.wishes.id
         if isinstance(step, Release) and step.goes_back:
             return self._record.entry(step, wish + 1)
-        if isinstance(step, Hold | EndHold):
-            return self._record.entry(step, getattr(step, "id", None) or self._site.hold_id)
+        if isinstance(step, EndHold):
+            return self._record.entry(step, step.id)
+        if isinstance(step, Hold):
+            return self._record.entry(step, self._site.hold_id)
         is_a_wish = isinstance(step, SetWish | Release | AskDrain | AskUndrain)
         return self._record.entry(step, wish if is_a_wish else None)
 

@@ -40,6 +40,7 @@ class RoomMaker(MovingRun):
     ) -> None:
         super().__init__(observer, request, times, record)
         self._need = need
+        self.hold_id = request.holding.id if request.holding else 0
 
     def propose(
         self, cloud: Cloud, bounds: Bounds = room.UNBOUNDED, leaving: Sequence[Migration] = ()

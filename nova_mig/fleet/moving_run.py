@@ -43,7 +43,6 @@ class MovingRun:
         self._observer, self._request = observer, request
         self._times, self._record = times, record
         self.outcome = FleetOutcome()  # Of every plan so far.
-        self.hold_id = 0  # That of the last.
 
     def unfinished(self, cloud: Cloud) -> list[Migration]:
         return own_moves.unfinished(
@@ -55,7 +54,6 @@ class MovingRun:
     ) -> FleetOutcome:
         outcome = apply.apply(site, plan, self._record, stop)
         self.outcome.results += outcome.results
-        self.hold_id = site.hold_id
         return outcome
 
     def _site(self, cloud: Cloud, plan: FleetPlan) -> FleetSite:

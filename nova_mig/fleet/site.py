@@ -40,6 +40,7 @@ class FleetSite:
         self.observer, self.cloud, self._wait = observer, cloud, wait
         self.wishes = wishes.Wishes(observer, cloud, plan.request)
         self._watch = offers.Watch(observer, cloud, plan, self.wishes)
+        self.hold_id = plan.request.holding.id if plan.request.holding else 0
         self._moves: dict[str, moves.Migrating] = {}
 
     @functools.cached_property
@@ -82,19 +83,15 @@ class FleetSite:
             case _:
                 return self._tidying(step)
 
-    @functools.cached_property
-    def hold_id(self) -> int:
-        return holding.id_for(self.cloud, self._watch.plan.request, self.wishes.id)
-
     def _holding(self, step: Hold | EndHold | MakeFlavor | DeleteFlavor) -> Action:
         request = self._watch.plan.request
         match step:
             case Hold():
-                return holding.Holding(self.observer, self.wishes, request, step, self.hold_id)
+                return holding.Holding(self.observer, self.wishes, request, step)
             case EndHold():
-                return holding.Ending(self.wishes, step, self.hold_id)
+                return holding.Ending(self.wishes, step)
             case MakeFlavor():
-                return holding.MakingFlavor(self.observer, request, step, self.hold_id)
+                return holding.MakingFlavor(self.observer, request, step)
             case DeleteFlavor():
                 return holding.DeletingFlavor(self.observer, step)
 

@@ -49,7 +49,7 @@ class Hold(_OnCard, frozen=True, tag="hold"):
 
 
 class EndHold(_OnCard, frozen=True, tag="end-hold"):
-    id: int | None = None  # None for that of this plan.
+    id: int
 
 
 class MakeFlavor(_Step, frozen=True, tag="make-flavor"):
@@ -61,6 +61,7 @@ class MakeFlavor(_Step, frozen=True, tag="make-flavor"):
 
 class DeleteFlavor(_Step, frozen=True, tag="delete-flavor"):
     subject: str
+    is_in_force: bool = False  # Its hold is, and stays so unless the flavor goes.
 
 
 class Release(_OnCard, frozen=True, tag="release"):
@@ -224,6 +225,8 @@ class Holding:
     request: int  # As a hold has it. With 0, the owner's plain holds for the purpose are to end.
     project: str = ""
     key: int = 0
+    id: int = 0  # That of the hold which is made, or renewed.
+    is_new: bool = True
 
 
 @dataclass(frozen=True)
@@ -245,10 +248,10 @@ class Request:
     takes_any_driver: bool = False  # For a cold move.
 
     def owns(self, hold: SliceHold) -> bool:
-        """Whether an earlier run of this very request has made it."""
+        """Whether it is this request's to renew, or to end."""
         if self.holding is None or hold.purpose != self.purpose:
             return False
-        return hold.request == self.holding.request if self.holding.request else not hold.project
+        return hold.id == self.holding.id if self.holding.request else not hold.project
 
     def covers(self, host: str) -> bool:
         return self.hosts is None or host in self.hosts

@@ -2,34 +2,27 @@
 
 import contextlib
 import math
+from dataclasses import replace
 
 from nova_mig.errors import Refused
 from nova_mig.fleet.actions.action import Action, Overtaken
 from nova_mig.fleet.actions.wishes import Wishes, pairs
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.model.channel import SliceHold, hold_flavor
-from nova_mig.model.cloud import Cloud
 from nova_mig.model.fleet_plan import DeleteFlavor, EndHold, Hold, MakeFlavor, Progress, Request
 from nova_mig.rules.channel import holds
 from nova_mig.rules.fleet.audit.hold_flavors import UNTIL_SPEC
-from nova_mig.rules.fleet.plan import cards
 from nova_mig.systems.openstack.http import NotFound
-
-
-def id_for(cloud: Cloud, request: Request, new: int) -> int:
-    """That of the hold which this request renews, if there is one."""
-    pool = cards.gather(cloud, request).cards if request.holding else ()
-    return next((hold.id for card in pool for hold in card.own_holds), new)
 
 
 class Holding(Action):
     def __init__(
-        self, observer: FleetObserver, wishes: Wishes, request: Request, step: Hold, key: int
+        self, observer: FleetObserver, wishes: Wishes, request: Request, step: Hold
     ) -> None:
         assert request.holding
         self._observer, self._wishes, self._step, asked = observer, wishes, step, request.holding
         self._hold = SliceHold(
-            key,
+            asked.id,
             wishes.now() + step.seconds,
             pairs(step.slices),
             asked.owner,
@@ -48,6 +41,7 @@ class Holding(Action):
         for hold in (hold for hold in found if hold.id == wanted.id):
             if hold.slices == wanted.slices and hold.until >= wanted.until:
                 return Progress.DONE
+            self._hold = replace(wanted, until=max(hold.until, wanted.until))
         if (step.host, step.card) in wishes.working:  # No other's could have come between.
             wishes.answer(provider)
         elif wishes.has_new_holds(provider) or (
@@ -63,8 +57,8 @@ class Holding(Action):
 
 
 class Ending(Action):
-    def __init__(self, wishes: Wishes, step: EndHold, key: int) -> None:
-        self._wishes, self._step, self._id = wishes, step, step.id or key
+    def __init__(self, wishes: Wishes, step: EndHold) -> None:
+        self._wishes, self._step, self._id = wishes, step, step.id
 
     def progress(self) -> Progress:
         try:
@@ -82,12 +76,10 @@ class Ending(Action):
 class MakingFlavor(Action):
     """Its project gets it last, when it has all its specs."""
 
-    def __init__(
-        self, observer: FleetObserver, request: Request, step: MakeFlavor, key: int
-    ) -> None:
+    def __init__(self, observer: FleetObserver, request: Request, step: MakeFlavor) -> None:
         assert request.holding and request.flavor
         self._compute, self._step, self._project = observer.compute, step, request.holding.project
-        self._name = hold_flavor(key)
+        self._name = hold_flavor(request.holding.id)
         until = str(math.ceil(observer.now() + step.seconds))
         self._specs = {**dict(request.flavor.specs), UNTIL_SPEC: until}
 

@@ -14,6 +14,7 @@ from nova_mig.model.fleet_plan import AwaitOffer, FleetPlan, FleetStep, Migrate,
 from nova_mig.rules.channel import holds
 from nova_mig.rules.fleet.audit import explain
 from nova_mig.rules.fleet.plan import cards, verify
+from nova_mig.rules.fleet.plan.cards import ReportedCard
 
 LOG = logging.getLogger(__name__)
 
@@ -101,6 +102,16 @@ def free_on(node: Node, step: AwaitOffer, *, under_any_key: bool = False) -> int
     return sum(i.free for p in providers for i in p.inventories if i.resource_class in step.classes)
 
 
+def _of_its_classes(card: ReportedCard, step: AwaitOffer, profiles: Iterable[int]) -> int:
+    return sum(not card.classes_of(profile).isdisjoint(step.classes) for profile in profiles)
+
+
+def _owed_under(card: ReportedCard, key: int) -> list[int]:
+    """The profiles of the idle slices that a project has by its other holds."""
+    idle = holds.owed(card.holds) - card.used_by_projects
+    return [profile for own, profile in idle.elements() if own == key]
+
+
 class Awaiting(Action):
     outage = OUTAGE_SECONDS
 
@@ -116,13 +127,11 @@ class Awaiting(Action):
             return Progress.PENDING
         watch.require_safe(cloud, [step])
         names, (node,) = " or ".join(step.classes), cloud.nodes
-        own = (c for c in cards.gather(cloud, watch.plan.request).cards if c.address == step.card)
-        held = sum(
-            not c.classes_of(p.profile_id).isdisjoint(step.classes)
-            for c in own
-            for p in c.free_held
-        )
-        if min(free_on(node, step), free_on(node, step, under_any_key=True) - held) < step.number:
+        own = [c for c in cards.gather(cloud, watch.plan.request).cards if c.address == step.card]
+        held = sum(_of_its_classes(c, step, (p.profile_id for p in c.free_held)) for c in own)
+        alike = sum(_of_its_classes(c, step, _owed_under(c, step.key)) for c in own)
+        free = free_on(node, step) - alike, free_on(node, step, under_any_key=True) - held
+        if min(free) < step.number:
             self.late = f"Nova does not offer {names} on {step.subject} in time. Audit that host."
             return Progress.PENDING
         if step.query:

@@ -49,10 +49,10 @@ class SettingLimit(Action):
         limits = self._identity.limits(step.resource_class, step.project)
         now = limits.of(step.project or "", step.resource_class)
         self._row = limits.overrides.get((step.project or "", step.resource_class))
-        if now == step.after:
-            return Progress.DONE
         # Without a row of its own a project has the default, which this plan may have registered.
         has_own = self._row if step.project else now is not None
+        if has_own and now == step.after:
+            return Progress.DONE
         if has_own and now != step.before:
             raise StalePlan(f"someone has just set it to {now}.")
         return Progress.DUE

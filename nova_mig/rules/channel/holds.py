@@ -80,8 +80,18 @@ def owed(holds: Iterable[SliceHold]) -> Counter[tuple[int, int]]:
     return Counter((hold.key, profile) for hold in holds if hold.key for _, profile in hold.slices)
 
 
+def served(
+    holds: Iterable[SliceHold], busy: Counter[tuple[int, int]], idle: Counter[tuple[int, int]]
+) -> Counter[tuple[int, int]]:
+    """Those of the owed that have a server. busy and idle count the providers that have a key.
+
+    If more have it than are owed, a hold has ended, and its servers count for no other.
+    """
+    return busy & (owed(holds) - idle)
+
+
 def kept(holds: Collection[SliceHold], idle: Layout, used: Counter[tuple[int, int]]) -> Layout:
-    """The idle slices that stay. used is as owed, for those that have a server.
+    """The idle slices that stay. used is from served.
 
     Nobody can tell which slice is behind an idle VF, so a project's are kept by their number.
     """

@@ -9,6 +9,10 @@ YES = ("make-room", "7g.40gb", "--yes")
 ONE, HALVES = ["7g.40gb@0"], ["3g.20gb@0", "3g.20gb@4"]
 
 
+def losing(*request):
+    return lambda method, url, _: (method, url) == request and "request lost"
+
+
 class Holds(CloudStory):
     def assert_minutes(self, *expected):
         for minutes, held in zip(expected, self.minutes_held(), strict=True):
@@ -211,12 +215,99 @@ class ForAProject(CloudStory):
             self.run_("hold", "release", self.holds()[0]["id"])
             self.cloud.rest()
 
+    def test_nor_does_a_flavor_that_nova_will_not_make_or_delete_get_out_of_step(self):
+        self.born(host(ONE))
+        words = ("make-room", "m3", "--project=physics", "--yes")
+        self.run_(*words, spoil=losing("POST", "/flavors"), status=1)
+        self.assertEqual([], self.holds())
+        self.cloud.rest()
+        own = self.hold("physics")
+        release = ("hold", "release", self.holds()[0]["id"])
+        self.run_(*release, spoil=losing("DELETE", f"/flavors/{own}"), status=1)
+        self.run_(*release)
+        self.assertEqual(([], {}), (self.holds(), self.cloud.api.access))
+
+    def test_it_outlasts_many_slow_moves(self):
+        self.born(host(s.SEVEN), host(s.SEVEN))
+        for number in (1, 1, 1, 1, 1, 2, 2):
+            self.build("m1", number, locked=number == 2)
+        advance, clock = self.nova._advance, self.cloud.clock
+        self.nova._advance = lambda move: clock.now - move.began < 360 or advance(move)
+        own = self.hold("physics", "--migrate=cold", flavor="m7")
+        self.assertEqual([0, 1], [self.fit("m7"), self.fit(own)])
+
+    def test_a_second_one_beside_one_that_has_served(self):
+        for flavor in ("m1", "m3"):
+            self.born(host(ONE))
+            self.build(self.hold("physics"), 1)
+            own = self.hold("physics", flavor=flavor)
+            self.assertEqual([2, 0, 1], [len(self.holds()), self.fit(flavor), self.fit(own)])
+
+    def test_a_second_one_is_promised_only_once_it_is_the_projects(self):
+        self.born(host(HALVES))
+        self.hold("physics", "--reason=Monday")
+        self.cloud.rest()
+        self.hold("physics", "--reason=Tuesday")
+        self.assertEqual(0, self.fit("m3"))
+
+    def test_the_server_of_one_that_has_ended_costs_the_next_nothing(self):
+        self.born(host(ONE))
+        first, second = self.hold("physics"), self.hold("physics", "--hold=900")
+        self.build(first, 1)
+        self.cloud.pass_time(3700)
+        self.run_("make-room", "m1", "--yes", admin="bob", status=3)
+        self.cloud.rest()
+        self.assertEqual([0, 1], [self.fit("m3"), self.fit(second)])
+
+    def test_asking_again_takes_nothing_from_one_that_has_served_in_part(self):
+        self.born(host(ONE), host(ONE), host(ONE))
+        own = self.hold("physics", "--count=3")
+        before = self.holds()
+        self.build(own, int(min(before, key=lambda hold: hold["slices"])["host"][3]))
+        self.assertNotEqual(own, self.hold("physics", "--count=3"))
+        self.assertEqual(before, [hold for hold in self.holds() if hold["flavor"] == own])
+
+    def test_a_lost_slice_is_made_elsewhere_if_a_public_server_has_its_place(self):
+        for is_swapped in (False, True):
+            self.born(host(HALVES))
+            own, (node,) = self.hold("physics", "--hold=900"), self.cloud.nodes
+            first, second = node.host.machine.cards[0].vgpus
+            if is_swapped:
+                first.instance_id, second.instance_id = second.instance_id, first.instance_id
+            self.build("m3", 1)
+            self.cloud.on_host(node, "layout", "set", s.GPU, "3g.20gb")
+            self.cloud.pass_time(600)
+            self.cloud.rest()
+            self.assertEqual([0, 1], [self.fit("m3"), self.fit(own)])
+
+    def test_it_is_not_made_on_a_host_of_other_projects(self):
+        self.born(host(HALVES), host(ONE))
+        theirs = {"hosts": ["gpu1"], "metadata": {"filter_tenant_id": "students"}}
+        self.nova.aggregates.append({"uuid": "a" * 32, "name": "students", **theirs})
+        self.hold("physics")
+        self.assertEqual(["gpu2.test"], [hold["host"] for hold in self.holds()])
+
+    def test_no_server_moves_for_a_project_without_quota(self):
+        self.two_in_the_way()
+        path = self.cloud.folder / "quota.conf"
+        path.write_text(f"[project physics]\n{s.CLASS_7G} = 1\n[registered]\n{s.CLASS_7G} = 0\n")
+        self.run_("quota", "sync", f"--shares={path}")
+        words = ("make-room", "m7", "--migrate=cold", "--yes")
+        self.assert_untouched(self.run_(*words, "--project=students", status=3))
+        self.run_(*words, "--project=physics")
+
+    def test_its_host_is_not_emptied_though_each_slice_has_a_server(self):
+        self.born(host(ONE), host(ONE))
+        self.build(self.hold("physics", "--host=gpu1.test", flavor="m7"), 1)
+        done = self.run_("vacate", "gpu1.test", "--migrate=cold", "--yes", status=3)
+        self.assertIn("nova-mig hold release", done.err)
+
 
 class Quotas(CloudStory):
-    def sync(self, text, *flags):
+    def sync(self, text, *flags, **more):
         path = self.cloud.folder / "quota.conf"
         path.write_text(text.replace("3G", s.CLASS_3G))
-        return self.run_("quota", "sync", f"--shares={path}", *flags).out
+        return self.run_("quota", "sync", f"--shares={path}", *flags, **more).out
 
     def limits(self):
         return [self.nova.keystone.limit(p, s.CLASS_3G) for p in ("physics", "students", "guests")]
@@ -252,3 +343,14 @@ class Quotas(CloudStory):
             said = self.sync("[project physics]\n3G = 2\n[registered]\n3G = 0\n", *flags)
             self.assertIn("students uses 1", said)
             self.assertEqual(limits, self.limits())
+            self.sync("[project physics]\n3G = 2\n[registered]\n3G = 0\n")
+            self.assertEqual(limits, self.limits())
+
+    def test_also_if_the_first_sync_is_cut_short(self):
+        self.born(host(HALVES), host(HALVES))
+        for project, number in (("physics", 1), ("physics", 1), ("students", 2)):
+            self.build("m3", number, project=project)
+        text = "[project physics]\n3G = 1\n[registered]\n3G = 0\n"
+        self.sync(text, spoil=losing("POST", "/limits"), status=1)
+        self.sync(text)
+        self.assertEqual([2, 1, 0], self.limits())

@@ -81,8 +81,12 @@ def _amount(share: Share, capacity: int) -> int:
 
 
 def is_first_limit(limits: Limits, project: str, name: str) -> bool:
-    """Whether the project has had none but that of an open class."""
-    is_open = limits.registered.get(name, OPEN) in (OPEN, UNLIMITED)
+    """Whether it has had none but that of an open class, or a default that is below its use.
+
+    The latter is left by a first sync that was cut short: Keystone wants the default first.
+    """
+    default = limits.registered.get(name, OPEN)
+    is_open = default == OPEN or 0 <= default < limits.used.get((project, name), 0)
     return is_open and (project, name) not in limits.overrides
 
 
@@ -108,8 +112,12 @@ def plan(
     yield from (Write(None, name, None, limit, held=name in unsure) for name, limit in new.items())
     sharing = {(share.project, share.resource_class) for share in shares}
     for (project, name), used in sorted(limits.used.items()):
-        if 0 <= new.get(name, OPEN) < used and (project, name) not in sharing and not shrink:
-            yield Write(project, name, None, used, held=name in unsure)
+        default = limits.registered.get(name, new.get(name, OPEN))
+        is_bare = (project, name) not in sharing and (project, name) not in limits.overrides
+        if is_bare and name in defaults and 0 <= default < used:
+            # With shrink too it gets a limit of its own, which tells later runs that this is meant.
+            now = limits.of(project, name)
+            yield Write(project, name, now, default if shrink else used, held=name in unsure)
     for share in shares:
         yield from _for_a_share(share, have, limits, new, unsure, shrink=shrink)
 
@@ -126,8 +134,9 @@ def _for_a_share(
     project, name = share.project, share.resource_class
     now, wanted = limits.of(project, name), _amount(share, have.sure[name])
     if is_first_limit(limits, project, name):
-        wanted = wanted if shrink else max(wanted, limits.used.get((project, name), 0))
-        if wanted != new.get(name):
+        used = limits.used.get((project, name), 0)
+        wanted = wanted if shrink else max(wanted, used)
+        if wanted != new.get(name) or wanted < used:
             yield Write(project, name, now, wanted, held=name in unsure)
     elif now is not None and (now == UNLIMITED or wanted < now):
         wanted = _amount(share, have.possible[name])

@@ -61,8 +61,9 @@ def check(
                 host,
                 f"Its cards have {needed[host]} compute units, but it offers {have.get(host, 0)} "
                 f"{UNITS_CLASS}. Flavors that ask for that cannot have the rest.",
-                "Put the output of this in /etc/nova/provider_config/units.yaml there, and restart "
-                f"nova-compute: {on_host(host, 'config generate --provider-yaml')}",
+                "If this succeeds, put its output in /etc/nova/provider_config/units.yaml there, "
+                "and restart nova-compute: "
+                f"{on_host(host, 'config generate --provider-yaml')}",
             ),
         )
 

@@ -75,13 +75,14 @@ class ReportedCard:
     def used_by_projects(self) -> Counter[tuple[int, int]]:
         """The held slices that have a server, by key and profile."""
         profiles = {offer.resource_class: offer.profile_id for offer in self.report.offers}
-        return Counter(
-            (key, profile)
-            for provider in self.providers
-            if provider.allocated and (key := holds.key_in(provider.traits))
-            for name in provider.classes
-            if (profile := profiles.get(name)) is not None
-        )
+        busy, idle = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+        for provider in self.providers:
+            key = holds.key_in(provider.traits)
+            for held in provider.inventories if key else ():
+                if (profile := profiles.get(held.resource_class)) is not None:
+                    busy[key, profile] += held.used
+                    idle[key, profile] += held.free
+        return holds.served((*self.holds, *self.own_holds), busy, idle)
 
     @property
     def free_held(self) -> Layout:
@@ -164,17 +165,7 @@ def gather(cloud: Cloud, request: Request = NOBODY) -> Gathered:
 
 
 def _sorting_holds(card: ReportedCard, request: Request) -> ReportedCard:
-    """A hold that has begun to serve is renewed no more: asking again is a second request."""
-    busy = {(place.start, place.profile_id) for place in card.report.in_use}
-
-    def is_own(hold: SliceHold) -> bool:
-        if not (request.holding and request.owns(hold)):
-            return False
-        if hold.key:
-            return all(key != hold.key for key, _ in card.used_by_projects)
-        return not request.holding.request or busy.isdisjoint(hold.slices)
-
-    own = tuple(filter(is_own, card.holds))
+    own = tuple(filter(request.owns, card.holds))
     return replace(card, holds=tuple(h for h in card.holds if h not in own), own_holds=own)
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from nova_mig.model.channel import Mark
+from nova_mig.model.channel import Mark, SliceHold, hold_flavor
 from nova_mig.model.cloud import Cloud
-from nova_mig.model.fleet_plan import DeleteFlavor, EndHold, FleetStep, Hold
+from nova_mig.model.fleet_plan import DeleteFlavor, EndHold, FleetPlan, FleetStep, Hold
 from nova_mig.model.layout import Layout
+from nova_mig.rules.channel import holds
 from nova_mig.rules.fleet.audit import hold_flavors
 from nova_mig.rules.fleet.plan.cards import ReportedCard
+from nova_mig.rules.fleet.plan.scheduling import Hosts, projects_of
 from nova_mig.rules.slices import solver
 
 WITHOUT_MDEVS = (
@@ -16,7 +18,11 @@ WITHOUT_MDEVS = (
 )
 
 
-def against_a_project(card: ReportedCard) -> str | None:
+def against_a_project(hosts: Hosts, card: ReportedCard, project: str) -> str | None:
+    if not project:
+        return None
+    if (allowed := projects_of(hosts.metadata(card.node))) and project not in allowed:
+        return "An aggregate keeps the host for other projects."
     if Mark.VFIO in card.report.marks:
         return WITHOUT_MDEVS
     if Mark.KEEPS_HOLDS not in card.report.marks:
@@ -24,10 +30,31 @@ def against_a_project(card: ReportedCard) -> str | None:
     return None
 
 
-def early(targets: Mapping[ReportedCard, Layout], seconds: float) -> Iterator[Hold]:
-    for card, places in targets.items():
-        if not card.own_holds:
-            yield Hold(*card.key, solver.ordered(places), seconds, is_early=True)
+def _has_served(card: ReportedCard, hold: SliceHold) -> bool:
+    if not hold.key:
+        return any((place.start, place.profile_id) in hold.slices for place in card.report.in_use)
+    others = holds.owed(other for other in card.holds if other != hold)
+    return bool((card.used_by_projects - others) & holds.owed([hold]))
+
+
+def renewed(pool: Iterable[ReportedCard], request: int) -> int | None:
+    """The ID of that request's hold. Once it has begun to serve, asking again is a second one."""
+    own = [(card, hold) for card in pool for hold in card.holds if hold.request == request]
+    served = {hold.id for card, hold in own if _has_served(card, hold)}
+    return min({hold.id for _, hold in own} - served, default=None)
+
+
+def early(targets: Mapping[ReportedCard, Layout], seconds: float) -> list[Hold]:
+    return [Hold(*c.key, solver.ordered(at), seconds, is_early=True) for c, at in targets.items()]
+
+
+def way_back(failed: FleetPlan) -> list[FleetStep]:
+    """A project's new hold is of no use without all its slices and its flavor."""
+    asked = failed.request.holding
+    if not (asked and asked.project and asked.is_new):
+        return []
+    held = dict.fromkeys((step.host, step.card) for step in failed.steps if isinstance(step, Hold))
+    return [*(EndHold(*card, asked.id) for card in held), DeleteFlavor(hold_flavor(asked.id))]
 
 
 def final(
@@ -43,5 +70,5 @@ def final(
 def release(cloud: Cloud, name: str) -> list[FleetStep]:
     """The flavor first, so that a rerun still finds the hold."""
     own = [pair for pair in hold_flavors.in_force(cloud) if pair[1].name == name]
-    flavors = map(DeleteFlavor, {hold.flavor for _, hold in own if hold.flavor})
+    flavors = {DeleteFlavor(hold.flavor, is_in_force=True) for _, hold in own if hold.flavor}
     return [*flavors, *(EndHold(provider.host, provider.card, hold.id) for provider, hold in own)]

@@ -37,7 +37,8 @@ class Need:
     hosts_with_room: frozenset[str] | None = None  # For the flavor, by Placement's own answer.
     live: bool = False
     staying: frozenset[str] = frozenset()
-    key: int = 0  # That of a hold for a project.
+    project: str = ""  # For which alone the slices are held.
+    key: int = 0  # That project's.
 
 
 @dataclass(frozen=True)
@@ -199,7 +200,7 @@ class Search:
         # A host that is short may have enough once its servers have left.
         if not (why or is_short) and able is not None and card.node.uuid not in able:
             why = "Placement would not give the flavor that much CPU or RAM there."
-        if why := why or (holding.against_a_project(card) if self._need.key else None):
+        if why := why or holding.against_a_project(self._hosts, card, self._need.project):
             self.obstacles[str(card)] = why
         return not why
 

@@ -56,9 +56,8 @@ def plan(
     """Every destination is on offer before the first server moves."""
     # A card that cannot change has those slices, and keeps them anyway.
     wished = {card: places for card, places in found.wanted.items() if card.can_change}
-    steps: list[FleetStep] = []
-    if need.key and times.is_waited_for:
-        steps += holding.early(found.targets, times.working)
+    early = holding.early(found.targets, times.working) if need.key and times.is_waited_for else []
+    steps: list[FleetStep] = [*early]
     steps += (_wish(card, places, times) for card, places in wished.items())
     steps += leftovers(cloud, request, {card.key for card in wished})
     if times.is_waited_for:
@@ -66,6 +65,7 @@ def plan(
         hosts = Hosts(cloud)
         for move in found.moves:
             steps += [_migrate(hosts, move, live=need.live), Confirm(move.mover.server.uuid)]
+            steps += early  # Or they would run out during many moves.
         steps += [_target(cloud, card, places, need) for card, places in found.targets.items()]
     steps += holding.final(pool, found.targets, times.hold)
     steps += (Release(*card.key) for card in wished if times.is_waited_for)
@@ -153,8 +153,8 @@ def way_back(failed: FleetPlan) -> FleetPlan:
     """Servers that have moved stay where they are."""
     asked = (step for step in failed.steps if isinstance(step, SetWish | Release))
     cards = dict.fromkeys((step.host, step.card) for step in asked)
-    early = (EndHold(s.host, s.card) for s in failed.steps if isinstance(s, Hold) and s.is_early)
-    return FleetPlan(failed.request, (*early, *(Release(*card, goes_back=True) for card in cards)))
+    wishes = (Release(*card, goes_back=True) for card in cards)
+    return FleetPlan(failed.request, (*wishes, *holding.way_back(failed)))
 
 
 def _approved(steps: Sequence[FleetStep]) -> dict[tuple[str, PciAddress], Layout]:

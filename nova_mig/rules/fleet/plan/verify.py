@@ -48,6 +48,7 @@ class _Forecast:
 
     def __init__(self, cloud: Cloud, plan: FleetPlan) -> None:
         self.cloud, self.plan, self.request, self.moves = cloud, plan, plan.request, plan.moves
+        self.project = plan.request.holding.project if plan.request.holding else ""
         self.hosts, self.nodes = scheduling.Hosts(cloud), {node.name: node for node in cloud.nodes}
         self.cards = {card.key: card for card in cards.gather(cloud, plan.request).cards}
         self._on_host: defaultdict[str, list[ReportedCard]] = defaultdict(list)
@@ -142,10 +143,9 @@ def _takes_no_card_of_another(forecast: _Forecast) -> Iterator[Violation]:
 
 
 def _promises_a_project_only_what_lasts(forecast: _Forecast) -> Iterator[Violation]:
-    request = forecast.request
-    for step in forecast.plan.steps if request.holding and request.holding.project else ():
+    for step in forecast.plan.steps:
         card = forecast.cards.get((step.host, step.card)) if isinstance(step, Hold) else None
-        if card and (why := holding.against_a_project(card)):
+        if card and (why := holding.against_a_project(forecast.hosts, card, forecast.project)):
             yield Violation(step, f"{card} cannot be held. {why}")
 
 
@@ -244,7 +244,7 @@ def _closes_no_card_that_is_held(forecast: _Forecast) -> Iterator[Violation]:
     for step in (step for step in forecast.plan.steps if isinstance(step, Disable | AskDrain)):
         for card in forecast.on(step.host):
             is_meant = isinstance(step, Disable) or step.card == card.address
-            if is_meant and card.free_held:
+            if is_meant and (card.free_held or any(hold.project for hold in card.holds)):
                 names = " and ".join(hold.name for hold in card.holds)
                 why = f"has the hold {names}. Wait, or end it with nova-mig hold release."
                 yield Violation(step, f"{card} {why if names else 'is being freed by make-room.'}")
@@ -279,6 +279,8 @@ def _moves_none_for_what_no_quota_allows(forecast: _Forecast) -> Iterator[Violat
         if limits.registered.get(name) == 0 and not any(own):
             why = f"every project's limit on {name} is 0. Raise one, or name the profile."
             yield Violation(forecast.moves[0], why)
+        elif forecast.project and limits.of(forecast.project, name) == 0:
+            yield Violation(forecast.moves[0], f"the project's limit on {name} is 0. Raise it.")
 
 
 def _deletes_no_provider_in_use(forecast: _Forecast) -> Iterator[Violation]:

@@ -28,9 +28,17 @@ def _kind(vf: VfState) -> tuple[int, int | None]:
     ), kind.profile_id if kind else None
 
 
+def _in_play(result: HostState, card: Card) -> list[VfState]:
+    return [vf for vf in result.view.on(card) if vf.busy or vf.address in result.allotted.granted]
+
+
 def _used(result: HostState, card: Card) -> Counter[tuple[int, int]]:
-    kinds = (_kind(vf) for vf in result.view.on(card) if vf.busy)
-    return Counter((key, profile) for key, profile in kinds if key and profile is not None)
+    busy, idle = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
+    for vf in _in_play(result, card):
+        key, profile = _kind(vf)
+        if key and profile is not None:
+            (busy if vf.busy else idle)[key, profile] += 1
+    return holds.served(on(result, card), busy, idle)
 
 
 def slices(result: HostState, card: Card) -> Layout:
@@ -53,23 +61,26 @@ def restored(result: HostState, card: Card) -> tuple[SliceHold, Layout] | None:
     fixed = layout.busy | slices(result, card)
     for hold in own:
         named = solver.at(layout.profiles, hold.slices) or solver.NOTHING
-        gone = [
-            p for p in sorted(named) if lacking[p.profile_id] and not p.mask & solver.mask(fixed)
-        ]
-        stage = solver.with_slices(layout.profiles, layout.now, fixed, frozenset(gone[:1]))
-        if stage != layout.now and layout.admits(stage):
-            return hold, stage
+        alike = [p for profile in layout.profiles if lacking[profile.id] for p in profile.places]
+        fitting = [p for p in alike if p not in layout.now and not p.mask & solver.mask(fixed)]
+        wanted = {profile for _, profile in hold.slices}
+        for place in sorted(fitting, key=lambda p: (p not in named, p)):
+            stage = solver.with_slices(layout.profiles, layout.now, fixed, frozenset([place]))
+            if place.profile_id in wanted and stage != layout.now and layout.admits(stage):
+                return hold, stage
     return None
 
 
+def _rank(vf: VfState) -> tuple[bool, ...]:
+    """One that is a project's stays so, an idle one first. One that is on offer comes next."""
+    return not _kind(vf)[0], bool(vf.busy), not vf.provider
+
+
 def projects_vfs(result: HostState) -> Iterator[tuple[PciAddress, int]]:
-    """Each with its key. One that is a project's stays so, and one that is on offer comes next."""
+    """Each with its key."""
     for card in (card for card in result.view.cards.values() if card.has_mdevs):
-        left, vfs = holds.owed(on(result, card)), []
-        for vf in result.view.on(card) if left else ():
-            if vf.busy or vf.address in result.allotted.granted:
-                vfs.append(vf)
-        for vf in sorted(vfs, key=lambda vf: (not _kind(vf)[0], not vf.busy, not vf.provider)):
+        left = holds.owed(on(result, card))
+        for vf in sorted(_in_play(result, card) if left else (), key=_rank):
             had, profile = _kind(vf)
             keys = [key for key, of in +left if of == profile and (key == had or not vf.busy)]
             if keys and profile is not None and not vf.excluded:
