@@ -254,8 +254,10 @@ class ForAProject(CloudStory):
         self.born(host(ONE))
         first, second = self.hold("physics"), self.hold("physics", "--hold=900")
         self.build(first, 1)
-        self.cloud.pass_time(3700)
-        self.run_("make-room", "m1", "--yes", admin="bob", status=3)
+        self.cloud.silent.update(self.cloud.nodes)  # Both providers keep the key for now.
+        self.run_("hold", "release", self.holds()[0]["id"])
+        self.run_("make-room", "m1", admin="bob", status=3)
+        self.cloud.silent.clear()
         self.cloud.rest()
         self.assertEqual([0, 1], [self.fit("m3"), self.fit(second)])
 
