@@ -101,7 +101,7 @@ class Maintenance(CloudTest):
                 f"export OS_CLOUD=lab; {found['fix'].partition('run: ')[2]}",
             )
         for size, server in lost.items():
-            call(servers.settled, server)
-            host, status, kinds = call(maintenance.state_of, server)
-            self.assertEqual((True, "ACTIVE", [TYPES[size]]), (host != dead, status, kinds))
+            found = call(servers.settled, server)
+            self.assertNotEqual(dead, found["OS-EXT-SRV-ATTR:host"], (found, stranded))
+            self.assertEqual(("ACTIVE", [TYPES[size]]), call(maintenance.state_of, server)[1:])
         self.assertNotIn("server-stranded", str(call(cli.nova_mig, "audit", "--fleet", LAB)))

@@ -56,6 +56,8 @@ class Provider:
 
 
 class Placement:
+    defined = frozenset()  # Traits that need be on no provider.
+
     def __init__(self):
         self.providers = {}
         self._numbers = itertools.count(1)
@@ -86,7 +88,12 @@ class Placement:
         if method == "PUT" and re.match("/(traits|resource_classes)/", path):
             if "/CUSTOM_" not in path:
                 raise Refused(400)
+            if path.startswith("/traits/"):
+                self.defined |= {path.rpartition("/")[2]}
             return None
+        if path == "/traits":
+            in_use = (name for provider in self.providers.values() for name in provider.traits)
+            return {"traits": sorted({*self.defined, *in_use})}
         if path == "/allocation_candidates":
             return {"allocation_requests": [], "provider_summaries": self._summaries(query)}
         if path == "/resource_providers" and method == "POST":

@@ -19,7 +19,7 @@ def _has(traits, required):
 
 
 class Placement(placement.Placement):
-    defined = frozenset(["CUSTOM_NOVA_MIG_HELD"])  # Traits that need be on no provider.
+    defined = frozenset(["CUSTOM_NOVA_MIG_HELD"])  # The flavors here forbid it.
 
     def held_by(self, consumer):
         holding = (p for p in self.providers.values() if consumer in p.allocations)
@@ -39,12 +39,6 @@ class Placement(placement.Placement):
         if path == "/resource_classes":
             names = {name for provider in self.providers.values() for name in provider.inventories}
             return {"resource_classes": [{"name": name} for name in names]}
-        if path == "/traits":
-            return {
-                "traits": [*self.defined, *(n for p in self.providers.values() for n in p.traits)]
-            }
-        if path.startswith("/traits/"):
-            self.defined |= {path.rpartition("/")[2]}
         if path == "/usages":
             return {"usages": dict(self.usages(query["project_id"]))}
         if path == "/allocation_candidates" and "limit" in query:

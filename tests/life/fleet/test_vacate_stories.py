@@ -341,6 +341,19 @@ class Reopening(Story):
         self.assertIn("reports errors", self.run_(*REOPEN, "--wait=60", status=3).err)
         self.assertFalse(self.first.enabled)
 
+    def test_an_agent_that_has_turned_accept_drains_off_since_its_report_drains_nothing(self):
+        self.born(host(), host())
+        node = self.cloud.nodes[0]
+        self.cloud.silent.add(node)
+        node.host.our_conf.options.update(accept_drains=False)
+        self.cloud.agents[node].stop_agent()
+        command = self.begin("vacate", "gpu1.test", "--yes")
+        command.finish(until=lambda: "VACATE_ID" in str(command.requests[-2:-1]))
+        self.cloud.silent.clear()
+        self.assertIn("accept_drains", command.finish().err)
+        self.cloud.rest()
+        self.assertEqual(4, len(node.host.machine.cards[0].vgpus))
+
     def test_without_accept_drains_the_printed_commands_do_it(self):
         self.born(host(accepts_drains=False), host())
         self.build("m1", 1)
