@@ -101,7 +101,9 @@ class Maintenance(CloudTest):
                 f"export OS_CLOUD=lab; {found['fix'].partition('run: ')[2]}",
             )
         for size, server in lost.items():
-            found = call(servers.settled, server)
-            self.assertNotEqual(dead, found["OS-EXT-SRV-ATTR:host"], (found, stranded))
+            # Nova ends the task a moment before it records the new host.
+            self.until(
+                lambda key=server: call(servers.settled, key)["OS-EXT-SRV-ATTR:host"] != dead
+            )
             self.assertEqual(("ACTIVE", [TYPES[size]]), call(maintenance.state_of, server)[1:])
         self.assertNotIn("server-stranded", str(call(cli.nova_mig, "audit", "--fleet", LAB)))

@@ -48,7 +48,7 @@ _nova_mig_for_the_host: >-
 # A server that goes to a host which is done need not move again.
 _nova_mig_done: >-
   {{ [] if ansible_check_mode
-  else ansible_play_hosts_all[:ansible_play_hosts_all.index(inventory_hostname)]
+  else ansible_play_hosts_all[: ansible_play_hosts_all.index(inventory_hostname)]
   | map('extract', hostvars, 'nova_mig_hypervisor') | list }}
 _nova_mig_vacate: >-
   {{ [nova_mig_admin_command, 'vacate'] + _nova_mig_for_the_host
