@@ -8,15 +8,17 @@ from unittest import mock
 import testtools
 
 from nova_mig.model.channel import Mark, Wish
-from nova_mig.model.cloud import Hypervisor, Server, StrayAllocation
+from nova_mig.model.cloud import Hypervisor, MovableServer, Server, StrayAllocation
 from nova_mig.model.goals import Goals, LayoutGoals
 from nova_mig.model.intents import Drain, Reslice
 from nova_mig.model.layout import Declared
 from nova_mig.model.memory import Memory
-from nova_mig.model.nova import ProviderFiles
+from nova_mig.model.nova import UNITS_CLASS, ProviderFiles
 from nova_mig.model.pci import Alias
+from nova_mig.model.placement import Inventory
 from nova_mig.model.provider_config import ProviderEntry
 from nova_mig.rules.fleet.audit import survey
+from nova_mig.rules.fleet.plan import evacuation
 from nova_mig.rules.host.assessment import assess
 from nova_mig.rules.host.plan import repair
 from tests.support import clouds, depth, kinds, pools
@@ -219,6 +221,20 @@ in_a_cloud("allocation-orphan", "allocation-misplaced", "allocation-missing")(
 )
 
 
+@in_a_cloud("units-missing", "flavor-units-wrong")
+def _(has_mdevs):
+    other = replace(clouds.node("b"), inventories=(Inventory(UNITS_CLASS, 7, 0, None),))
+    return cloud_of(host_in(has_mdevs), other, **asking(has_mdevs, CLASS_1G))
+
+
+@in_a_cloud("server-stranded")
+def _(has_mdevs):
+    node, server = host_in(has_mdevs, used=1), Server("b", "p", "a", clouds.flavor(), True, False)
+    held = {provider.uuid: {CLASS_1G: 1} for provider in (*node.vfs, *node.pci)}
+    down = {"a": Hypervisor("a", "a", "a", False, True)}
+    return cloud_of(node, hypervisors=down, movable={"b": MovableServer(server, held)})
+
+
 @depth.one_test_for_each(["mig", "vfio"])
 class BothKinds(testtools.TestCase):
     def check_a_host_gets_each(self, kind):
@@ -231,7 +247,9 @@ class BothKinds(testtools.TestCase):
 
     def check_a_cloud_gets_each(self, kind):
         def codes(make):
-            return {f.code for _, f in survey.survey(make(kind == "mig"), {}, [], 300).findings}
+            cloud = make(kind == "mig")
+            stranded = evacuation.check(cloud, [(*cloud.nodes, m) for m in cloud.movable.values()])
+            return {f.code for _, f in (*survey.survey(cloud, {}, [], 300).findings, *stranded)}
 
         self.assertEqual([], [code for code, make in IN_A_CLOUD.items() if code not in codes(make)])
 

@@ -391,6 +391,15 @@ class DeadHost(Story):
             )
             self.assertIn("idle room left", homeless[2])
 
+    def test_so_is_one_on_any_other_kind_of_card(self):
+        for kind, flavor in (("vfio", "v3"), ("t4", "t4"), ("time-sliced", "a40")):
+            self.born(host(kind), host(kind))
+            self.build(flavor, 1)
+            self.first.nova.stop()
+            _, (_, _, words) = self.findings(f"--aliases={self.cloud.aliases}")
+            self.assertIn("evacuate --host=gpu2 ", words)
+            self.assertEqual(kind != "vfio", "allocation unset" in words)
+
     def test_one_without_a_server_is_only_a_warning(self):
         self.born(host(), host())
         self.first.nova.stop()
