@@ -106,7 +106,8 @@ class Choosing(CloudStory):
             self.born(host("vfio", is_fast=True), host("vfio"))
             free, locked = self.build("v3", 1), self.build("v3", 1, locked=True)
             words = ("make-room", "v3-fast", f"--aliases={self.cloud.aliases}", f"--migrate={way}")
-            self.run_(*words, "--yes")
+            self.assertIn("keeps that for 60 minutes", self.run_(*words, "--yes").out)
+            self.assert_only_a_hold_is_left("gpu1.test")
             self.assertEqual([(2, "ACTIVE"), (1, "ACTIVE")], self.where(free, locked))
             self.assertEqual((1, "ACTIVE"), *self.where(self.build("v3-fast", 1)))
 
