@@ -1,13 +1,10 @@
 """Servers, flavors, hypervisors and migrations from Nova's API."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timezone
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
-
-import msgspec
 
 from nova_mig.errors import Unavailable
 from nova_mig.model.cloud import (
@@ -21,192 +18,23 @@ from nova_mig.model.cloud import (
     ServerGroup,
 )
 from nova_mig.systems.openstack.cloud_api import CloudApi
+from nova_mig.systems.openstack.compute_bodies import (
+    NO_HOST,
+    ActionBody,
+    AggregateBody,
+    FlavorBody,
+    GroupBody,
+    HypervisorBody,
+    LifeBody,
+    MigrationBody,
+    ServerBody,
+    ServiceBody,
+)
 from nova_mig.systems.openstack.http import NotFound, Rejected, one_line
 
-_SETTLED = ("ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED", "RESCUE")
-_MOVING = ("BUILD", "MIGRATING", "RESIZE", "VERIFY_RESIZE", "REVERT_RESIZE", "REBUILD")
-_NO_HOST = "No valid host"
 ENDED = ("cancelled", "completed", "confirmed", "done", "error", "failed", "reverted")
 
 T = TypeVar("T")
-
-
-class _Flavor(msgspec.Struct):
-    vcpus: int
-    ram: int
-    disk: int
-    extra_specs: dict[str, str]
-    id: str = ""
-    name: str = ""
-    original_name: str = ""
-    swap: int | str = 0  # An empty string for none.
-    ephemeral: int = 0
-    listed_ephemeral: int = msgspec.field(default=0, name="OS-FLV-EXT-DATA:ephemeral")
-    is_public: bool = msgspec.field(default=True, name="os-flavor-access:is_public")
-
-    def parsed(self) -> Flavor:
-        disk = (
-            self.disk
-            + self.ephemeral
-            + self.listed_ephemeral
-            + math.ceil(int(self.swap or 0) / 1024)
-        )
-        specs = tuple(sorted(self.extra_specs.items()))
-        name = self.name or self.original_name
-        return Flavor(self.id, name, self.vcpus, self.ram, disk, specs, self.is_public)
-
-
-class _Server(msgspec.Struct):
-    id: str
-    status: str
-    name: str = ""
-    tenant_id: str = ""
-    flavor: _Flavor | None = None
-    locked: bool = False
-    server_groups: list[str] | None = None
-    task: str | None = msgspec.field(default=None, name="OS-EXT-STS:task_state")
-    node: str | msgspec.UnsetType | None = msgspec.field(
-        default=msgspec.UNSET, name="OS-EXT-SRV-ATTR:hypervisor_hostname"
-    )
-
-    def parsed(self) -> Server:
-        if self.flavor is None or self.node is msgspec.UNSET:
-            raise Unavailable(
-                f"Nova does not say where server {self.id} is. A cell is down, or the "
-                "credentials lack the admin role."
-            )
-        moving = bool(self.task) or self.status in _MOVING
-        settled = self.status in _SETTLED and not moving
-        state = (
-            settled,
-            moving,
-            self.status,
-            self.locked,
-            min(self.server_groups or (), default=None),
-            self.name,
-        )
-        return Server(self.id, self.tenant_id, self.node, self.flavor.parsed(), *state)
-
-
-class _Life(msgspec.Struct):
-    id: str
-    status: str
-    tenant_id: str
-    flavor: _Flavor
-    created: datetime
-    updated: datetime
-    name: str = ""
-    user_id: str = ""
-    zone: str | None = msgspec.field(default=None, name="OS-EXT-AZ:availability_zone")
-    fault: dict[str, Any] = {}
-    host: str | None = msgspec.field(default=None, name="OS-EXT-SRV-ATTR:host")
-    launched: datetime | None = msgspec.field(default=None, name="OS-SRV-USG:launched_at")
-    terminated: datetime | None = msgspec.field(default=None, name="OS-SRV-USG:terminated_at")
-
-    def parsed(self) -> Life:
-        """launched_at begins anew at each move, so a life counts from its creation."""
-        is_over = self.status in ("DELETED", "SHELVED_OFFLOADED")
-        said = str(self.fault.get("message", "")).startswith(_NO_HOST)
-        return Life(
-            uuid=self.id,
-            project=self.tenant_id,
-            flavor=self.flavor.parsed(),
-            created=_seconds(self.created),
-            ended=_seconds(self.terminated or self.updated) if is_over else None,
-            has_run=bool(self.launched),
-            found_no_host=not (self.launched or self.host) and (said or self.status == "DELETED"),
-            name=self.name,
-            user=self.user_id,
-            zone=self.zone or "",
-            status=self.status,
-            updated=_seconds(self.updated),
-            launched=_seconds(self.launched) if self.launched else None,
-            has_a_host=bool(self.host),
-        )
-
-
-def _seconds(moment: datetime) -> float:
-    """Nova leaves the zone out of some times. All are in UTC."""
-    return moment.replace(tzinfo=timezone.utc).timestamp()
-
-
-class _Hypervisor(msgspec.Struct):
-    id: str
-    hypervisor_hostname: str
-    state: str
-    status: str
-    service: dict[str, Any]
-
-
-class _Service(msgspec.Struct):
-    host: str
-    status: str
-    zone: str = ""
-
-
-class _Aggregate(msgspec.Struct):
-    uuid: str
-    name: str
-    hosts: tuple[str, ...]
-    metadata: dict[str, str]
-
-
-class _Group(msgspec.Struct):
-    id: str
-    policy: str
-    members: tuple[str, ...]
-    rules: dict[str, int] = {}
-
-
-class _Event(msgspec.Struct):
-    event: str
-    result: str | None = None
-    details: str | None = None
-
-
-class _Action(msgspec.Struct):
-    action: str
-    request_id: str
-    start_time: datetime | None = None
-    updated_at: datetime | None = None
-    user_id: str | None = None
-    message: str | None = None
-    events: list[_Event] = []
-
-    def parsed(self) -> ServerAction:
-        began = _seconds(self.start_time) if self.start_time else 0
-        ended = _seconds(self.updated_at) if self.updated_at else began
-        who = self.user_id or ""
-        return ServerAction(self.action, self.request_id, began, ended, who, bool(self.message))
-
-
-class _Migration(msgspec.Struct):
-    uuid: str
-    status: str
-    id: int = 0
-    instance_uuid: str = ""
-    migration_type: str = ""
-    source_node: str | None = None
-    dest_node: str | None = None
-    created_at: datetime | None = None
-    user_id: str | None = None
-    old_instance_type_id: int | None = None
-    new_instance_type_id: int | None = None
-
-    def parsed(self) -> Migration:
-        way = self.source_node or "", self.dest_node or ""
-        began = _seconds(self.created_at) if self.created_at else 0
-        return Migration(
-            self.uuid,
-            self.instance_uuid,
-            self.migration_type,
-            self.status,
-            *way,
-            began,
-            self.user_id or "",
-            self.old_instance_type_id,
-            self.new_instance_type_id,
-        )
 
 
 def _of_flavor(key: str) -> str:
@@ -217,9 +45,9 @@ class Compute:
     def __init__(self, api: CloudApi, progress: Callable[[str], None]) -> None:
         self._cloud, self._api, self._progress = api, api.compute, progress
 
-    def _services(self) -> list[_Service]:
+    def _services(self) -> list[ServiceBody]:
         """Raises while a cell is down, which most lists pass over without a word."""
-        found = self._api.part("/os-services?binary=nova-compute", "services", list[_Service])
+        found = self._api.part("/os-services?binary=nova-compute", "services", list[ServiceBody])
         for service in (service for service in found if service.status == "UNKNOWN"):
             raise Unavailable(f"the cell of {service.host} is down. Check its database.")
         return found
@@ -227,10 +55,10 @@ class Compute:
     def hypervisors(self, only: Iterable[str] | None = None) -> dict[str, Hypervisor]:
         """All of them, or those with these UUIDs."""
         if only is None:
-            pages = self._pages("/os-hypervisors/detail", "hypervisors", _Hypervisor)
+            pages = self._pages("/os-hypervisors/detail", "hypervisors", HypervisorBody)
         else:
             paths = (f"/os-hypervisors/{quote(uuid)}" for uuid in only)
-            pages = ([self._api.part(path, "hypervisor", _Hypervisor)] for path in paths)
+            pages = ([self._api.part(path, "hypervisor", HypervisorBody)] for path in paths)
         zones = {service.host: service.zone for service in self._services()}
         return {
             h.id: Hypervisor(
@@ -258,18 +86,18 @@ class Compute:
         if not self._cloud.is_admin():
             raise Unavailable("without the admin role, Nova silently leaves out private flavors.")
         path = "/flavors/detail?is_public=None" + "&sort_key=id" * by_age
-        pages = self._pages(path, "flavors", _Flavor)
+        pages = self._pages(path, "flavors", FlavorBody)
         return tuple(flavor.parsed() for page in pages for flavor in page)
 
     def flavor(self, key: str) -> Flavor | None:
         try:
-            return self._api.part(_of_flavor(key), "flavor", _Flavor).parsed()
+            return self._api.part(_of_flavor(key), "flavor", FlavorBody).parsed()
         except NotFound:
             return None
 
     def copy_flavor(self, key: str, name: str) -> None:
         """A private one of the same size, with that name and ID."""
-        old = self._api.part(_of_flavor(key), "flavor", _Flavor)
+        old = self._api.part(_of_flavor(key), "flavor", FlavorBody)
         size = {"vcpus": old.vcpus, "ram": old.ram, "disk": old.disk, "swap": int(old.swap or 0)}
         more = {
             "OS-FLV-EXT-DATA:ephemeral": old.listed_ephemeral,
@@ -300,7 +128,7 @@ class Compute:
         self._api.request("DELETE", f"{_of_flavor(flavor)}/os-extra_specs/{quote(key)}")
 
     def servers(self, node: str | None = None) -> tuple[Server, ...]:
-        return tuple(s.parsed() for s in self._servers(_Server, {"node": node} if node else {}))
+        return tuple(s.parsed() for s in self._servers(ServerBody, {"node": node} if node else {}))
 
     def _servers(self, kind: type[T], filters: dict[str, str]) -> Iterator[T]:
         """With a filter or a marker, Nova leaves out a cell that is down."""
@@ -313,7 +141,7 @@ class Compute:
 
     def group(self, uuid: str) -> ServerGroup | None:
         try:
-            found = self._api.part(f"/os-server-groups/{quote(uuid)}", "server_group", _Group)
+            found = self._api.part(f"/os-server-groups/{quote(uuid)}", "server_group", GroupBody)
         except NotFound:
             return None
         most = found.rules.get("max_server_per_host", 1)
@@ -321,7 +149,7 @@ class Compute:
 
     def server(self, uuid: str) -> Server | None:
         try:
-            return self._api.part(f"/servers/{quote(uuid)}", "server", _Server).parsed()
+            return self._api.part(f"/servers/{quote(uuid)}", "server", ServerBody).parsed()
         except NotFound:
             return None
 
@@ -333,7 +161,7 @@ class Compute:
     def migrations(self, **query: str) -> list[Migration]:
         """The newest first."""
         pages = self._pages(
-            f"/os-migrations?{urlencode(query)}", "migrations", _Migration, marker="uuid"
+            f"/os-migrations?{urlencode(query)}", "migrations", MigrationBody, marker="uuid"
         )
         found = sorted((item for page in pages for item in page), key=lambda item: -item.id)
         return [item.parsed() for item in found]
@@ -349,10 +177,12 @@ class Compute:
     def why_a_move_failed(self, server: str, request: str) -> str:
         """Where no action has that request's ID, the server's newest move counts."""
         path = f"/servers/{quote(server)}/os-instance-actions"
-        listed = self._api.part(path, "instanceActions", list[_Action])
+        listed = self._api.part(path, "instanceActions", list[ActionBody])
         moves = [each.request_id for each in listed if each.action in ("migrate", "live-migration")]
         request = request if request in moves else next(iter(moves), "")
-        action = request and self._api.part(f"{path}/{quote(request)}", "instanceAction", _Action)
+        action = request and self._api.part(
+            f"{path}/{quote(request)}", "instanceAction", ActionBody
+        )
         failed = [event for event in action.events if event.result == "Error"] if action else []
         for event in sorted(failed, key=lambda event: not event.details):
             return f"{one_line(event.details or event.event + ' failed').rstrip('.')} ({request})"
@@ -362,18 +192,20 @@ class Compute:
         """The oldest first. They outlast the server."""
         path = f"/servers/{quote(server)}/os-instance-actions"
         try:
-            pages = list(self._pages(path, "instanceActions", _Action, marker="request_id"))
+            pages = list(self._pages(path, "instanceActions", ActionBody, marker="request_id"))
         except NotFound:
             return []
         return sorted((each.parsed() for page in pages for each in page), key=lambda a: a.began)
 
     def found_no_host(self, server: str, action: ServerAction) -> bool:
         path = f"/servers/{quote(server)}/os-instance-actions/{quote(action.request)}"
-        events = self._api.part(path, "instanceAction", _Action).events if action.has_failed else ()
-        return any((event.details or "").startswith(_NO_HOST) for event in events)
+        events = (
+            self._api.part(path, "instanceAction", ActionBody).events if action.has_failed else ()
+        )
+        return any((event.details or "").startswith(NO_HOST) for event in events)
 
     def named(self, name: str) -> list[Server]:
-        return [s.parsed() for s in self._servers(_Server, {"name": f"^{re.escape(name)}$"})]
+        return [s.parsed() for s in self._servers(ServerBody, {"name": f"^{re.escape(name)}$"})]
 
     def lives(self, since: float, *, only_changed: bool = False) -> list[Life]:
         """The servers that exist, and those that were deleted after that time."""
@@ -382,11 +214,11 @@ class Compute:
         moment = f"{datetime.fromtimestamp(since, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
         found: dict[str, Life] = {}
         for more in [{"changes-since": moment}] + ([] if only_changed else [{}]):
-            found.update((item.id, item.parsed()) for item in self._servers(_Life, more))
+            found.update((item.id, item.parsed()) for item in self._servers(LifeBody, more))
         return list(found.values())
 
     def aggregates(self) -> tuple[Aggregate, ...]:
-        found = self._api.part("/os-aggregates", "aggregates", list[_Aggregate])
+        found = self._api.part("/os-aggregates", "aggregates", list[AggregateBody])
         return tuple(Aggregate(a.uuid, a.name, a.hosts, tuple(a.metadata.items())) for a in found)
 
     def limits(self, project: str) -> dict[str, int]:
