@@ -121,9 +121,11 @@ def survey(
     releases = {name: seen.host.nova.release for name, seen in snapshots.items()}
     findings += [(None, found) for found in flavors.check(cloud, clean, releases, _mapped(rows))]
     findings += [(None, found) for found in hold_flavors.check(cloud, clean)]
-    findings += units.check(cloud, [(row.host, row.report) for row in rows if row.report])
+    reported = [(row.host, row.report) for row in rows if row.report]
+    findings += units.check(cloud, reported)
     order = list(Severity)
     findings.sort(key=lambda item: order.index(item[1].severity))
+    unchecked += units.unchecked(cloud, reported)
     return Survey(cloud, tuple(findings), tuple(rows), tuple(unchecked))
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from nova_mig.model.channel import CardReport, Mark
 from nova_mig.model.cloud import Cloud, Flavor
 from nova_mig.model.finding import Finding, Severity
+from nova_mig.model.host import Unchecked
 from nova_mig.model.nova import UNITS_CLASS
 from nova_mig.rules.fleet.audit import cards, specs
 from nova_mig.rules.fleet.audit.hosts import on_host
+from nova_mig.rules.words import some
 
 
 def by_class(cloud: Cloud, reports: Iterable[CardReport]) -> dict[str, int]:
@@ -65,6 +67,18 @@ def check(
                 "and restart nova-compute: "
                 f"{on_host(host, 'config generate --provider-yaml')}",
             ),
+        )
+
+
+def unchecked(cloud: Cloud, reports: Sequence[tuple[str, CardReport]]) -> Iterator[Unchecked]:
+    """No API tells what an alias stands for, and it may be a slice."""
+    names = [flavor.name for flavor in cloud.flavors or () if specs.aliases(flavor)]
+    if cloud.aliases is not None or not (names and of_hosts(cloud)):
+        return
+    if specs.pci_classes(cloud) & by_class(cloud, (report for _, report in reports)).keys():
+        yield Unchecked(
+            f"the compute units of {some(names, 5)}",
+            "an alias may stand for a slice. Add --aliases, with the controller's nova.conf.",
         )
 
 
