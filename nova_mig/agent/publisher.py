@@ -9,7 +9,7 @@ from nova_mig.model.channel import BEAT_SECONDS, Answer, CardProvider, DrainAnsw
 from nova_mig.rules.channel import drains, holds, numbers, traits
 from nova_mig.rules.host import describe
 from nova_mig.rules.host.assessment import Assessment
-from nova_mig.rules.host.layouts import declarations, drain_wishes, wishes
+from nova_mig.rules.host.layouts import declarations, drain_wishes, held, wishes
 from nova_mig.rules.host.layouts.wishes import Verdict
 from nova_mig.rules.host.plan import policies
 from nova_mig.systems.openstack.card_providers import CardProviders
@@ -76,13 +76,13 @@ def _numbers(result: Assessment, provider: CardProvider, verdict: Verdict | None
     heard_at = provider.heard_at if 0 <= now - provider.heard_at < BEAT_SECONDS else now
     found = numbers.with_heartbeat(provider.numbers, wishes.fingerprint(card), heard_at)
     if not holds.is_newer(provider):
-        found = holds.with_holds(found, holds.of(provider, now))
+        found = holds.with_holds(found, held.unspent(result, card, provider))
     if verdict is None or verdict.answer is Answer.NEWER:
         return found
     wish, answer = verdict.wish, verdict.answer
-    if wish and numbers.answer_to(provider, wish.id) is not answer:
+    if wish and numbers.ANSWER.to(provider, wish.id) is not answer:
         LOG.info("An admin has asked for a layout on %s: %s.", provider.card, answer.value)
-        found = numbers.with_answer(found, wish, answer)
+        found = numbers.ANSWER.given(found, wish.id, answer)
     has_ended = answer.is_refusal or (answer is Answer.DONE and not (wish and wish.purpose))
     return numbers.with_wish(found, None) if has_ended else found
 
@@ -101,9 +101,9 @@ def _with_drains(
     is_left = any(policies.card_of(host, step) == provider.card for step in result.steps)
     if answer is DrainAnswer.DONE and is_left:
         answer = DrainAnswer.WORKING
-    if drains.answer_to(provider, verdict.wish.id) is not answer:
+    if drains.ANSWER.to(provider, verdict.wish.id) is not answer:
         verb = "undrain" if verdict.wish.ends else "drain"
         LOG.info("An admin has asked to %s %s: %s.", verb, provider.card, answer.value)
-        found = drains.with_answer(found, verdict.wish, answer)
+        found = drains.ANSWER.given(found, verdict.wish.id, answer)
     has_ended = answer.is_refusal or answer is DrainAnswer.DONE
     return drains.with_wish(found, None) if has_ended else found

@@ -26,6 +26,7 @@ from nova_mig.systems.linux.timer import SYSTEM_TIMER, Timer
 
 _SOON_SECONDS, _AT_ONCE_SECONDS = 5, 1
 _LONGEST_REST_SECONDS = 600
+_EAGER_SECONDS = 180  # Three of Nova's updates. After that, nova-compute is probably down.
 
 
 class Reconciler:
@@ -35,6 +36,7 @@ class Reconciler:
         self._stop, self._log = stop, log
         self._unreadable: Stopwatches[PciAddress] = Stopwatches(timer)
         self._unpublished: Stopwatches[PciAddress] = Stopwatches(timer)
+        self._awaited: Stopwatches[tuple[PciAddress, bool]] = Stopwatches(timer)
         self._slice_ages: Stopwatches[tuple[PciAddress, SlicePosition]] = Stopwatches(timer)
         self._build_wait, self._start_wait = DeferredWait(0, timer), DeferredWait(0, timer)
         # Our own mdev changes wake us, so a repair that does not hold would never rest.
@@ -148,6 +150,11 @@ class Reconciler:
             waits.append(_SOON_SECONDS)
         # Nova makes a provider without our traits, and any project can have it until it has them.
         held_vfs = held.projects_vfs(outcome.after) if self._options.accepts_wishes else ()
-        if any(outcome.after.view.vfs[address].provider is None for address, _ in held_vfs):
-            waits.append(_AT_ONCE_SECONDS)
+        after = outcome.after
+        bare = [address for address, _ in held_vfs if after.view.vfs[address].provider is None]
+        # When nova-compute is back, the time begins anew.
+        awaited = {(address, after.host.nova.started_at is None) for address in bare}
+        late = self._awaited.overdue(awaited, _EAGER_SECONDS)
+        if awaited:
+            waits.append(_SOON_SECONDS if late == awaited else _AT_ONCE_SECONDS)
         return min(waits)

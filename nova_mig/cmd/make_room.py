@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nova_mig.cmd import explain
+from nova_mig.cmd import explain, moving_flags
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.conf import shares
 from nova_mig.errors import BadInput, Error, Refused, Unavailable
@@ -44,7 +44,7 @@ _MOST_OBSTACLES, _MORE_TRIES = 5, 4
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     _check_flags(args)
-    saved = saved_plan.FORMAT.read(args.plan) if args.plan else None
+    saved = moving_flags.saved(args)
     cloud = pool.read(observer)
     if cloud.hypervisors is None:
         LOG.warning("nova-mig: Nova does not say which hosts are down, so all count as up.")
@@ -92,8 +92,6 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise BadInput(f"--hold can be at most {numbers.LONGEST_SECONDS // 60} minutes.")
     if args.project is not None and not args.hold:
         raise BadInput("--project is for a hold. Give --hold some minutes.")
-    if args.out and args.plan:
-        raise BadInput("--out saves a new plan, and --plan keeps to an old one. Give one of them.")
     if args.no_wait and args.migrate:
         raise BadInput("each migration is followed to its end. Leave out --no-wait.")
     if args.no_wait and not args.yes:
@@ -157,8 +155,7 @@ def _request(
 ) -> Request:
     what = need.flavor.name if need.flavor else need.profile or ""
     words = ["make-room", what, f"--count={args.count}", f"--hold={args.hold}"]
-    for flag in ("zone", "aggregate", "host"):
-        words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
+    words += moving_flags.scope_words(args)
     words += [f"--project={need.project}"] if need.project else []
     admin = record.admin(observer)
     same = numbers.fingerprint(shlex.join([admin, *words, args.reason])) if args.hold else 0
@@ -253,13 +250,14 @@ def _end(
     seen: Pool,
 ) -> int:
     found, plan = (proposal.found, proposal.plan) if proposal else (None, None)
+    hold = maker.request.hold_id
     if args.format == "json":
-        whole = report.as_json(found, plan, maker.outcome, failures, seen.unchecked, maker.hold_id)
+        whole = report.as_json(found, plan, maker.outcome, failures, seen.unchecked, hold)
         print(json.dumps({**whole, "dry_run": not args.yes}, indent=2))
     elif found and plan and not failures:
         what = f"{args.count} free {args.what}"
         if args.yes:
-            words = report.verdict(what, found, plan, maker.outcome, maker.hold_id)
+            words = report.verdict(what, found, plan, maker.outcome, hold)
         else:
             way = " --migrate cold" if plan.moves and not args.migrate else ""
             words = (

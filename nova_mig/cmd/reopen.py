@@ -9,7 +9,7 @@ from dataclasses import replace
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.cmd.vacate import card_named
 from nova_mig.errors import Error, Refused, Unavailable
-from nova_mig.fleet import apply, own_moves, pool
+from nova_mig.fleet import apply, own_moves, polling, pool
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.record import Record
 from nova_mig.fleet.site import FleetSite
@@ -25,8 +25,6 @@ from nova_mig.rules.fleet.audit.hosts import on_host
 from nova_mig.rules.fleet.plan import vacating
 from nova_mig.systems.linux import signals
 from nova_mig.systems.openstack.cloud_api import CloudApi
-
-_POLL_SECONDS = 2
 
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
@@ -80,11 +78,8 @@ def _once_heard(
     observer: FleetObserver, cloud: Cloud, node: Node, seconds: float, stop: threading.Event
 ) -> Cloud:
     """A host that has just come back reports after its agent's first pass."""
-    timer, known = observer.timer, cloud.hypervisors
-    limit = timer.monotonic() + seconds
-    while reports.hear(node, cloud.observed_at).unchecked and timer.monotonic() < limit:
-        if timer.wait(stop, _POLL_SECONDS):
-            break
+    turns, known = polling.turns(observer.timer, seconds, stop), cloud.hypervisors
+    while any(reports.hear(node, cloud.observed_at).unchecked) and next(turns, False):
         cloud = replace(observer.again([node]), hypervisors=known)
         node = node_named(cloud, node.name)
     return cloud

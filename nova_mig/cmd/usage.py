@@ -27,8 +27,8 @@ def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int
     until = min(now, moments.parse("--until", args.until))
     if not 0 <= since.timestamp() < until.timestamp():
         raise BadInput("--since must be after 1970, and before both --until and now.")
-    cloud, period = observer.all_trees(), (since.timestamp(), until.timestamp())
-    meter, pasts = usage.Meter(cloud), read(observer, cloud, period[0])
+    meter, period = usage.Meter(observer.all_trees()), (since.timestamp(), until.timestamp())
+    pasts = read(observer, meter, period[0])
     names = observer.attempt("the projects' names", lambda: Identity(api).projects()) or {}
     found = usage.tally(meter, pasts, *period, by_server=args.by_server)
     limits = list(usage.limits(meter, pasts, found, *period))

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
+from nova_mig.cmd import moving_flags
 from nova_mig.cmd.unchecked import fleet_status
 from nova_mig.errors import BadInput, Error, Refused
 from nova_mig.fleet import apply, pool, record, saved_plan, servers
@@ -47,7 +48,7 @@ def card_named(node: Node, name: str | None) -> PciAddress | None:
 
 def run(args: argparse.Namespace, api: CloudApi, observer: FleetObserver) -> int:
     _check_flags(args)
-    saved = saved_plan.FORMAT.read(args.plan) if args.plan else None
+    saved = moving_flags.saved(args)
     cloud = pool.with_all_hosts(observer, observer.all_trees())
     request = _request(args, observer, cloud)
     if saved:
@@ -89,8 +90,6 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise BadInput(f"--parallel must be from 1 to {_MOST_AT_ONCE}.")
     if args.or_cold and args.migrate != "live":
         raise BadInput("--or-cold is for servers that cannot move live. Add --migrate live.")
-    if args.out and args.plan:
-        raise BadInput("--out saves a new plan, and --plan keeps to an old one. Give one of them.")
 
 
 def _request(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) -> Request:
@@ -98,8 +97,7 @@ def _request(args: argparse.Namespace, observer: FleetObserver, cloud: Cloud) ->
     goal = Emptying(node.name, card_named(node, args.gpu))
     words = ["vacate", node.name, *([f"--gpu={goal.card}"] if goal.card else [])]
     words += ["--partial"] * args.partial + ["--any-driver"] * args.any_driver
-    for flag in ("zone", "aggregate", "host"):
-        words += (f"--{flag}={name}" for name in sorted(set(getattr(args, flag))))
+    words += moving_flags.scope_words(args)
     scope = pool.scope(observer, cloud, args.zone, args.aggregate, args.host)
     return Request(
         shlex.join(words),

@@ -175,7 +175,7 @@ class _Taking:
         if isinstance(step, EndHold):
             return self._record.entry(step, step.id)
         if isinstance(step, Hold):
-            return self._record.entry(step, self._site.hold_id)
+            return self._record.entry(step, self._site.request.hold_id)
         is_a_wish = isinstance(step, SetWish | Release | AskDrain | AskUndrain)
         return self._record.entry(step, wish if is_a_wish else None)
 

@@ -40,13 +40,12 @@ class RoomMaker(MovingRun):
     ) -> None:
         super().__init__(observer, request, times, record)
         self._need = need
-        self.hold_id = request.holding.id if request.holding else 0
 
     def propose(
         self, cloud: Cloud, bounds: Bounds = room.UNBOUNDED, leaving: Sequence[Migration] = ()
     ) -> Proposal:
         """leaving has moves under way, whose slices count as free."""
-        observer, request = self._observer, self._request
+        observer, request = self._observer, self.request
         freed = {key for migration in leaving for key in observer.placement.held_by(migration.uuid)}
         finder, seen = servers.Finder(observer), pool.gather(cloud, request)
         candidates = [cards.for_planning(card, freed) for card in seen.cards]

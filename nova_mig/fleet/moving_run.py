@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from nova_mig.errors import Error
-from nova_mig.fleet import apply, own_moves, pool
+from nova_mig.fleet import apply, own_moves, polling, pool
 from nova_mig.fleet.actions.action import NoDestination, Overtaken
 from nova_mig.fleet.apply import Unfinished
 from nova_mig.fleet.observe import FleetObserver
@@ -20,7 +20,7 @@ from nova_mig.rules.fleet.plan.cards import ReportedCard
 from nova_mig.rules.fleet.plan.room_steps import Times
 
 LOG = logging.getLogger(__name__)
-SETTLING_SECONDS, POLL_SECONDS = 120, 2
+_SETTLING_SECONDS = 120
 Refusals = set[tuple[str, str]]  # Each is a server and a host.
 
 
@@ -40,14 +40,12 @@ class MovingRun:
     def __init__(
         self, observer: FleetObserver, request: Request, times: Times, record: Record
     ) -> None:
-        self._observer, self._request = observer, request
+        self._observer, self.request = observer, request
         self._times, self._record = times, record
         self.outcome = FleetOutcome()  # Of every plan so far.
 
     def unfinished(self, cloud: Cloud) -> list[Migration]:
-        return own_moves.unfinished(
-            self._observer, cloud, self._request, self._record.own_entries()
-        )
+        return own_moves.unfinished(self._observer, cloud, self.request, self._record.own_entries())
 
     def _apply(
         self, site: FleetSite, plan: FleetPlan, stop: threading.Event | None
@@ -65,25 +63,25 @@ class MovingRun:
         """Sees an earlier run's moves to their end."""
         for migration in moves:
             LOG.info("Following the migration of %s, which has begun.", migration.server)
-        plan = FleetPlan(self._request, tuple(Confirm(m.server, m.uuid) for m in moves))
+        plan = FleetPlan(self.request, tuple(Confirm(m.server, m.uuid) for m in moves))
         site = self._site(cloud, plan)
-        ours = (p for p, _ in room_steps.own_wishes(cloud, self._request))
+        ours = (p for p, _ in room_steps.own_wishes(cloud, self.request))
         site.wishes.adopt(((p.host, p.card) for p in ours), self._times.working)
         return self._apply(site, plan, stop).failures
 
+    def _turns(self, stop: threading.Event) -> Iterator[bool]:
+        return polling.turns(self._observer.timer, min(self._times.wait, _SETTLING_SECONDS), stop)
+
     def once_settled(self, cloud: Cloud, stop: threading.Event) -> Cloud:
         """A card in the middle of an earlier run's work can look hopeless for a pass or two."""
-        timer = self._observer.timer
-        limit = timer.monotonic() + min(self._times.wait, SETTLING_SECONDS)
-        while self._is_in_flux(cloud) and timer.monotonic() < limit:
-            if timer.wait(stop, POLL_SECONDS):
-                break
+        turns = self._turns(stop)
+        while self._is_in_flux(cloud) and next(turns, False):
             cloud = pool.read(self._observer)
         return cloud
 
     def _is_in_flux(self, cloud: Cloud) -> bool:
-        ours = [p for p, _ in room_steps.own_wishes(cloud, self._request)]
-        sound = {card.key: card for card in pool.gather(cloud, self._request).cards} if ours else {}
+        ours = [p for p, _ in room_steps.own_wishes(cloud, self.request)]
+        sound = {card.key: card for card in pool.gather(cloud, self.request).cards} if ours else {}
         serving = {node.name for node in cloud.nodes if explain.in_service(cloud, node)}
         for card in (sound.get((p.host, p.card)) for p in ours if p.host in serving):
             if card is None or cards.is_in_flux(card) or self._has_an_ending_move(card):
@@ -102,7 +100,7 @@ class MovingRun:
         """There is no way. Unless that is for a passing task, it ends an earlier run's wishes."""
         if any(mover.server.moving for mover in cloud.movable.values()):
             return []
-        plan = FleetPlan(self._request, tuple(room_steps.leftovers(cloud, self._request)))
+        plan = FleetPlan(self.request, tuple(room_steps.leftovers(cloud, self.request)))
         return self._apply(self._site(cloud, plan), plan, None).failures
 
     def carry_out(

@@ -40,7 +40,7 @@ class FleetSite:
         self.observer, self.cloud, self._wait = observer, cloud, wait
         self.wishes = wishes.Wishes(observer, cloud, plan.request)
         self._watch = offers.Watch(observer, cloud, plan, self.wishes)
-        self.hold_id = plan.request.holding.id if plan.request.holding else 0
+        self.request = plan.request
         self._moves: dict[str, moves.Migrating] = {}
 
     @functools.cached_property
@@ -84,7 +84,7 @@ class FleetSite:
                 return self._tidying(step)
 
     def _holding(self, step: Hold | EndHold | MakeFlavor | DeleteFlavor) -> Action:
-        request = self._watch.plan.request
+        request = self.request
         match step:
             case Hold():
                 return holding.Holding(self.observer, self.wishes, request, step)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 
 from nova_mig.fleet.observe import FleetObserver
-from nova_mig.model.cloud import Cloud, Life, Migration, ServerAction
-from nova_mig.rules.fleet.plan import spans, usage
-from nova_mig.rules.fleet.plan.usage import Past
+from nova_mig.model.cloud import Life, Migration, ServerAction
+from nova_mig.rules.fleet.plan import spans
+from nova_mig.rules.fleet.plan.usage import Meter, Past
 
 
-def read(observer: FleetObserver, cloud: Cloud, since: float) -> list[Past]:
+def read(observer: FleetObserver, meter: Meter, since: float) -> list[Past]:
     compute, moves = observer.compute, defaultdict[str, list[Migration]](list)
-    lives, meter = compute.lives(since), usage.Meter(cloud)
+    lives = compute.lives(since)
     for migration in {m.uuid: m for m in compute.all_migrations()}.values():
         moves[migration.server].append(migration)
     resized = {key for key, own in moves.items() if any(m.kind == "resize" for m in own)}

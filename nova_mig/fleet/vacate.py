@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from nova_mig.errors import BadInput, Error, Refused
 from nova_mig.fleet import pool, saved_plan, servers
-from nova_mig.fleet.moving_run import POLL_SECONDS, SETTLING_SECONDS, MovingRun, Refusals
+from nova_mig.fleet.moving_run import MovingRun, Refusals
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.fleet.pool import Pool
 from nova_mig.fleet.record import Record
@@ -99,12 +99,11 @@ class Vacater(MovingRun):
         self, cloud: Cloud, may_move: MayMove | None = None, leaving: Sequence[Migration] = ()
     ) -> Proposal:
         """A card that balance is changing at that moment may be just what a server lacks."""
-        timer = self._observer.timer
-        limit = timer.monotonic() + min(self._times.wait, SETTLING_SECONDS)
+        turns = self._turns(self._stop)
         while True:
             proposal = self._propose(cloud, may_move, leaving)
             is_passing = proposal.found.homeless and any(map(_is_changing, proposal.pool.cards))
-            if not is_passing or timer.monotonic() > limit or timer.wait(self._stop, POLL_SECONDS):
+            if not (is_passing and next(turns, False)):
                 return proposal
             cloud = pool.with_all_hosts(self._observer, self._observer.all_trees())
 
@@ -113,8 +112,8 @@ class Vacater(MovingRun):
     ) -> Proposal:
         """leaving has moves under way, whose servers count as gone."""
         request, goal, finder = (
-            self._request,
-            self._request.emptying,
+            self.request,
+            self.request.emptying,
             servers.Finder(self._observer),
         )
         assert goal

@@ -75,6 +75,10 @@ class Server:
     group: str | None = None  # Only the read of a single server tells it.
     name: str = ""
 
+    @property
+    def title(self) -> str:
+        return f"{self.uuid} ({self.name}, project {self.project})"
+
 
 @dataclass(frozen=True)
 class ServerGroup:

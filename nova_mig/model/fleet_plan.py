@@ -247,6 +247,10 @@ class Request:
     preferred: tuple[str, ...] = ()  # Hosts to which servers go if they can.
     takes_any_driver: bool = False  # For a cold move.
 
+    @property
+    def hold_id(self) -> int:
+        return self.holding.id if self.holding else 0
+
     def owns(self, hold: SliceHold) -> bool:
         """Whether it is this request's to renew, or to end."""
         if self.holding is None or hold.purpose != self.purpose:

@@ -53,16 +53,12 @@ def plan_text(out: Console, found: Rehoming, plan: FleetPlan, begun: Sequence[Mi
     closing_text(out, plan)
 
 
-def _named(server: Server) -> str:
-    return f"{server.uuid} ({server.name}, project {server.project})"
-
-
 def stays_text(
     out: Console, found: Rehoming, stays: Sequence[Stay], without_gpu: Sequence[Server]
 ) -> None:
     for stay in stays:
         paragraph(
-            out, f"{_named(stay.server) if stay.server else stay.subject} stays.", style="yellow"
+            out, f"{stay.server.title if stay.server else stay.subject} stays.", style="yellow"
         )
         paragraph(out, stay.why, "  ")
     if found.was_cut_short:
@@ -72,7 +68,7 @@ def stays_text(
             out, f"Without a GPU, and so left on the host: {count(len(without_gpu), 'server')}."
         )
     for server in without_gpu:
-        paragraph(out, f"{_named(server)}, {server.status}", "  ")
+        paragraph(out, f"{server.title}, {server.status}", "  ")
 
 
 def _server(server: Server | None) -> Document:

@@ -2,7 +2,8 @@
 features:
   - |
     A hold has an ID, an owner, a reason and an end, and covers only its slices. See ``hold list`` and
-    ``hold release``. With ``make-room --project``, only that project can build on them.
+    ``hold release``. With ``make-room --project``, only that project can build on them. Without
+    it, a slice leaves the hold when its server has come.
   - |
     One quota can cover all sizes, by the class ``CUSTOM_GPU_COMPUTE_UNITS``. ``config generate`` has
     ``--provider-yaml`` and ``--units`` for it, and ``audit --fleet`` checks the hosts and flavors.

@@ -21,13 +21,17 @@ class Provider:
     traits: set = field(default_factory=set)
     aggregates: set = field(default_factory=set)
     allocations: dict = field(default_factory=dict)  # Each consumer holds one of a class.
+    besides: dict = field(default_factory=dict)  # What some of them hold with it, by class.
 
     @property
     def root(self):
         return self.parent or self.uuid
 
     def used(self, name):
-        return list(self.allocations.values()).count(name)
+        return sum(self.amounts(consumer).get(name, 0) for consumer in self.allocations)
+
+    def amounts(self, consumer):
+        return {self.allocations[consumer]: 1, **self.besides.get(consumer, {})}
 
     def capacity(self, name):
         return self.inventories[name]["total"] - self.inventories[name]["reserved"]
@@ -168,5 +172,5 @@ def _part(provider, part):
     if part == "usages":
         return {name: provider.used(name) for name in provider.inventories}
     if part == "allocations":
-        return {key: {"resources": {name: 1}} for key, name in provider.allocations.items()}
+        return {key: {"resources": provider.amounts(key)} for key in provider.allocations}
     return provider.inventories if part == "inventories" else sorted(getattr(provider, part))

@@ -117,7 +117,7 @@ class Runs:
         def run():
             self._agent = agent = self._agent or self._new_agent()
             outcome = agent.reconciler.run(agent.site, lambda result: None)
-            after = outcome.after
+            after, self.next_pass = outcome.after, agent.reconciler.next_pass(outcome)
             card_providers, publish = (
                 agent.site.observer.placement.card_providers,
                 agent.site.options.publish,

@@ -53,7 +53,7 @@ class Reports(RuleTest):
             (HALVES, at("3g.20gb@4"), (580, 65)), (heard.slices, heard.busy, heard.driver)
         )
         self.assertEqual(
-            (((0, 0),), Answer.WAITING), (wish.slices, numbers.answer_to(provider, wish.id))
+            (((0, 0),), Answer.WAITING), (wish.slices, numbers.ANSWER.to(provider, wish.id))
         )
 
     def audit(self, *nodes):

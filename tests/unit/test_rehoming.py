@@ -120,7 +120,7 @@ class Channel(testtools.TestCase):
         provider = replace(pools.card_provider("a", clouds.CARDS[0], told), numbers=sample)
         wish, now = DrainWish(77, 1_800_000_600, False, "nova-mig vacate: fans"), 1_800_000_000
         self.assertEqual(wish, drains.wish_of(provider, now))
-        self.assertEqual("WORKING", drains.answer_to(provider, 77).name)
+        self.assertEqual("WORKING", drains.ANSWER.to(provider, 77).name)
         self.assertEqual((now, "fans"), dataclasses.astuple(drains.drained(provider)))
         self.assertIsNone(drains.wish_of(provider, now + 600))
         self.assertIsNone(drains.wish_of(provider, now - 30 * 86400))

@@ -53,7 +53,7 @@ class Asking(Action):
         wishes, key = self._wishes, (self._step.host, self._step.card)
         self._provider = provider = wishes.read(key)
         wish = drains.wish_of(provider, wishes.now())
-        if (wish and wish.id == wishes.id) or drains.answer_to(provider, wishes.id):
+        if (wish and wish.id == wishes.id) or drains.ANSWER.to(provider, wishes.id):
             wishes.drains.add(key)
             return Progress.DONE
         if drains.is_newer(provider):
@@ -100,7 +100,7 @@ class AwaitingHost(Action):
 
     def _why_unanswered(self, provider: CardProvider) -> str:
         wishes, card = self._watch.wishes, f"{provider.host} {provider.card}"
-        answer, wish = drains.answer_to(provider, wishes.id), drains.wish_of(provider, wishes.now())
+        answer, wish = drains.ANSWER.to(provider, wishes.id), drains.wish_of(provider, wishes.now())
         verb = "undrain" if self._step.state == "clean" else "drain"
         if answer and answer.is_refusal:
             fix = on_host(provider.host, f"{verb} {provider.card}")

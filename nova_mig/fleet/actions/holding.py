@@ -58,7 +58,7 @@ class Holding(Action):
 
 class Ending(Action):
     def __init__(self, wishes: Wishes, step: EndHold) -> None:
-        self._wishes, self._step, self._id = wishes, step, step.id
+        self._wishes, self._step = wishes, step
 
     def progress(self) -> Progress:
         try:
@@ -66,7 +66,7 @@ class Ending(Action):
         except Refused:  # The hold has gone with it.
             return Progress.DONE
         found = holds.of(self._provider, self._wishes.now())
-        self._others = [hold for hold in found if hold.id != self._id]
+        self._others = [hold for hold in found if hold.id != self._step.id]
         return Progress.DONE if len(self._others) == len(found) else Progress.DUE
 
     def take(self) -> None:

@@ -96,7 +96,7 @@ class Wishes:
     def answer(self, provider: CardProvider) -> Answer | None:
         """Raises unless our wish is in force."""
         card = f"{provider.host} {provider.card}"
-        answer = numbers.answer_to(provider, self.id)
+        answer = numbers.ANSWER.to(provider, self.id)
         if answer and answer.is_refusal:
             raise Refused(f"{card} stays as it is, since {answer.value}.")
         if not self.ours_on(provider):
@@ -131,7 +131,7 @@ class Wishing(Action):
         wishes, step = self._wishes, self._step
         self._provider = provider = wishes.read(self._key)
         # The agent may have answered it, and removed it, already.
-        if wishes.ours_on(provider) or numbers.answer_to(provider, wishes.id):
+        if wishes.ours_on(provider) or numbers.ANSWER.to(provider, wishes.id):
             if step.kind == "working":
                 wishes.working[self._key] = step.seconds
             return Progress.DONE
@@ -178,7 +178,7 @@ class Releasing(Action):
     def _successor(self) -> Wish | None:
         """A wish for the former slices."""
         wish, now, key = self._wish, self._wishes.now(), self._wishes.id + 1
-        is_begun = numbers.answer_to(self._provider, wish.id) in (Answer.WORKING, Answer.WAITING)
+        is_begun = numbers.ANSWER.to(self._provider, wish.id) in (Answer.WORKING, Answer.WAITING)
         if wish.former and (is_begun or _slices(self._provider) != wish.former):
             return Wish(key, wish.card, now + _WAY_BACK_SECONDS, wish.former)
         return None

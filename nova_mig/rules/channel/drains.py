@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from nova_mig.model.channel import VACATED, CardProvider, DrainAnswer, Drained, DrainWish
 from nova_mig.model.labels import OUR_PREFIX
 from nova_mig.rules.channel import texts
-from nova_mig.rules.channel.numbers import LONGEST_SECONDS, MOST_IDS
+from nova_mig.rules.channel.numbers import LONGEST_SECONDS, MOST_IDS, Answers
 
 VERSION = 1
-_WISH, _ANSWER, _SINCE = (f"{OUR_PREFIX}{name}" for name in ("VACATE", "DRAIN_ANSWER", "DRAINED"))
-_ANSWERS = 64
+_WISH, _SINCE = f"{OUR_PREFIX}VACATE", f"{OUR_PREFIX}DRAINED"
+ANSWER = Answers(f"{OUR_PREFIX}DRAIN_ANSWER", DrainAnswer)
 
 
 def signed(command: str, reason: str) -> str:
@@ -50,15 +50,6 @@ def with_wish(numbers: Mapping[str, int], wish: DrainWish | None) -> dict[str, i
         found.update((f"{_WISH}_{name}", number) for name, number in fields.items() if number)
         found.update(texts.encode(f"{_WISH}_WHY_", wish.reason))
     return found
-
-
-def answer_to(provider: CardProvider, wish_id: int) -> DrainAnswer | None:
-    key, index = divmod(provider.numbers.get(_ANSWER, 0), _ANSWERS)
-    return list(DrainAnswer)[index] if key == wish_id and index < len(DrainAnswer) else None
-
-
-def with_answer(numbers: Mapping[str, int], wish: DrainWish, answer: DrainAnswer) -> dict[str, int]:
-    return {**numbers, _ANSWER: wish.id * _ANSWERS + list(DrainAnswer).index(answer)}
 
 
 def drained(provider: CardProvider) -> Drained | None:

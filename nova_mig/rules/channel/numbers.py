@@ -1,8 +1,11 @@
 """A wish and its answer as inventories, which one write replaces whole. A stored format."""
 
+import enum
 import math
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from nova_mig.model.channel import HEARTBEAT, Answer, CardProvider, Wish
 from nova_mig.model.labels import OUR_PREFIX
@@ -10,8 +13,10 @@ from nova_mig.model.labels import OUR_PREFIX
 VERSION = 1
 MOST_IDS = 1 << 24
 LONGEST_SECONDS = 7 * 86400
-_CARD, _ANSWER, _WISH = (f"{OUR_PREFIX}{name}" for name in ("CARD", "ANSWER", "WISH"))
+_CARD, _WISH = f"{OUR_PREFIX}CARD", f"{OUR_PREFIX}WISH"
 _AT, _WAS, _ANSWERS = f"{_WISH}_AT_", f"{_WISH}_WAS_", 64
+
+A = TypeVar("A", bound=enum.Enum)
 
 
 def fingerprint(text: str) -> int:
@@ -61,13 +66,22 @@ def with_wish(numbers: Mapping[str, int], wish: Wish | None) -> dict[str, int]:
     return found
 
 
-def answer_to(provider: CardProvider, wish_id: int) -> Answer | None:
-    key, index = divmod(provider.numbers.get(_ANSWER, 0), _ANSWERS)
-    return list(Answer)[index] if key == wish_id and index < len(Answer) else None
+@dataclass(frozen=True)
+class Answers(Generic[A]):
+    """The inventory that has a wish's ID and the answer to it in one number."""
+
+    name: str
+    kind: type[A]
+
+    def to(self, provider: CardProvider, wish_id: int) -> A | None:
+        key, index = divmod(provider.numbers.get(self.name, 0), _ANSWERS)
+        return list(self.kind)[index] if key == wish_id and index < len(self.kind) else None
+
+    def given(self, numbers: Mapping[str, int], wish_id: int, answer: A) -> dict[str, int]:
+        return {**numbers, self.name: wish_id * _ANSWERS + list(self.kind).index(answer)}
 
 
-def with_answer(numbers: Mapping[str, int], wish: Wish, answer: Answer) -> dict[str, int]:
-    return {**numbers, _ANSWER: wish.id * _ANSWERS + list(Answer).index(answer)}
+ANSWER = Answers(f"{OUR_PREFIX}ANSWER", Answer)
 
 
 def with_heartbeat(numbers: Mapping[str, int], card: int, heard_at: float) -> dict[str, int]:

@@ -11,7 +11,7 @@ from tests.life.tenants import Tenants
 from tests.support import scenarios as s
 
 FAST, VFIO_CLASS = "CUSTOM_FAST", "CUSTOM_PCI_VGPU_3G"
-HELD = "CUSTOM_NOVA_MIG_HELD"
+HELD, UNITS = "CUSTOM_NOVA_MIG_HELD", "CUSTOM_GPU_COMPUTE_UNITS"
 NO_HOST = "No valid host was found. There are not enough hosts available."
 
 
@@ -23,6 +23,7 @@ class Flavor:
     is_fast: bool = False  # It requires a trait of the host.
     has_disk: bool = False  # A passed-through one, of which Placement knows nothing.
     forbidden: tuple = (HELD,)  # Of an mdev's provider.
+    units: int = 0
 
     @property
     def specs(self):
@@ -32,6 +33,7 @@ class Flavor:
             **({} if "vgpu:1" in aliases else {f"resources:{self.resource_class}": "1", **shunned}),
             **({"pci_passthrough:alias": ",".join(aliases)} if aliases else {}),
             **({f"trait:{FAST}": "required"} if self.is_fast else {}),
+            **({f"resources:{UNITS}": str(self.units)} if self.units else {}),
         }
 
 
@@ -148,7 +150,8 @@ class Compute:
         root = node.host.root
         has_trait = FAST in root.traits or not server.flavor.is_fast
         is_in_zone = server.pinned_zone in (None, node.zone)
-        return node.enabled and has_trait and is_in_zone and "VCPU" in root.free
+        has_room = "VCPU" in root.free and root.free.get(UNITS, 0) >= server.flavor.units
+        return node.enabled and has_trait and is_in_zone and has_room
 
     def _claim(self, server, nodes):
         """On any free slice of its class. Returns the host, or None."""
@@ -165,6 +168,8 @@ class Compute:
             return None
         node, parent = self._rng.choice(found)
         Tenants(node.host, node.nova).claim(server.number, parent)
+        if server.flavor.units:
+            node.host.root.besides[server.uuid] = {UNITS: server.flavor.units}
         return node
 
     def _spawn(self, server, node):

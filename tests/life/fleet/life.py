@@ -41,6 +41,7 @@ WEIGHTS = {
     "pause": 0.3,
 }
 _WANTED = ["7g.40gb"] * 4 + ["4g.20gb"] * 2 + ["m7", "m7", "m7-fast", "m3-fast", "3g.20gb"]
+_SMALL = ["m1", "m2", "m3"]  # There is often room for them, so that their holds come about.
 _BUILT = (
     ["m1"] * 4 + ["m2"] * 3 + ["m3"] * 3 + ["m7", "m1-disk", "m1-fast", "v3", "v3", "t4", "a40"]
 )
@@ -214,8 +215,10 @@ class CloudLife:
         return ""
 
     def _arguments(self):
-        rng, what = self._rng, self._pick(self._wanted)
-        words = ["make-room", what, f"--hold={rng.choice([0, 0, 2, 5])}", "--wait=200"]
+        rng = self._rng
+        what = self._pick(_SMALL if rng.random() < 0.2 else self._wanted)
+        minutes = rng.choice([5, 9] if what in _SMALL else [0, 0, 2, 5])
+        words = ["make-room", what, f"--hold={minutes}", "--wait=200"]
         words += [f"--migrate={rng.choice(['cold', 'cold', 'cold', 'live'])}"]
         words += [f"--aliases={self.cloud.aliases}"] * (what in FLAVORS)
         if what.startswith("m") and "--hold=0" not in words and rng.random() < 0.7:

@@ -8,7 +8,7 @@ from collections import Counter, namedtuple
 from tests.life.fleet.compute import FAST, FLAVORS, HELD, VFIO_CLASS
 from tests.life.oracle import require
 
-Promise = namedtuple("Promise", "admin until hold number")
+Promise = namedtuple("Promise", "admin until hold number idle")
 BY_HAND = "an operator's reason"
 _WISH = "CUSTOM_NOVA_MIG_WISH"
 
@@ -25,6 +25,12 @@ def holds_in(inventories):
         f"{inventories[name]['total']:06x}": inventories[f"{name[:-2]}UNTIL"]["total"] * 60
         for name in ids
     }
+
+
+def _starts_of(inventories, key):
+    named = (re.fullmatch(r"(.*_HOLD_\d+_)ID", name) for name in inventories)
+    prefix = next(m[1] for m in named if m and inventories[m[0]]["total"] == int(key, 16))
+    return {int(name.rpartition("_")[2]) for name in inventories if name.startswith(f"{prefix}AT_")}
 
 
 def flag(words, name, default=None):
@@ -319,7 +325,8 @@ class Oracle:
                     command.began + hold["minutes"] * 60,
                     int(flag(command.words, "count", 1)),
                 )
-                promise = Promise(command.admin, until, hold, number)
+                idle = _starts_of(provider.inventories, hold["id"])
+                promise = Promise(command.admin, until, hold, number, idle)
                 self._holds[provider.uuid, hold["id"]] = promise
                 self._reached["state a hold is promised"] += 1
                 self._reached["state a hold for a project"] += bool(hold["flavor"])
@@ -373,8 +380,17 @@ class Oracle:
                 )
         for (uuid, key), promise in self._holds.items():
             held = holds_in(self._cloud.placement.providers[uuid].inventories)
-            is_kept = promise.until <= now or held.get(key, 0) >= promise.until
+            promise.idle.difference_update(self._starts_with_a_guest(promise.hold))
+            is_spent = not (promise.idle or promise.hold["flavor"] or key in held)
+            self._reached["state a hold has served and ended"] += is_spent and promise.until > now
+            is_kept = is_spent or promise.until <= now or held.get(key, 0) >= promise.until
             require(is_kept, "F5: a hold ends before its time", (promise, held))
+
+    def _starts_with_a_guest(self, hold):
+        host = next(node.host for node in self._cloud.nodes if node.name == hold["host"])
+        own = (s for s in host.servers.values() if s.running and s.card.address == hold["address"])
+        vgpus = (vgpu for server in own for vgpu in host.vgpus_on(server.parent))
+        return {vgpu.instance.start for vgpu in vgpus if vgpu.instance}
 
     def once_all_is_over(self):
         cloud, asked = self._cloud, set()

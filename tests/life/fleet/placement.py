@@ -29,13 +29,15 @@ class Placement(placement.Placement):
         for key, name in self.held_by(consumer).items():
             del self.providers[key].allocations[consumer]
             self.providers[key].allocate(successor, name)
+            self.providers[key].besides[successor] = self.providers[key].besides.pop(consumer, {})
 
     def answer(self, method, url, body):
         path, _, query = url.partition("?")
         query = dict(parse_qsl(query))
         if path.startswith("/allocations/"):
-            held = self.held_by(path.rpartition("/")[2])
-            return {"allocations": {key: {"resources": {name: 1}} for key, name in held.items()}}
+            consumer = path.rpartition("/")[2]
+            held = {key: self.providers[key].amounts(consumer) for key in self.held_by(consumer)}
+            return {"allocations": {key: {"resources": own} for key, own in held.items()}}
         if path == "/resource_classes":
             names = {name for provider in self.providers.values() for name in provider.inventories}
             return {"resource_classes": [{"name": name} for name in names]}

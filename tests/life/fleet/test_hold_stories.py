@@ -1,6 +1,8 @@
 """Holds, for anyone or for one project, and the quotas beside them."""
 
-from tests.life.fleet.compute import HELD
+from dataclasses import replace
+
+from tests.life.fleet.compute import FLAVORS, HELD, UNITS
 from tests.life.fleet.story import WHOLE, CloudStory, host, once
 from tests.life.host import layout_of
 from tests.support import scenarios as s
@@ -60,6 +62,70 @@ class Holds(CloudStory):
         names = sorted(name for name, _ in layout_of(self.cloud.nodes[0].host.machine.cards[0]))
         self.assertEqual(["1g.5gb", "1g.5gb", "2g.10gb", "3g.20gb"], names)
         self.assert_minutes(60, 900)
+
+    def test_each_slice_leaves_it_when_its_server_comes(self):
+        for card in (HALVES, "vfio"):
+            self.born(host(card))
+            self.run_("make-room", "3g.20gb", "--count=2", "--yes")
+            for left in ([1], []):
+                self.build("v3" if card == "vfio" else "m3", 1)
+                self.assertEqual(left, [hold["slices"] for hold in self.holds()])
+
+    def test_that_server_can_then_be_moved_out_of_anothers_way(self):
+        self.born(host(ONE), host(ONE))
+        self.run_("make-room", "m3", "--yes", "--hold=900", "--host=gpu1.test")
+        server = self.build("m3", 1)
+        self.run_("make-room", "m1", "--yes", "--hold=0", "--host=gpu2.test")
+        self.build("m1", 2, locked=True)
+        self.run_(*WHOLE, "--yes", admin="bob")
+        self.assertEqual([(2, "ACTIVE")], self.where(server))
+
+    def test_a_stopped_server_that_might_have_its_slice_does_not_end_it(self):
+        for is_swapped in (False, True):
+            self.born(host(HALVES))
+            first, second = self.cloud.nodes[0].host.machine.cards[0].vgpus
+            if is_swapped:
+                first.instance_id, second.instance_id = second.instance_id, first.instance_id
+            server = self.build("m3", 1)
+            self.run_("make-room", "m3", "--yes")
+            self.nova.switch(server, "SHUTOFF")
+            self.cloud.rest()
+            self.assert_minutes(60)
+
+    def test_it_ends_when_root_re_slices_its_space(self):
+        self.born(host(ONE))
+        self.run_(*YES, "--hold=900")
+        (node,) = self.cloud.nodes
+        self.cloud.on_host(node, "layout", "set", s.GPU, "3g.20gb")
+        self.cloud.rest()
+        self.assertEqual(([], 1), (self.holds(), len(node.host.machine.cards[0].instances)))
+        self.run_(*YES, "--no-wait", admin="bob")
+        self.cloud.rest()
+        self.assertEqual(["bob as admin"], [hold["owner"] for hold in self.holds()])
+
+    def test_it_lasts_through_a_drain_and_a_reboot_that_loses_its_slice(self):
+        self.born(host(HALVES))
+        self.run_(*YES)
+        (node,) = self.cloud.nodes
+        for words in (("drain", s.GPU), ("undrain", s.GPU), ("layout", "set", s.GPU, "none")):
+            self.assertEqual(0, self.cloud.on_host(node, *words).status)
+            self.cloud.rest()
+        node.host.our_conf.options.update(restore_hardware=True)
+        self.cloud.reboot(node)
+        self.cloud.rest()
+        self.assertEqual([("7g.40gb", 0)], list(layout_of(node.host.machine.cards[0])))
+        self.assert_minutes(60)
+
+    def test_a_saved_plan_holds_no_other_slice_than_it_has_shown(self):
+        self.born(host("vfio"), host("vfio"))
+        words, path = ("make-room", "3g.20gb", "--count=2"), self.cloud.folder / "plan.json"
+        self.assertEqual("gpu1.test", self.report(*words, f"--out={path}")["gpus"][0]["host"])
+        server = self.build("v3", 1)
+        self.assert_untouched(self.run_(*words, f"--plan={path}", "--yes", status=3))
+        self.nova.delete(server)
+        self.cloud.rest()
+        self.run_(*words, f"--plan={path}", "--yes")
+        self.assert_only_a_hold_is_left("gpu1.test")
 
     def test_keep_free_leaves_it(self):
         self.born(host(ONE))
@@ -166,6 +232,29 @@ class ForAProject(CloudStory):
         self.assertEqual(0, self.fit("m3"))
         self.cloud.rest()
         self.assertEqual([0, 1], [self.fit("m3"), self.fit(own)])
+
+    def test_keep_free_keeps_another_slice_for_everyone_else(self):
+        self.born(host(ONE))
+        own, (node,) = self.hold("physics"), self.cloud.nodes
+        node.host.our_conf.options.update(keep_free="3g.20gb:1", hold_down=0)
+        self.cloud.agents[node].stop_agent()
+        self.cloud.pass_time(300)
+        self.cloud.rest()
+        self.assertEqual([1, 2], [self.fit("m3"), self.fit(own)])
+
+    def test_the_agent_watches_closely_for_its_provider_but_not_for_ever(self):
+        self.born(host(ONE))
+        self.hold("physics")
+        (node,), waits = self.cloud.nodes, []
+        agent = self.cloud.agents[node]
+        self.cloud.on_host(node, "layout", "set", s.GPU, "7g.40gb")
+        node.nova.update()
+        node.nova.stop()
+        for seconds in (0, 100, 100):
+            self.cloud.clock.now += seconds
+            agent.agent_pass()
+            waits.append(agent.next_pass)
+        self.assertEqual([1, 1, 5], waits)
 
     def test_after_its_end_its_servers_can_move_and_its_flavor_goes(self):
         for end in (
@@ -303,6 +392,45 @@ class ForAProject(CloudStory):
         self.build(self.hold("physics", "--host=gpu1.test", flavor="m7"), 1)
         done = self.run_("vacate", "gpu1.test", "--migrate=cold", "--yes", status=3)
         self.assertIn("nova-mig hold release", done.err)
+
+
+class Units(CloudStory):
+    def with_units(self, *totals):
+        for node, total in zip(self.cloud.nodes, totals, strict=True):
+            root = node.host.root
+            root.set_inventories(
+                {**root.inventories, **({UNITS: {"total": total}} if total else {})}
+            )
+        for name in ("m1", "m3", "m7"):
+            flavor = self.nova.flavors[name] = replace(FLAVORS[name], units=int(name[1]))
+            self.cloud.api.specs[name] = flavor.specs
+
+    def test_no_server_is_moved_to_a_host_that_lacks_its_units(self):
+        for words in (
+            ("make-room", "m7", "--migrate=cold"),
+            ("vacate", "gpu1.test", "--migrate=cold"),
+        ):
+            for second, third, homes in ((0, 2, None), (0, 4, [3, 3]), (3, 1, [3, 2])):
+                self.born(host(), host(), host())
+                self.with_units(7, second, third)
+                servers = [self.build("m1", 1), self.build("m3", 1)]
+                done = self.run_(*words, "--yes", status=0 if homes else 3)
+                self.assertEqual([(n, "ACTIVE") for n in homes or (1, 1)], self.where(*servers))
+                self.assertNotIn("error", [migration.status for migration in self.nova.migrations])
+                self.assertTrue(homes or UNITS in done.out + done.err, done.out + done.err)
+
+    def test_an_alias_that_may_evade_them_is_not_called_clean(self):
+        self.born(host("vfio"))
+        self.only_flavors("v3")
+        self.assertEqual([], self.report("audit", "--fleet")["unchecked"])
+        self.cloud.nodes[0].host.root.inventories[UNITS] = {
+            **self.cloud.nodes[0].host.root.inventories["VCPU"],
+            "total": 7,
+        }
+        (entry,) = self.report("audit", "--fleet", status=1)["unchecked"]
+        self.assertEqual("the compute units of v3", entry["subject"])
+        found = self.report("audit", "--fleet", f"--aliases={self.cloud.aliases}", status=3)
+        self.assertIn("flavor-units-wrong", [finding["code"] for finding in found["findings"]])
 
 
 class Quotas(CloudStory):

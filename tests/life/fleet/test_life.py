@@ -18,6 +18,7 @@ HARD_STATES = (
     "a host is enabled again",
     "room is published",
     "a hold for a project",
+    "a hold has served and ended",
     "a limit is set",
     "two commands at once",
     "a clock that is an hour off",

@@ -37,7 +37,7 @@ def check(
     homes = {home.leaver: home for home in found.homes}
     for leaver in dict.fromkeys((*homes, *leavers)):  # The largest first, as they must be taken.
         server = leaver.mover.server
-        message = f"Server {server.uuid} ({server.name}, project {server.project}) is cut off."
+        message = f"Server {server.title} is cut off."
         if home := homes.get(leaver):
             message += f" It could go to {home.node.name}. {_cost(leaver)} {home.warning}"
             commands = " && ".join(map(shlex.join, _commands(cloud, home)))

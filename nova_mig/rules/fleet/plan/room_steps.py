@@ -157,27 +157,34 @@ def way_back(failed: FleetPlan) -> FleetPlan:
     return FleetPlan(failed.request, (*wishes, *holding.way_back(failed)))
 
 
-def _approved(steps: Sequence[FleetStep]) -> dict[tuple[str, PciAddress], Layout]:
-    return {(s.host, s.card): frozenset(s.slices) for s in steps if isinstance(s, SetWish)}
+def _approved(
+    steps: Sequence[FleetStep], kind: type[SetWish | Hold] = SetWish
+) -> dict[tuple[str, PciAddress], Layout]:
+    own = (step for step in steps if isinstance(step, SetWish | Hold) and isinstance(step, kind))
+    return {(step.host, step.card): frozenset(step.slices) for step in own}
 
 
 def within(steps: Sequence[FleetStep]) -> Bounds:
     """Keeps a search to a saved plan's choices."""
     places, ways = _approved(steps), {(s.server, s.to) for s in steps if isinstance(s, Migrate)}
+    held = _approved(steps, Hold)
+
+    def may_have(card: ReportedCard, wanted: Layout) -> bool:
+        return not card.can_change or wanted <= places.get(card.key, solver.NOTHING)
 
     def may_free(card: ReportedCard, wanted: Layout) -> bool:
-        return not card.can_change or wanted <= places.get(card.key, solver.NOTHING)
+        return may_have(card, wanted) and (not held or wanted <= held.get(card.key, solver.NOTHING))
 
     def may_move(server: str, card: ReportedCard, place: SlicePosition | None) -> bool:
         wanted = frozenset([place] if place else ())
-        return (server, card.node.name) in ways and may_free(card, wanted)
+        return (server, card.node.name) in ways and may_have(card, wanted)
 
     return Bounds(may_free, may_move)
 
 
 def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
     """The steps that the saved plan lacks. Ending what it has begun is always part of it."""
-    places = _approved(saved)
+    places, held = _approved(saved), _approved(saved, Hold)
     ways = {(s.server, s.host, s.to, s.live): s for s in saved if isinstance(s, Migrate)}
 
     def is_approved(step: FleetStep) -> bool:
@@ -186,6 +193,8 @@ def beyond(plan: FleetPlan, saved: Sequence[FleetStep]) -> list[FleetStep]:
             return shown is not None and (shown.restarts or not step.restarts)
         if isinstance(step, SetWish):
             return frozenset(step.slices) <= places.get((step.host, step.card), solver.NOTHING)
+        if isinstance(step, Hold) and held:
+            return frozenset(step.slices) <= held.get((step.host, step.card), solver.NOTHING)
         if isinstance(step, Disable | AskDrain):
             return any(
                 (type(other), other.subject) == (type(step), step.subject) for other in saved

@@ -156,8 +156,9 @@ def plan(cloud: Cloud, request: Request, node: Node, found: Rehoming, seconds: f
     steps += (SetWish(*c.key, solver.ordered(p), seconds, "working") for c, p in wished.items())
     steps += room_steps.leftovers(cloud, request, {c.key for c in wished})
     steps += _destinations(cloud, found.homes)
+    hosts = Hosts(cloud)
     for home in found.homes:
-        steps += [_migrate(Hosts(cloud), home, card), Confirm(home.leaver.uuid)]
+        steps += [_migrate(hosts, home, card), Confirm(home.leaver.uuid)]
     steps += (Release(*c.key) for c in wished)
     steps += [*(() if card else asked), AwaitHost(node.name, card, "empty")]
     return FleetPlan(request, tuple(steps))

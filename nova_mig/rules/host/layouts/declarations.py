@@ -208,8 +208,9 @@ def _elastic_cards(result: HostState, goals: LayoutGoals) -> dict[PciAddress, el
         kept = held.slices(result, card) if goals.accepts_wishes else ()
         return goals.young | {(card.address, place) for place in kept}
 
+    projects_vfs = dict(held.projects_vfs(result) if goals.accepts_wishes else ())
     return {
-        card.address: keep_free.as_elastic(result, card, lasting(card), is_ours(card))
+        card.address: keep_free.as_elastic(result, card, lasting(card), projects_vfs, is_ours(card))
         for card in _open_cards(result, goals)
         if wishes.follows_its_slices(result, card)
     }

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nova_mig.model.address import PciAddress
-from nova_mig.model.channel import SliceHold
+from nova_mig.model.channel import CardProvider, SliceHold, Wish
 from nova_mig.model.layout import Layout
-from nova_mig.rules.channel import holds
+from nova_mig.rules.channel import holds, numbers
 from nova_mig.rules.host.join import busy_slices
 from nova_mig.rules.host.join.cards import Card
 from nova_mig.rules.host.join.host_state import HostState
@@ -18,6 +19,24 @@ def on(result: HostState, card: Card) -> tuple[SliceHold, ...]:
     host = result.host
     own = (p for p in (host.tree.posts if host.tree else ()) if p.card == card.address)
     return tuple(hold for provider in own for hold in holds.of(provider, host.observed_at))
+
+
+def unspent(result: HostState, card: Card, provider: CardProvider) -> list[SliceHold]:
+    """One for anyone loses each slice that a guest has, or whose space root has re-sliced."""
+    host, pieces = result.host, card.hardware.slices if card.hardware else ()
+    wish, now = numbers.wish_of(provider, host.observed_at), frozenset(p.place for p in pieces)
+    coming = wish.slices if isinstance(wish, Wish) else ()
+    is_settled = host.intents is not None and not host.intents.has(card.address)
+    gone = {piece.place for piece in pieces if piece.guests}
+    for profile in card.hardware.profiles if card.hardware and is_settled else ():
+        others = (p for p in profile.places if p not in now and p.mask & solver.mask(now))
+        gone.update(p for p in others if (p.start, p.profile_id) not in coming)
+    spent = {(place.start, place.profile_id) for place in gone}
+    found = (
+        hold if hold.key else replace(hold, slices=tuple(s for s in hold.slices if s not in spent))
+        for hold in holds.of(provider, host.observed_at)
+    )
+    return [hold for hold in found if hold.slices]
 
 
 def _kind(vf: VfState) -> tuple[int, int | None]:
@@ -50,11 +69,23 @@ def slices(result: HostState, card: Card) -> Layout:
 
 
 def restored(result: HostState, card: Card) -> tuple[SliceHold, Layout] | None:
-    """A layout with the slices of a project that have gone, as they may at a reboot."""
-    own = [hold for hold in on(result, card) if hold.key]
-    if not own:
+    """A layout with a held slice that has gone, as it may at a reboot."""
+    if not (own := on(result, card)):
         return None
-    layout, lacking = busy_slices.of(result.view, result.allotted, card), Counter[int]()
+    layout = busy_slices.of(result.view, result.allotted, card)
+    for hold in (hold for hold in own if not hold.key):
+        for place in sorted(solver.at(layout.profiles, hold.slices) or ()):
+            stage = solver.with_slices(layout.profiles, layout.now, layout.now, frozenset([place]))
+            if stage != layout.now and layout.admits(stage):
+                return hold, stage
+    return _restored_for_a_project(result, card, layout)
+
+
+def _restored_for_a_project(
+    result: HostState, card: Card, layout: busy_slices.CardLayout
+) -> tuple[SliceHold, Layout] | None:
+    """It goes wherever no server and no other hold is."""
+    own, lacking = [hold for hold in on(result, card) if hold.key], Counter[int]()
     for (_, profile), number in (holds.owed(own) - _used(result, card)).items():
         lacking[profile] += number
     lacking -= solver.counts(layout.now) - layout.in_use

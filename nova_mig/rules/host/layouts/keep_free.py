@@ -24,13 +24,19 @@ def _limits(result: HostState, card: Card) -> Counter[str]:
 
 
 def as_elastic(
-    result: HostState, card: Card, young: Collection[tuple[PciAddress, SlicePosition]], ours: bool
+    result: HostState,
+    card: Card,
+    young: Collection[tuple[PciAddress, SlicePosition]],
+    projects_vfs: Collection[PciAddress],
+    ours: bool,
 ) -> elastic.ElasticCard:
     view, allotted = result.view, result.allotted
     layout = busy_slices.of(view, allotted, card)
     ours = ours and not layout.waiting
     idle = (vf for vf in view.on(card) if vf.address in allotted.granted and not vf.busy)
-    pools = (allotted.pool(vf, vf.type) for vf in idle if not vf.excluded)
+    pools = (
+        allotted.pool(vf, vf.type) for vf in idle if not (vf.excluded or vf.address in projects_vfs)
+    )
     free = Counter(pool.name for pool in pools if pool)
     fixed = {p for p in layout.now if p in layout.busy or not ours or (card.address, p) in young}
     limits = _limits(result, card) if ours else Counter()

@@ -68,11 +68,11 @@ def verdicts(result: HostState, closed: dict[PciAddress, Answer]) -> Iterator[Ve
 def _settled(result: HostState, card: Card, provider: CardProvider, wish: Wish) -> Answer | None:
     intents = result.host.intents
     if result.host.unchecked or result.doubt or not (intents and card.hardware):
-        return Answer.DONE if numbers.answer_to(provider, wish.id) is Answer.DONE else Answer.UNSEEN
+        return Answer.DONE if numbers.ANSWER.to(provider, wish.id) is Answer.DONE else Answer.UNSEEN
     if wish.card != fingerprint(card):
         return Answer.OTHER_CARD
     if (
-        numbers.answer_to(provider, wish.id) is Answer.DONE
+        numbers.ANSWER.to(provider, wish.id) is Answer.DONE
     ):  # What the host's operator does next stands.
         return Answer.DONE
     if intents.drain(card.address):
