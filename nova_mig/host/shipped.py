@@ -16,8 +16,18 @@ _ETC = Path(__file__).parents[1] / "etc"
 _PROGRAMS, _SHARE = "usr/local/sbin", "usr/local/share"
 _SEAL = "# From nova-mig install, which replaces this file unless it is edited: {}\n"
 _ANY_ENGINE = "$(command -v podman || echo docker)"
-# The container's files as the first release had them copied by hand, with no seal.
-_COPIED = ("84a4cfd2fd243c93", "3f9b4e8a63569d61", "9c2f760cca7e4ca8")
+# The digests of released files, which a copy made by hand from a clone has in place of a seal.
+_COPIED = {
+    "84a4cfd2fd243c93",  # container/nova-mig
+    "3f9b4e8a63569d61",  # container/nova-mig-agent.service
+    "9c2f760cca7e4ca8",  # container/nova-mig-boot.service
+    "8d4476fd5dbd2b02",  # systemd/nova-mig-agent.service
+    "6a9452117b82be9b",  # systemd/nova-mig-balance.service
+    "abf0a87c7e448b06",  # systemd/nova-mig-balance.timer
+    "3feb715e002efbc0",  # systemd/nova-mig-boot.service
+    "ad01f5cfaa45b542",  # systemd/nova-mig-quota.service
+    "f603681c69411981",  # systemd/nova-mig-quota.timer
+}
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,18 @@ class Install(testtools.TestCase):
         shutil.copy(ROOT / "etc/systemd" / self.unit.name, self.unit)
         self.assertIn({"action": "write", "subject": str(self.unit)}, self.install())
 
+    def test_so_is_one_from_a_release_unless_it_is_edited(self):
+        for kind, flags in (("systemd", ()), ("container", ("--container=nova-mig:2",))):
+            for old in sorted((ROOT / "tests/data/released-units" / kind).iterdir()):
+                folder = self.unit.parent if old.suffix else self.root / "usr/local/sbin"
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / old.name).write_text(f"{old.read_text()}# Mine\n")
+                self.assertIn(old.name, self.install(*flags, status=3))
+                shutil.copy(old, folder)
+            self.install(*flags)
+            self.assertIn("From nova-mig install", self.unit.read_text())
+            self.install("--remove")
+
     def test_the_wrapper_keeps_the_engine_that_has_the_image(self):
         for engine in ("docker", "podman"):
             self.useFixture(fixtures.EnvironmentVariable("NOVA_MIG_ENGINE", engine))
