@@ -30,6 +30,7 @@ if words[1] == "image":
     sys.exit(print("sha256:1"))
 if words[1] != "run":
     sys.exit(1)
+os.environ.update(word.split("=", 1) for flag, word in zip(words, words[1:]) if flag == "--env")
 program, *rest = words[words.index("nova-mig:1") + 1 :]
 os.execv(f"{sys.prefix}/bin/{{program}}", [program, *rest])
 """

@@ -11,9 +11,12 @@ from nova_mig.model.fleet_plan import AwaitOffer
 if __name__ == "__main__":
     left, real = int(sys.argv[1]), FleetSite.action
 
-    def action(site, step):
+    def action(site, step, **more):
         global left
-        made, name = real(site, step), "progress" if isinstance(step, AwaitOffer) else "take"
+        made, name = (
+            real(site, step, **more),
+            "progress" if isinstance(step, AwaitOffer) else "take",
+        )
         call, left = getattr(made, name), left - 1
         if not left:
             setattr(made, name, lambda: (call(), os.kill(os.getpid(), signal.SIGKILL)))
