@@ -136,8 +136,9 @@ class Pool(AgentTest):
         )
 
         self.stop_agent()
+        # The wish lasts only for that wait, and a busy machine needs some seconds to see it.
         self.lab.call(
-            background.start, "nova-mig", "make-room", "4g.20gb", "--yes", "--wait=3", LAB
+            background.start, "nova-mig", "make-room", "4g.20gb", "--yes", "--wait=20", LAB
         )
         self.until(self.has_wish)
         self.control("stop", "placement")
@@ -160,7 +161,9 @@ class Pool(AgentTest):
         self.control("nova-update")
         self.assertEqual(0, self.lab.call(background.outcome)[1])
         self.pass_by()
-        self.assertEqual(("4g.20gb 3g.20gb", True), (self.layout(), self.has_wish()))
+        self.assertEqual(("4g.20gb 3g.20gb", False), (self.layout(), self.has_wish()))
+        (hold,) = self.nova_mig("hold", "list", "--format=json", LAB).json["holds"]
+        self.assertEqual("4g.20gb", hold["profile"])
         self.nova_mig("make-room", "4g.20gb", "--yes", "--hold=0", LAB)
         self.nova_mig("balance", "--yes", "--placement-only", "--floor=1g.5gb:2", LAB)
         self.until(lambda: "1g.5gb:2" in self.layout() and not self.has_wish())
