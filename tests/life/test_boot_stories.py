@@ -94,6 +94,15 @@ class Boot(Story):
             self.tell(APPLY, ("reboot", "none"), ("run", "boot"))
             self.assert_all_can_start(2)
 
+    def test_each_server_of_a_card_without_vfs_has_its_own_finding(self):
+        nova = NovaConf(types={births.T4_TYPES[0]: [GPU]})
+        self.begin(Birth(34, [s.gpu([], s.GPU, "t4")], nova, OurConf()), *servers(GPU, GPU), APPLY)
+        found = self.tell(("reboot", "none", GPU), ("boot",), ("run", "audit")).json["findings"]
+        named = [f["servers"] for f in found if f["code"] == "mdev-missing"]
+        self.assertEqual([[server.uuid] for server in self.host.servers.values()], named)
+        self.life.operator.follow(" ".join(f["fix"] for f in found))
+        self.assert_all_can_start(2)
+
     def two_cards(self, second, *layouts):
         birth, spare = mapped_once(layouts[0]), iter(births.vfs_of(second, 16))
         for vfs in birth.nova.types.values():

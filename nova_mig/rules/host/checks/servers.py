@@ -38,11 +38,17 @@ def check(case: PlannedHost) -> Iterator[Finding]:
         *_without_gpu(case),
         *map(_orphan, mapped),
     ]
+    shared = {vf.address for vf in case.view.vfs.values() if vf.is_card}
     explained: set[str] = set()
+    named: set[str] = set()
     for finding in filter(None, candidates):
+        is_new = not (finding.vfs and explained.issuperset(finding.vfs))
+        # One server's trouble on a parent does not explain why another cannot start.
+        is_anothers = finding.code == "mdev-missing" and not named.issuperset(finding.servers)
         # A restore is always announced, since apply is going to act on it.
-        if not (finding.vfs and explained.issuperset(finding.vfs)) or finding.automatic:
+        if is_new or is_anothers or finding.automatic:
             explained.update(finding.vfs)
+            named.update(finding.servers if shared.isdisjoint(finding.vfs) else ())
             yield finding
 
 
