@@ -24,6 +24,12 @@ upgrade:
     The CSV of ``usage`` has a further column, ``card_hours``, at its end.
 fixes:
   - |
+    Of several servers that had lost their mdevs on one parent, such as a T4, ``audit`` named only
+    the first. Each now has its own ``mdev-missing``.
+  - |
+    On a card without mdevs, a boot could give a claimed VF a newly listed type, if no run had seen
+    the card on offer. The VF now keeps its last type where its class names that.
+  - |
     ``usage`` follows resizes and shelving, and counts unshelves that found no host.
   - |
     The first ``quota sync`` could set a limit below what a project was using. It now does so only with

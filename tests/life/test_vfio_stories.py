@@ -57,6 +57,13 @@ class WithoutMdevs(Story):
         self.tell(("reboot", "none"), ("boot",), ("nova_restart",), ("build", 1))
         self.assertEqual(s.A40_12Q, self.host.servers[1].type)
 
+    def test_a_claim_keeps_the_type_of_a_class_that_no_run_has_seen_on_offer(self):
+        self.install(without_mdevs("CUSTOM_A40_12Q"))
+        self.tell(("reboot", "vfs"), ("boot",), ("nova_restart",), ("claim", 1, VFS[0]))
+        self.tell(("retype", GPU, births.A40_24Q), ("reboot", "none"), ("boot",))
+        self.tell(("nova_restart",), ("build", 1))
+        self.assertEqual(s.A40_12Q, self.host.servers[1].type)
+
     def test_without_placement_to_fence_in_a_boot_keeps_the_type_of_the_class(self):
         self.begin(without_mdevs(births.OPAQUE), ("retype", GPU, births.A40_24Q))
         self.tell(("fail", "placement"), ("reboot", "vfs"), ("boot",))

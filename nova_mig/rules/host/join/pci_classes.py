@@ -49,6 +49,18 @@ def meanings(view: JoinedHost, card: Card) -> dict[str, str]:
     return {**found, **_on_record(view, card), **dict(record.former_classes if record else ())}
 
 
+def _as_last_given(view: JoinedHost, card: Card, vfs: Sequence[VfState]) -> dict[str, str]:
+    """Each class that names the type which its VFs last had. No run need have seen it on offer."""
+    found = {}
+    for vf in vfs:
+        seen = view.host.last_seen.mdev(vf.address)
+        if seen and vf.passthrough and card.gpu and card.hardware:
+            name = pci.class_of(vf.passthrough, card.gpu)
+            if type_names.promised(card.hardware, name, seen.type) == seen.type:
+                found[name] = seen.type
+    return found
+
+
 def bound_types(view: JoinedHost, card: Card, vfs: Sequence[VfState]) -> dict[PciAddress, str]:
     """In place of another type, the one that its class has given, while a fence would not do.
 
@@ -58,12 +70,12 @@ def bound_types(view: JoinedHost, card: Card, vfs: Sequence[VfState]) -> dict[Pc
     is_reported = provider is not None or bool(
         host.nova.config.pci and host.nova.config.pci.reported
     )
-    is_promised = provider is not None and not view.local_servers.issuperset(provider.consumers)
-    is_promised |= host.tree is None and card.address not in host.recorded_vgpus
+    is_claimed = provider is not None and not view.local_servers.issuperset(provider.consumers)
+    is_promised = is_claimed or (host.tree is None and card.address not in host.recorded_vgpus)
     wanted = {host.wanted_types.get(vf.address) for vf in vfs} - {None}
     if not wanted or (is_reported and not (is_promised or any(vf.excluded for vf in vfs))):
         return {}
-    given = _on_record(view, card)
+    given = {**(_as_last_given(view, card, vfs) if is_claimed else {}), **_on_record(view, card)}
     found = {
         vf.address: kind
         for vf in vfs
