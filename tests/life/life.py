@@ -95,7 +95,8 @@ class Life:
         if path.exists() or text:
             path.parent.mkdir(exist_ok=True)
             path.unlink() if text is None else path.write_text(text)
-            self._is_damaged |= name == "intents.json" and text is not None
+            if name == "intents.json":
+                self._is_damaged = text is not None
             self.oracle.lose_files()
 
     def kill(self, after):

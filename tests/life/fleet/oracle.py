@@ -257,15 +257,28 @@ class Oracle:
             if units & _units(vgpu.instance.start, vgpu.instance.profile)
         }
 
+    @staticmethod
+    def _may_hold(server, node, card, units):
+        """The driver names a running guest's slice alone. A stopped one may have any other."""
+        own = node.host.servers.get(server.number)
+        if own is None or own.card is not card or server.status != "SHUTOFF":
+            return False
+        running = {vgpu.instance_id for vgpu in card.vgpus if vgpu.open}
+        return any(
+            units & _units(piece.start, piece.profile)
+            for piece in card.instances
+            if piece.profile.name == server.flavor.profile and piece.id not in running
+        )
+
     def _is_reachable(self, command, mover, named, live):
         """By brute force: some choice of slices that needs this move can still be freed."""
         flavor = FLAVORS.get(command.words[1])
         places = list(self._places(command, flavor.profile if flavor else command.words[1], flavor))
         by_number = {server.number: server for server in self._compute.servers.values()}
         for chosen in itertools.combinations(places, int(flag(command.words, "count", 1))):
-            leaving = [
-                by_number[n] for n in sorted(set().union(*(self._holders(*p) for p in chosen)))
-            ]
+            numbers = set().union(*(self._holders(*p) for p in chosen))
+            numbers.update(mover.number for p in chosen if self._may_hold(mover, *p))
+            leaving = [by_number[n] for n in sorted(numbers)]
             may_go = all(s.uuid in named and self._may_move(s, live) for s in leaving)
             spent = Counter(node for node, _, _ in chosen if flavor)
             spent -= Counter(server.node for server in leaving)
