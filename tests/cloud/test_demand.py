@@ -75,7 +75,8 @@ class Demand(CloudTest):
         call(three_hosts.start_the_other_agents)
         for size, name in (("1g", s.CLASS_1G), ("2g", s.CLASS_2G), ("7g", s.CLASS_7G)):
             call(servers.add_flavor, size, name)
-        self.until(lambda: [call(servers.offered, c) for c in (s.CLASS_1G, s.CLASS_2G)] == [3, 3])
+        self.until(lambda: call(three_hosts.are_at_rest), 180)
+        self.assertEqual([3, 3], [call(servers.offered, c) for c in (s.CLASS_1G, s.CLASS_2G)])
         self.nova_mig("availability", "--publish", LAB)
         server = call(functools.partial(servers.build, "1g", host=HOSTS[0]))
         self.assertEqual("3", server["flavor"]["extra_specs"][SPEC])

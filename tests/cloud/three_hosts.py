@@ -1,5 +1,7 @@
 """The lab's real cloud with three hosts, of which the last is in the zone west."""
 
+import json
+
 from nova_mig.fleet.observe import FleetObserver
 from nova_mig.lab import paths
 from nova_mig.systems.openstack import cloud_api
@@ -31,6 +33,13 @@ def log_of(host):
 def start_the_other_agents():
     for host in HOSTS[1:]:
         lifecycle.start_agent_on(host, log_of(host))
+
+
+def are_at_rest():
+    """Until then an agent may fence the one VF that the scheduler has picked on its host."""
+    audits = (servers.on(host, "nova-mig", "audit", "--format=json") for host in HOSTS)
+    codes = (found["code"] for audit in audits for found in json.loads(audit.stdout)["findings"])
+    return {"capacity-overstated", "slice-unpinned", "inventory-stale"}.isdisjoint(codes)
 
 
 def set_up():
