@@ -24,6 +24,9 @@ upgrade:
     The CSV of ``usage`` has a further column, ``card_hours``, at its end.
 fixes:
   - |
+    Where the driver had spread one size of vGPU over more shared slices than it needs, the room
+    there stayed unpinned, and Nova overstated it after each update. It is now pinned.
+  - |
     Of several servers that had lost their mdevs on one parent, such as a T4, ``audit`` named only
     the first. Each now has its own ``mdev-missing``.
   - |

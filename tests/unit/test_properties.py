@@ -133,6 +133,7 @@ class PlanProperties(testtools.TestCase):
     @seeded
     @given(seeds)
     @example(6941890)
+    @example(123727)
     def test_free_capacity_is_what_can_boot(self, seed):
         world = random_world(seed)
         # One size stays scattered when the other's mdevs have gone, or before they come.

@@ -207,6 +207,18 @@ class SharedSlices(RuleTest):
         self.assertEqual([RTX_12Q] * 4, [vgpu.type.id for vgpu in world.machine.vgpus.values()])
         self.assertEqual((), world.assess().steps)
 
+    def test_the_room_beside_a_stopped_server_on_a_second_slice_is_pinned(self):
+        mdevs = [s.mdev(n, VFS[n], RTX_8Q) for n in range(4)]
+        servers = [s.server(n, "stopped", [VFS[n]], [n]) for n in (0, 1, 3)]
+        mapping = {RTX_8Q: [*VFS[:2], *VFS[3:8]], RTX_12Q: VFS[8:16]}
+        providers = {"VGPU": [VFS[0], VFS[1], VFS[3]]}
+        card = s.gpu(s.GFX[:3], card=s.RTX)
+        world = World(s.host(mapping, providers, [card], mdevs=mdevs, servers=servers))
+        world.apply()
+        world.nova_update()
+        self.assertEqual({"VGPU": 3 + 2}, world.free())
+        self.assert_findings(world)
+
     def beside_an_empty_slice(self, providers, servers):
         """A 12 GB pin is on one slice. A stale mdev is on the one that the driver fills first."""
         mapping = {RTX_12Q: [VF1, VFS[2], VFS[4]], RTX_8Q: [VFS[3]]}

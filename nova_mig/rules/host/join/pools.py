@@ -4,6 +4,7 @@ A pool is the slices of one profile on one card. Where several vGPUs share a sli
 time-sliced card, they must have one size, so each size is a pool with slices of its own.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -129,26 +130,43 @@ def _of_profile(
     per_slice = {hardware.size(kind): kind.per_slice for kind in kinds}
     in_use = hardware.sizes_in_use(mdev for vf in view.on(card) for mdev in vf.actives)
     given = Counter({size: in_use[profile, size] for size in per_slice})
-    for wanted in _demands(view, card, sizes, missing):
-        while given.total() < places and (
-            short := [size for size in wanted if wanted[size] > given[size] * per_slice[size]]
-        ):
-            given[min(short, key=lambda size: (given[size], -wanted[size], size))] += 1
     sized = [
         _filled(
             view,
-            replace(
-                bare, size=size, seats=given[size] * per_slice[size], most=places * per_slice[size]
-            ),
+            replace(bare, size=size, most=places * per_slice[size]),
             [kind for kind in kinds if sizes.get(kind.id) == size],
         )
         for size in sorted(set(sizes.values()))
     ]
+    *firm, mapped = _demands(view, card, sizes, missing)
+    for wanted in (*firm, _spread_seats(sized, per_slice, places), mapped):
+        while given.total() < places and (
+            short := [size for size in wanted if wanted[size] > given[size] * per_slice[size]]
+        ):
+            given[min(short, key=lambda size: (given[size], -wanted[size], size))] += 1
+    sized = [replace(pool, seats=given[pool.size] * per_slice[pool.size]) for pool in sized]
     leaving = {pool.size for pool in sized if _loses_some(view, pool)}
     # The driver's answer is about the card as it is, before the other sizes have made room.
     yield from (replace(pool, spare=None) if leaving - {pool.size} else pool for pool in sized)
     if profile is not None:
         yield replace(bare, seats=places - given.total())
+
+
+def _spread_seats(sized: Sequence[Pool], per_slice: dict[int, int], places: int) -> Counter[int]:
+    """By size, the seats on its slices, where its vGPUs are known to be on more than they need.
+
+    An empty slice would take any size, so there is none if the driver refuses one. Those that
+    the count leaves over are then with the sizes that still have room.
+    """
+    least = {pool.size: math.ceil(len(pool.mdevs) / per_slice[pool.size]) for pool in sized}
+    over, seats = places - sum(least.values()), Counter[int]()
+    if over > 0 and any(pool.spare is False for pool in sized):
+        roomy = [pool for pool in sized if pool.spare and len(pool.mdevs) > least[pool.size]]
+        for pool in roomy:
+            seems_full = len(pool.mdevs) % per_slice[pool.size] == 0
+            held = least[pool.size] + (over if len(roomy) == 1 else seems_full)
+            seats[pool.size] = min(held, len(pool.mdevs)) * per_slice[pool.size]
+    return seats
 
 
 def _loses_some(view: JoinedHost, pool: Pool) -> bool:
