@@ -176,14 +176,18 @@ class PlanProperties(testtools.TestCase):
     @given(seeds, st.booleans())
     @example(23958964, True)
     @example(204109, True)
+    @example(17752, True)
     def test_a_second_plan_is_empty(self, seed, conflicts):
         world = random_world(seed, conflicts)
         # Such a fault shows only once the spare slices are pinned.
         hidden = hides_a_lost_slice(world) or hides_a_wrong_total(world)
         scattered = may_scatter(world) or is_scattered(world)
+        doubled = any(vf != vf.first_on_bus and o.total > 1 for vf, o in world.offers.items())
         rounds = world.apply()
         # Where the driver refuses a pin that should fit, the next plan does without it.
         refuses = scattered or may_scatter(world) or is_scattered(world)
+        # That plan can pin a VF whose wrong total the first has hidden behind a fence.
+        hidden = hidden or (refuses and doubled)
         self.assertLessEqual(rounds, 1 + hidden + refuses)
 
     @settings(seeded, max_examples=seeded.max_examples // 5)

@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import replace
 
-from hypothesis import given
+from hypothesis import example, given
 
 from nova_mig.conf.items import class_rule
 from nova_mig.host import snapshot
@@ -166,6 +166,7 @@ class Types(RuleTest):
 
     @seeded
     @given(seeds)
+    @example(2855)
     def test_no_plan_takes_from_a_server_and_each_ends(self, seed):
         world = hosts.without_mdevs(random.Random(seed))
         named = {vf for domain in world.domains for vf in domain.devices}

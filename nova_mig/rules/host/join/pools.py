@@ -33,6 +33,7 @@ class Pool:
     idle: tuple[Vgpu, ...]  # Those that we may take.
     spare: bool | None  # Whether the driver would make another; None if no empty VF can tell.
     suspect: bool = False  # One of its mdevs may hold the ID of another profile's slice.
+    is_spread: bool = False  # Its vGPUs are known to be on more slices than they need.
 
     @property
     def unit(self) -> str:
@@ -139,12 +140,16 @@ def _of_profile(
         for size in sorted(set(sizes.values()))
     ]
     *firm, mapped = _demands(view, card, sizes, missing)
-    for wanted in (*firm, _spread_seats(sized, per_slice, places), mapped):
+    spread = _spread_seats(sized, per_slice, places)
+    for wanted in (*firm, spread, mapped):
         while given.total() < places and (
             short := [size for size in wanted if wanted[size] > given[size] * per_slice[size]]
         ):
             given[min(short, key=lambda size: (given[size], -wanted[size], size))] += 1
-    sized = [replace(pool, seats=given[pool.size] * per_slice[pool.size]) for pool in sized]
+    sized = [
+        replace(pool, seats=given[pool.size] * per_slice[pool.size], is_spread=pool.size in spread)
+        for pool in sized
+    ]
     leaving = {pool.size for pool in sized if _loses_some(view, pool)}
     # The driver's answer is about the card as it is, before the other sizes have made room.
     yield from (replace(pool, spare=None) if leaving - {pool.size} else pool for pool in sized)
@@ -164,8 +169,9 @@ def _spread_seats(sized: Sequence[Pool], per_slice: dict[int, int], places: int)
         roomy = [pool for pool in sized if pool.spare and len(pool.mdevs) > least[pool.size]]
         for pool in roomy:
             seems_full = len(pool.mdevs) % per_slice[pool.size] == 0
-            held = least[pool.size] + (over if len(roomy) == 1 else seems_full)
-            seats[pool.size] = min(held, len(pool.mdevs)) * per_slice[pool.size]
+            if more := over if len(roomy) == 1 else int(seems_full):
+                held = min(least[pool.size] + more, len(pool.mdevs))
+                seats[pool.size] = held * per_slice[pool.size]
     return seats
 
 

@@ -28,6 +28,7 @@ class Ledger:
         self._doubtful = {m.uuid for pool in own.values() if pool.renew for m in pool.idle}
         # Slices that the driver does not give out, though no vGPU is known to have them.
         self._unseen = Counter({key: pool.seats - pool.supply for key, pool in own.items()})
+        self._spread = {profile for (_, profile, _), pool in own.items() if pool.is_spread}
         self._awaited = self._awaited_by_servers()
         self.sheltered = [lost.type for lost in state.allotted.missing if lost.refuge is card]
         actives = (vgpu for vf in self.vfs for vgpu in vf.actives)
@@ -129,7 +130,7 @@ class Ledger:
         """Whether the driver withholds room on the type's slices, from any size of vGPU."""
         kind = self.type(name)
         profiles = {profile for (_, profile, _), number in self._unseen.items() if number}
-        return kind is not None and kind.profile_id in profiles
+        return kind is not None and kind.profile_id in profiles | self._spread
 
     def is_sound(self, vgpu: Vgpu, held: list[VgpuType]) -> bool:
         """Whether a server could start on it: it has not lost its slice, as far as can be told."""
