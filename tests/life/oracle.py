@@ -11,7 +11,9 @@ from tests.life.births import OPAQUE
 from tests.life.host import layout_of
 
 STANDARD_TRAIT = "HW_GPU_API_VULKAN"
-Facts = namedtuple("Facts", "kept has_room false_offers slices providers")
+Facts = namedtuple(
+    "Facts", "kept has_room has_room_for_domains vgpus false_offers slices providers"
+)
 Labels = namedtuple("Labels", "type traits aggregates")
 
 
@@ -52,9 +54,17 @@ class Oracle:
         is_named = server.card.mdevs or (self._host.nova_conf.reported and not self.has_lost_files)
         return not self._host.down & {"placement", "libvirt"} and is_named and not server.stranded
 
-    def _needs(self, card):
-        waiting = room.waiting(self._host, card)
+    def _needs(self, card, claims=True):
+        waiting = (s for s in room.waiting(self._host, card) if claims or s.vgpu)
         return [server.type for server in waiting if server.sound and self._is_knowable(server)]
+
+    def _may_serve_a_claim(self, card, made):
+        """Without mdevs only Nova knows a claim's VF, and it fills none. So any is a fair guess."""
+        if card.mdevs:
+            return False
+        claimed = {server.type for server in room.waiting(self._host, card) if not server.vgpu}
+        free = room.free_vfs(self._host, self._nova, card)
+        return any(vf in free and kind in claimed for vf, kind in made)
 
     def is_locked_out(self, card):
         """Whether a server is back on another layout, where its slice may be in the way."""
@@ -96,6 +106,8 @@ class Oracle:
         return Facts(
             set(self._kept()),
             card and room.has_room(card, self._needs(card)),
+            card and room.has_room(card, self._needs(card, claims=False)),
+            card and {(vgpu.parent, vgpu.type.id) for vgpu in card.vgpus},
             card and self._false_offers(card),
             card and set(layout_of(card)),
             {key: provider.parent for key, provider in host.placement.providers.items()},
@@ -120,7 +132,11 @@ class Oracle:
         if card is None:
             return
         serves = had_servers or len(room.waiting(host, card)) < len(waited)
-        require(after.has_room >= before.has_room or serves, "awaited room is given away", what)
+        if self._may_serve_a_claim(card, after.vgpus - before.vgpus):
+            keeps_room = after.has_room_for_domains >= before.has_room_for_domains
+        else:
+            keeps_room = after.has_room >= before.has_room
+        require(keeps_room or serves, "awaited room is given away", what)
         is_watched = self._nova.conf and "placement" not in host.down and not serves
         require(after.false_offers <= before.false_offers or not is_watched, "a false offer", what)
         if before.slices - after.slices:

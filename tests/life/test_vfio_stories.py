@@ -64,6 +64,29 @@ class WithoutMdevs(Story):
         self.tell(("nova_restart",), ("build", 1))
         self.assertEqual(s.A40_12Q, self.host.servers[1].type)
 
+    def come_back_with_two_slices_of_three(self, *events):
+        thirds = ("a100-pcie-40gb", ["1g.5gb@0", "1g.5gb@1", "1g.5gb@2"])
+        self.begin(without_mdevs("CUSTOM_MIG_1G_5GB", s.TYPE_1G, 3, thirds), *events)
+        self.tell(("reboot", ["2g.10gb@0", "1g.5gb@2", "1g.5gb@3", "3g.20gb@4"]))
+
+    def test_a_boot_makes_a_slice_for_each_vf_that_a_claim_may_have(self):
+        self.come_back_with_two_slices_of_three(("claim", 1, VFS[2]))
+        self.tell(("boot",), ("nova_restart",), ("build", 1))
+        self.assert_all_can_start(1)
+
+    def test_with_too_few_slices_for_a_claims_vfs_a_repair_fills_what_it_can_and_says_so(self):
+        for repair in (AGENT, APPLY):
+            self.come_back_with_two_slices_of_three(("claim", 1, VFS[2]))
+            self.tell(repair, ("nova_restart",), repair)
+            self.assertEqual(({}, 2), (self.offered, len(self.host.machine.vgpus)))
+            self.assertIn("vf-without-vgpu", self.codes())
+
+    def test_a_domains_vf_comes_before_those_that_a_claim_may_have(self):
+        for repair in (AGENT, APPLY):
+            self.come_back_with_two_slices_of_three(*servers(VFS[2]), APPLY, ("claim", 2, VFS[1]))
+            self.tell(repair)
+            self.assertTrue(self.host.can_start(self.host.servers[1]))
+
     def test_without_placement_to_fence_in_a_boot_keeps_the_type_of_the_class(self):
         self.begin(without_mdevs(births.OPAQUE), ("retype", GPU, births.A40_24Q))
         self.tell(("fail", "placement"), ("reboot", "vfs"), ("boot",))
