@@ -156,9 +156,10 @@ class Life:
 
     def _after_a_repair(self, run):
         self.oracle.after_a_whole_pass()
-        if run.status == 0 and not self.host.down:
-            for server in self.host.servers.values():
-                server.recorded = self.host.can_start(server)
+        host, excluded = self.host, self.host.our_conf.options.get("exclude_addresses")
+        if run.status == 0 and not host.down:
+            for server in host.servers.values():
+                server.recorded = host.can_start(server) and server.card.address != excluded
 
     def _note_hard_states(self, command):
         host = self.host

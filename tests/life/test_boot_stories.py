@@ -127,6 +127,16 @@ class Boot(Story):
         booted = self.tell(("fail", "placement"), ("reboot", "none"), ("boot",))
         self.assertIn("-p 0000:82:", " ".join(found["fix"] for found in booted.json["findings"]))
 
+    def test_a_server_comes_back_from_a_card_that_moved_while_it_was_excluded(self):
+        for neighbours in ((), (VFS[13],)):
+            birth, vfs = self.two_cards(s.GPU2, ["7g.40gb@0"], ["7g.40gb@0"])
+            excluded = ("set_options", {"exclude_addresses": s.GPU2})
+            self.begin(birth, excluded, *servers(vfs[13], *neighbours), APPLY)
+            self.tell(("reboot", "faithful", s.GPU2), ("set_options", {}), ("boot",), APPLY)
+            found = self.tell(("run", "audit")).json["findings"]
+            self.life.operator.follow(" ".join(f["fix"] for f in found))
+            self.assert_all_can_start(1 + len(neighbours))
+
     def test_a_new_slice_for_a_dead_cards_server_is_no_unsafe_plan(self):
         birth, vfs = self.two_cards(s.GPU2, HALVES, ["1g.5gb@0"])
         self.begin(birth, *servers(vfs[0]), ("damage", "last-seen.json", None))
